@@ -1,0 +1,1 @@
+"""The plan, act, observe loop of an LLM agent."""

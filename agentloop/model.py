@@ -1,0 +1,89 @@
+"""The seam between the loop and a model: one request in, one reply out."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal, Protocol
+
+from agentloop.events import ReasoningDelta, Retrying, TextDelta
+from agentloop.messages import AssistantMessage, Json, Message, ToolCall
+
+MAX_CALLS_PER_TURN = 2_000
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Settings:
+    """Model settings that mean the same everywhere. A model that refuses one goes without it."""
+
+    max_tokens: int | None = None
+    temperature: float | None = None
+    reasoning: Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"] | None = None
+    tool_choice: str | None = None
+    """"auto", "none", "required" or a tool's name. Forcing applies to a run's first step."""
+    stop: tuple[str, ...] = ()
+    stream: bool = True
+    extra: Mapping[str, Json] = field(default_factory=dict)
+    """Raw request fields by provider prefix, such as `{"anthropic": {"tools": [...]}}`."""
+
+
+@dataclass(frozen=True, slots=True)
+class ToolSpec:
+    """A tool as the model sees it."""
+
+    name: str
+    description: str
+    parameters: Json
+    strict: bool = False
+    """Its definition asked for the provider's strict mode."""
+    builtin: bool = False
+    """It is agentloop's own, so its wording may change between versions."""
+
+
+@dataclass(frozen=True, slots=True)
+class Request:
+    """All that one model call is asked."""
+
+    messages: Sequence[Message]
+    instructions: str = ""
+    tools: tuple[ToolSpec, ...] = ()
+    settings: Settings = field(default_factory=Settings)
+    parallel_tool_calls: bool = True
+    output_schema: Json | None = None
+    """The JSON Schema of the answer. `guidance` already asks for it."""
+    guidance: str = ""
+    """The harness's own part of the system prompt."""
+    original: "Request | None" = field(default=None, repr=False, compare=False)
+    """The request that a wrapper, such as ReAct, rewrote into this one."""
+    memo: dict[Any, Any] = field(default_factory=dict, repr=False, compare=False)
+    """Lasts as long as the run. Models keep here what they have already encoded."""
+
+    @property
+    def system(self) -> str:
+        """The whole system prompt."""
+        return "\n\n".join(text for text in (self.instructions, self.guidance) if text)
+
+
+Emit = Callable[[TextDelta | ReasoningDelta | Retrying | ToolCall], None]
+"""Takes a reply as it is written. Calls come in order, each once its arguments are complete."""
+
+
+class StopReply(Exception):
+    """Raised by an `Emit` that has read enough. The model hangs up and returns what it has."""
+
+
+class Model(Protocol):
+    """Anything that can answer a request. One model may serve many runs and threads at once."""
+
+    @property
+    def name(self) -> str:
+        """Such as "anthropic:claude-sonnet-5-6"."""
+
+    @property
+    def window(self) -> int | None:
+        """How many input tokens fit, where that is known."""
+
+    async def respond(self, request: Request, emit: Emit) -> AssistantMessage:
+        """Return the whole reply, or raise a `ModelError`.
+
+        All of the reply's text passes through `emit` first, streamed or not. The loop makes
+        blank and repeated call ids unique, so a model passes them on as they came.
+        """
