@@ -7,6 +7,9 @@ from agentloop.jsontext import dumps
 from agentloop.messages import AssistantMessage, Json, Message, ToolCall, ToolResult
 from agentloop.usage import Usage
 
+FORMAT = 1
+"""The version of the JSON form of messages and log entries."""
+
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class _Event:
@@ -65,8 +68,10 @@ class RunStarted(_Entry):
     instructions: str = ""
     setup: Json | None = None
     """The tools and settings, for replay. Kept in stores only, and only when they changed."""
+    window: int | None = None
     trace: str = ""
     """The run's span as a W3C `traceparent`, for a resumed run to link to."""
+    format: int = FORMAT
     type: Literal["run_started"] = field(default="run_started", repr=False)
 
 

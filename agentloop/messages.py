@@ -189,7 +189,15 @@ class ToolResult:
 
     `None` in place of a key settles an earlier doubt.
     """
+    is_json: bool = False
+    """The tool returned data, which `content` holds as JSON."""
     role: Literal["tool"] = field(default="tool", repr=False)
+
+    @property
+    def value(self) -> Any:
+        """All that the tool returned: its text, or its data as plain lists and dicts."""
+        text = text_of(self.whole or self.content)
+        return loads(text) if self.is_json else text
 
     @property
     def is_error(self) -> bool:

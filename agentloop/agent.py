@@ -1,0 +1,134 @@
+"""`Agent`: a configuration, and the ways to run it."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any, TypedDict, Unpack
+
+from agentloop.config import Config, ModelLike
+from agentloop.core.log import Log
+from agentloop.errors import PauseError
+from agentloop.inputs import Decisions, Prompt, opening
+from agentloop.messages import Message
+from agentloop.result import OutputT, Result
+from agentloop.run import Run
+from agentloop.stream import Stream
+from agentloop.subagent import agent_tool
+from agentloop.tools.definition import Options, Tool
+from agentloop.tools.threads import run_blocking
+
+
+class ResumeOptions(TypedDict, total=False):
+    model: ModelLike | None
+    deps: Any
+
+
+class RunOptions(ResumeOptions, total=False):
+    history: Iterable[Message] | None
+    session: str | None
+
+
+@dataclass(frozen=True, eq=False)
+class Agent(Config[OutputT]):
+    """A model with tools. It keeps no state, so one agent serves any number of runs at once.
+
+    Args:
+        model: "openai:NAME", "openai-chat:NAME", "anthropic:NAME", "litellm:PROVIDER/NAME", a
+            `Model`, or a list to fall back along. Left out, `AGENTLOOP_MODEL` at each run.
+        tools: Functions, `@tool` functions and toolsets.
+        instructions: Text, or a function of `Context` that is called once a run.
+        output: `str`, or any type that pydantic validates.
+        mode: "native" or "react". Left out, `AGENTLOOP_MODE`, else native.
+        parallel_tool_calls: `False` asks for one call a reply, and runs calls one at a time.
+        settings: A `Settings`, or a dict of its fields.
+        max_steps: Model calls in a run.
+        max_concurrency: Tool calls running at once in a run.
+        budget: A `Budget`, or a dict of its fields.
+        store: The path of a SQLite file, or a `Store`.
+        middleware: From `@model_middleware` and `@tool_middleware`, the outermost first.
+        name: Names it in spans, and as a sub-agent.
+    """
+
+    async def run(self, prompt: Prompt = None, **options: Unpack[RunOptions]) -> Result[OutputT]:
+        """Run until the model answers or a call needs approval.
+
+        Args:
+            prompt: Text, `Media`, or a list of both.
+            history: Earlier messages, from any provider.
+            session: A name in the store. With a store and no name, the result has a new one.
+            model: In place of the agent's model.
+            deps: Anything that tools need, which they get as `ctx.deps`.
+        """
+        return await self._new(prompt, **options).execute()
+
+    def run_sync(self, prompt: Prompt = None, **options: Unpack[RunOptions]) -> Result[OutputT]:
+        """`run`, from any thread, even one with a running event loop."""
+        return run_blocking(self.run(prompt, **options))
+
+    def stream(self, prompt: Prompt = None, **options: Unpack[RunOptions]) -> Stream[OutputT]:
+        """`run`, as events: `async with agent.stream(...) as events: async for event in events`."""
+        return Stream(self._new(prompt, **options))
+
+    async def resume(
+        self,
+        paused: Result[OutputT] | str,
+        decisions: Decisions | None = None,
+        **options: Unpack[ResumeOptions],
+    ) -> Result[OutputT]:
+        """Go on with a run that paused, or with a session that was cancelled, failed or crashed.
+
+        Args:
+            paused: A paused result, or a session's name.
+            decisions: For pending calls' ids: `True`, `False`, or a string that says why not.
+        """
+        return await self._resumed(paused, decisions, **options).execute()
+
+    def resume_sync(
+        self,
+        paused: Result[OutputT] | str,
+        decisions: Decisions | None = None,
+        **options: Unpack[ResumeOptions],
+    ) -> Result[OutputT]:
+        """`resume`, from any thread."""
+        return run_blocking(self.resume(paused, decisions, **options))
+
+    def resume_stream(
+        self,
+        paused: Result[OutputT] | str,
+        decisions: Decisions | None = None,
+        **options: Unpack[ResumeOptions],
+    ) -> Stream[OutputT]:
+        """`resume`, as events."""
+        return Stream(self._resumed(paused, decisions, **options))
+
+    def as_tool(self, **options: Unpack[Options]) -> Tool:
+        """This agent as another's tool. Give it a `description` of what to ask it.
+
+        It shares its caller's `deps`, budget and session, and its model if it has none.
+        """
+        return agent_tool(self, options)
+
+    def _new(
+        self,
+        prompt: Prompt,
+        *,
+        history: Iterable[Message] | None = None,
+        session: str | None = None,
+        model: ModelLike | None = None,
+        deps: Any = None,
+    ) -> Run:
+        return Run(self, opening(prompt, history), None, session, model, deps)
+
+    def _resumed(
+        self,
+        paused: Result[OutputT] | str,
+        decisions: Decisions | None,
+        *,
+        model: ModelLike | None = None,
+        deps: Any = None,
+    ) -> Run:
+        if isinstance(paused, str):
+            return Run(self, (), decisions, paused, model, deps)
+        if paused.status != "paused":
+            raise PauseError("This result is not paused. Pass its messages to run(history=...).")
+        log = paused._log or Log()
+        return Run(self, (), decisions, paused.session, model, deps, log, paused._position)

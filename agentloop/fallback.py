@@ -1,0 +1,57 @@
+"""A model that moves along a list when a provider is down, busy or out of credit."""
+
+import logging
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from agentloop.errors import QuotaError, RateLimitError, UnavailableError
+from agentloop.events import Retrying
+from agentloop.messages import AssistantMessage
+from agentloop.model import Emit, Model, Request
+
+logger = logging.getLogger("agentloop")
+
+REST_SECONDS = 60.0
+LONG_REST_SECONDS = 600.0
+_OUTAGES = (UnavailableError, RateLimitError, QuotaError)
+
+Resting = dict[tuple[int, str], float]
+"""Until when each model, by its place and name, is tried only as a last resort."""
+
+
+@dataclass(frozen=True, slots=True)
+class Fallback:
+    """Asks the first of `models` that works. Only a request is repeated, never a tool."""
+
+    models: Sequence[Model]
+    resting: Resting = field(default_factory=dict)
+
+    @property
+    def name(self) -> str:
+        return ",".join(model.name for model in self.models)
+
+    @property
+    def window(self) -> int | None:
+        return min((model.window for model in self.models if model.window), default=None)
+
+    async def respond(self, request: Request, emit: Emit) -> AssistantMessage:
+        now = time.monotonic()
+        queue = [((place, model.name), model) for place, model in enumerate(self.models)]
+        queue.sort(key=lambda item: self.resting.get(item[0], 0) > now)
+        while True:
+            key, model = queue.pop(0)
+            try:
+                reply = await model.respond(request, emit)
+            except _OUTAGES as error:
+                rest = LONG_REST_SECONDS if isinstance(error, QuotaError) else REST_SECONDS
+                rest = min(max(rest, error.retry_after or 0), LONG_REST_SECONDS)
+                self.resting[key] = time.monotonic() + rest
+                if not queue:
+                    raise
+                reason, following = type(error).__name__, queue[0][1].name
+                logger.warning("Falling back from %s to %s: %s", model.name, following, reason)
+                emit(Retrying(reason, following))
+            else:
+                self.resting.pop(key, None)
+                return reply

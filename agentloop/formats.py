@@ -1,0 +1,74 @@
+"""The JSON forms that users keep: a history, and a session's entries."""
+
+import functools
+import json
+from collections.abc import Iterable
+from typing import Annotated, Any
+
+from agentloop.errors import FormatError
+from agentloop.events import FORMAT, Entry
+from agentloop.jsontext import dumps
+from agentloop.messages import Json, Message
+
+
+def messages_to_json(messages: Iterable[Message]) -> str:
+    """A history as JSON text, losing nothing."""
+    return dumps({"format": FORMAT, "messages": list(messages)}).decode()
+
+
+def messages_from_json(data: str | bytes | Json) -> list[Message]:
+    """A history from `messages_to_json`, as text or as a database's JSON column gives it back."""
+    document = data if isinstance(data, dict | list) else _parse(data, "The history")
+    if not isinstance(document, dict) or not isinstance(document.get("messages"), list):
+        raise FormatError(
+            "This is not the output of messages_to_json. For a provider's own messages, use "
+            "agentloop.adapters.parse_history."
+        )
+    _check_format(document, "The history")
+    return [
+        _validate(Message, "role", message, f"Message {number} of the history")
+        for number, message in enumerate(document["messages"], 1)
+    ]
+
+
+def entries_from_json(lines: Iterable[str], source: str) -> list[Entry]:
+    """Log entries, each from the line that its `to_json` gave. Blank lines are passed over."""
+    entries = []
+    for number, line in enumerate(lines, 1):
+        if line.strip():
+            what = f"Entry {number} of {source}"
+            document = _parse(line, what)
+            _check_format(document, what)
+            entries.append(_validate(Entry, "type", document, what))
+    return entries
+
+
+def _parse(text: str | bytes, what: str) -> Any:
+    try:
+        return json.loads(text.removeprefix("\ufeff") if isinstance(text, str) else text)
+    except (ValueError, RecursionError) as error:
+        raise FormatError(f"{what} is not valid JSON: {error}") from None
+
+
+def _check_format(document: Any, what: str) -> None:
+    if isinstance(document, dict) and document.get("format", FORMAT) != FORMAT:
+        raise FormatError(
+            f"{what} has format {document['format']!r}, from a newer version of agentloop. "
+            f"This one reads format {FORMAT}: upgrade it."
+        )
+
+
+def _validate(kind: Any, tag: str, document: Any, what: str) -> Any:
+    try:
+        return _adapter(kind, tag).validate_python(document)
+    except ValueError as error:
+        fault = error.errors()[0]  # type: ignore[attr-defined]
+        place = ".".join(map(str, fault["loc"]))
+        raise FormatError(f"{what} is damaged: {place}: {fault['msg']}") from None
+
+
+@functools.cache
+def _adapter(kind: Any, tag: str) -> Any:
+    import pydantic  # slow to import, and most runs read nothing back
+
+    return pydantic.TypeAdapter(Annotated[kind, pydantic.Discriminator(tag)])

@@ -1,0 +1,52 @@
+"""Checks what a run is started or resumed with, and turns it into log entries."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+from agentloop.core.log import Log
+from agentloop.errors import ConfigError, PauseError
+from agentloop.events import Decided
+from agentloop.messages import Content, Media, Message, Text, UserMessage
+
+Prompt = str | Content | Sequence[str | Content] | None
+"""Text, media, or a list of both. `None` goes on from a history that ends with a question."""
+
+Decisions = Mapping[str, bool | str]
+"""For each pending call's id: `True`, `False`, or a string that says why not."""
+
+
+def opening(prompt: Prompt, history: Iterable[Message] | None) -> tuple[Message, ...]:
+    """The messages that a new run adds."""
+    messages = tuple(history or ())
+    if not all(isinstance(message, Message) for message in messages):
+        raise ConfigError(
+            "history must hold agentloop's messages. Convert a provider's with "
+            "agentloop.adapters.parse_history, or saved JSON with messages_from_json."
+        )
+    if prompt is None and messages and messages[-1].role != "assistant":
+        return messages
+    items: Sequence[Any] = prompt if isinstance(prompt, list | tuple) else [prompt or ""]
+    parts = tuple([Text(item) if isinstance(item, str) else item for item in items])
+    if not all(isinstance(part, Content) for part in parts):
+        raise ConfigError("A prompt is text, Media, or a list of both. Messages go in history=.")
+    if not any(isinstance(part, Media) or part.text.strip() for part in parts):
+        raise ConfigError("The prompt is empty.")
+    return (*messages, UserMessage(parts))
+
+
+def verdicts(log: Log, decisions: Decisions | None) -> list[tuple[Log, Decided]]:
+    """Each decision's entry, and the log that it belongs in. Nothing is applied yet."""
+    pending = log.pending()
+    found = []
+    for call_id, decision in (decisions or {}).items():
+        if call_id not in pending:
+            raise PauseError(
+                f"No call {call_id!r} is waiting for a decision. "
+                + (f"These are: {', '.join(pending)}." if pending else "The pause is over.")
+            )
+        if not isinstance(decision, bool | str):
+            raise PauseError(f"The decision on {call_id!r} must be True, False or a reason.")
+        inner, call = pending[call_id]
+        reason = decision if isinstance(decision, str) else ""
+        found.append((inner, Decided(call.id, decision is True, reason)))
+    return found

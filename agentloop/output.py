@@ -1,0 +1,58 @@
+"""Typed answers: asks for JSON in the prompt, and validates what comes back.
+
+Neither a forced tool nor a provider's JSON mode is used. Some models refuse the first, and the
+second stops others from calling their tools.
+"""
+
+import re
+from collections.abc import Iterator
+from typing import Any
+
+import pydantic
+
+from agentloop.errors import ConfigError
+from agentloop.jsontext import dumps, loads
+from agentloop.tools.parameters import Invalid, Untitled
+
+_FENCED = re.compile(r"^```\w*[ \t\r]*\n(.*?)^```", re.DOTALL | re.MULTILINE)
+
+
+class Output:
+    """The type of an agent's answers."""
+
+    def __init__(self, kind: Any) -> None:
+        try:
+            self._adapter = pydantic.TypeAdapter(kind)
+            self.schema = self._adapter.json_schema(schema_generator=Untitled)
+        except (pydantic.PydanticUserError, NameError) as error:
+            reason = str(error).splitlines()[0]
+            raise ConfigError(f"output must be a type that pydantic validates: {reason}") from error
+        self.guidance = (
+            "When you have all that you need, give your final answer as JSON and nothing else. "
+            f"It must fit this JSON Schema: {dumps(self.schema).decode()}"
+        )
+
+    def parse(self, text: str) -> Any:
+        """The answer in a reply's text, or `Invalid`."""
+        try:
+            return self._adapter.validate_json(next(filter(_is_json, _candidates(text.strip()))))
+        except pydantic.ValidationError as error:
+            raise Invalid.from_pydantic(error) from None
+
+
+def _candidates(text: str) -> Iterator[str]:
+    """The text itself, its one code block, the JSON amid its prose, and last a bare string."""
+    yield text
+    if text.count("```") == 2:
+        yield from _FENCED.findall(text)
+    if start := re.search(r"[{\[]", text):
+        yield text[start.start() : max(text.rfind("}"), text.rfind("]")) + 1]
+    yield dumps(text).decode()
+
+
+def _is_json(text: str) -> bool:
+    try:
+        loads(text)
+    except ValueError:
+        return False
+    return True

@@ -1,0 +1,99 @@
+"""The names that `agentloop` exports."""
+
+from agentloop.agent import Agent
+from agentloop.context import Context
+from agentloop.core.keys import file_key
+from agentloop.errors import (
+    AgentError,
+    AuthError,
+    BudgetError,
+    ConfigError,
+    ContextOverflowError,
+    FormatError,
+    MaxStepsError,
+    ModelError,
+    OutputError,
+    PauseError,
+    QuotaError,
+    RateLimitError,
+    RefusalError,
+    ReplyError,
+    RequestError,
+    SessionBusyError,
+    StoreError,
+    ToolError,
+    TruncatedError,
+    UnavailableError,
+)
+from agentloop.formats import messages_from_json, messages_to_json
+from agentloop.messages import (
+    AssistantMessage,
+    Media,
+    Message,
+    Text,
+    ToolCall,
+    ToolResult,
+    UserMessage,
+)
+from agentloop.middleware import Middleware, model_middleware, tool_middleware
+from agentloop.model import Model, Request, Settings
+from agentloop.result import Result
+from agentloop.stores import MemoryStore, SqliteStore, Store
+from agentloop.stream import Stream
+from agentloop.toolbox import Toolbox
+from agentloop.tools.definition import Tool, Toolset, tool
+from agentloop.tools.locks import Pool
+from agentloop.usage import Budget, Usage
+
+__all__ = [
+    "Agent",
+    "AgentError",
+    "AssistantMessage",
+    "AuthError",
+    "Budget",
+    "BudgetError",
+    "ConfigError",
+    "Context",
+    "ContextOverflowError",
+    "FormatError",
+    "MaxStepsError",
+    "Media",
+    "MemoryStore",
+    "Message",
+    "Middleware",
+    "Model",
+    "ModelError",
+    "OutputError",
+    "PauseError",
+    "Pool",
+    "QuotaError",
+    "RateLimitError",
+    "RefusalError",
+    "ReplyError",
+    "Request",
+    "RequestError",
+    "Result",
+    "SessionBusyError",
+    "Settings",
+    "SqliteStore",
+    "Store",
+    "StoreError",
+    "Stream",
+    "Text",
+    "Tool",
+    "ToolCall",
+    "ToolError",
+    "ToolResult",
+    "Toolbox",
+    "Toolset",
+    "TruncatedError",
+    "UnavailableError",
+    "Usage",
+    "UserMessage",
+    "file_key",
+    "messages_from_json",
+    "messages_to_json",
+    "model_middleware",
+    "tool",
+    "tool_middleware",
+]

@@ -1,0 +1,157 @@
+"""One run in this process: opens its log, puts its parts together, and drives the loop."""
+
+import os
+import threading
+from collections.abc import Callable
+from contextlib import AsyncExitStack
+from dataclasses import dataclass, field
+from typing import Any
+
+from pydantic_core import to_jsonable_python
+
+from agentloop import config as setup
+from agentloop.context import Context
+from agentloop.core.log import Log
+from agentloop.core.loop import Loop
+from agentloop.errors import AgentError, ConfigError, PauseError, StoreError
+from agentloop.events import Event, RunStarted
+from agentloop.inputs import Decisions, verdicts
+from agentloop.messages import Json, Message
+from agentloop.model import Request
+from agentloop.planner import LocalPlanner, answer_text
+from agentloop.result import Result
+from agentloop.stores.sessions import Journal, read_log
+from agentloop.tools.locks import Pool
+
+_starting = threading.Lock()  # a pause that is kept in memory is consumed by one thread only
+
+
+@dataclass(slots=True)
+class Run:
+    """A run about to start with the `opening` messages, or to be resumed if there are none."""
+
+    config: setup.Config[Any]
+    opening: tuple[Message, ...] = ()
+    decisions: Decisions | None = None
+    session: str | None = None
+    model: setup.ModelLike | None = None
+    deps: Any = None
+    log: Log = field(default_factory=Log)
+    position: tuple[str, int] | None = None
+    """Where the paused result that is being resumed left the log."""
+    outer_slots: tuple[Pool, ...] = ()
+    _begun: bool = False
+
+    def history(self) -> list[Message]:
+        return self.log.history() + ([] if self._begun else list(self.opening))
+
+    async def execute(self, listener: Callable[[Event], None] | None = None) -> Result[Any]:
+        try:
+            async with AsyncExitStack() as stack:
+                return await self._execute(stack, listener)
+        except AgentError as error:
+            error.messages, error.session = self.history(), self.session
+            raise
+
+    async def _execute(
+        self, stack: AsyncExitStack, listener: Callable[[Event], None] | None
+    ) -> Result[Any]:
+        config = self.config
+        if not self.log.outer:  # a sub-agent's entries are stored with its parent's
+            await self._open_session(stack)
+        log = self.log
+        self._check()
+        if not self.opening and log.answer and log.status == "done":
+            return self._result(None)
+
+        model = setup.resolve_model(config, self.model)
+        context = Context(self.deps, self.session)
+        executor = await setup.build_executor(config, context, stack, model, self.outer_slots)
+        instructions = log.start.instructions
+        if self.opening or not callable(config.instructions):
+            instructions = await setup.resolve_instructions(config, context)
+        planner = setup.build_planner(config, model, instructions, executor)
+
+        self._begin(planner, listener)
+        await Loop(log, planner, executor, config.max_steps, config._budget, executor.serial).run()
+        return self._result(planner)
+
+    async def _open_session(self, stack: AsyncExitStack) -> None:
+        store = self.config._store
+        if self.session is None:
+            if store is None or not self.opening:
+                return
+            self.session = os.urandom(8).hex()
+        if store is None:
+            raise ConfigError('A session needs a store: Agent(store="sessions.db").')
+        if not (isinstance(self.session, str) and self.session and self.session.isprintable()):
+            raise ConfigError(f"A session's name must be printable text, not {self.session!r}.")
+        await stack.enter_async_context(store.lock(self.session))
+        self.log = await read_log(store, self.session)
+        self.log.journal = Journal(store, self.session, self.log.entries)
+
+    def _check(self) -> None:
+        log = self.log
+        if self.opening:
+            if pending := log.pending():
+                raise PauseError(
+                    f"The session {self.session!r} is paused for a decision on "
+                    f"{', '.join(pending)}. Resume it first."
+                )
+            if log.messages and len(self.opening) > 1:
+                raise ConfigError(f"The session {self.session!r} has a history: pass no other.")
+        elif not log.entries:
+            raise StoreError(f"There is no session {self.session!r} in the store.")
+        elif self.position not in (None, (log.start.run_id, len(log.entries))):
+            raise PauseError("This pause is stale: the run has been resumed since.")
+        verdicts(log, self.decisions)
+
+    def _begin(self, planner: LocalPlanner, listener: Callable[[Event], None] | None) -> None:
+        log = self.log
+        described = describe(planner.template) if log.journal else None
+        with _starting:
+            self._check()
+            if not log.outer:
+                log.listener = listener
+            if self.opening:
+                log.observe()  # a crash may have left a turn open
+            entry = RunStarted(
+                os.urandom(16).hex() if self.opening else log.start.run_id,
+                self.opening,
+                resumed=not self.opening,
+                model=planner.model.name,
+                instructions=planner.template.instructions,
+                setup=None if described == log.setup else described,
+                window=planner.model.window,
+            )
+            log.add(entry)
+            for inner, decided in verdicts(log, self.decisions):
+                inner.add(decided)
+        self._begun = True
+
+    def _result(self, planner: LocalPlanner | None) -> Result[Any]:
+        output: Any = None
+        if planner and planner.parsed:
+            output = planner.parsed[0]
+        elif self.log.answer:
+            output = answer_text(self.log.answer)
+            if self.config._output:
+                output = self.config._output.parse(output)
+        return Result.of(self.log, output, self.session)
+
+
+def describe(request: Request) -> Json:
+    """What the user controls in a request, besides its instructions and messages."""
+    described: Json = to_jsonable_python(
+        {
+            "tools": [spec for spec in request.tools if not spec.builtin],
+            # Raw settings are left out, since they can hold credentials.
+            "settings": {
+                name: getattr(request.settings, name)
+                for name in ("max_tokens", "temperature", "reasoning", "tool_choice", "stop")
+            },
+            "parallel_tool_calls": request.parallel_tool_calls,
+            "output_schema": request.output_schema,
+        }
+    )
+    return described

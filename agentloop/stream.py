@@ -1,0 +1,82 @@
+"""A run that is watched as it happens."""
+
+import asyncio
+from collections import deque
+from collections.abc import AsyncIterator
+from typing import Generic, Self
+
+from agentloop.errors import ConfigError
+from agentloop.events import Event, RunStarted
+from agentloop.messages import Message
+from agentloop.result import OutputT, Result
+from agentloop.run import Run
+
+
+class Stream(Generic[OutputT]):
+    """A run's events. Use it in `async with`: leaving the block early cancels the run."""
+
+    def __init__(self, run: Run) -> None:
+        self._run = run
+        self._events: deque[Event] = deque()
+        self._arrived = asyncio.Event()
+        self._task: asyncio.Task[Result[OutputT]] | None = None
+        self._told = False
+
+    @property
+    def messages(self) -> list[Message]:
+        """The history so far, with every call answered, even after a cancel."""
+        return self._run.history()
+
+    @property
+    def result(self) -> Result[OutputT]:
+        """The result, once the events have ended."""
+        if self._task is None or not self._task.done() or self._task.cancelled():
+            error = ConfigError("The stream has no result, because it was not read to its end.")
+            error.messages = self.messages
+            raise error
+        return self._task.result()
+
+    async def __aenter__(self) -> Self:
+        if self._task is not None:
+            raise ConfigError("A stream can be entered only once.")
+        self._task = asyncio.create_task(self._run.execute(self._take))
+        self._task.add_done_callback(lambda _: self._arrived.set())
+        return self
+
+    async def __aexit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        task = self._task
+        assert task is not None
+        task.cancel()
+        interrupted = None
+        while not task.done():  # the history must be closed, however often we are cancelled
+            try:
+                await asyncio.wait([task])
+            except asyncio.CancelledError as error:
+                interrupted = error
+        failure = None if task.cancelled() else task.exception()
+        if interrupted:
+            raise interrupted
+        if failure and kind is None and not self._told:
+            raise failure
+
+    def __aiter__(self) -> AsyncIterator[Event]:
+        if self._task is None:
+            raise ConfigError("Enter the stream first: `async with agent.stream(...) as events:`.")
+        return self
+
+    async def __anext__(self) -> Event:
+        assert self._task is not None
+        while not self._events:
+            if self._task.done():
+                self._told = True
+                if not self._task.cancelled():
+                    self._task.result()
+                raise StopAsyncIteration
+            self._arrived.clear()
+            await self._arrived.wait()
+        return self._events.popleft()
+
+    def _take(self, event: Event) -> None:
+        if not isinstance(event, RunStarted):  # events go to browsers, and it holds instructions
+            self._events.append(event)
+            self._arrived.set()

@@ -1,0 +1,49 @@
+"""Makes a tool of an agent. Its run is logged, budgeted and paused as part of its caller's."""
+
+from typing import Any
+
+from agentloop.config import Config
+from agentloop.context import Context
+from agentloop.errors import BudgetError, MaxStepsError, ReplyError, ToolError
+from agentloop.inputs import opening
+from agentloop.run import Run
+from agentloop.tools.attempts import Paused
+from agentloop.tools.definition import Options, Tool
+from agentloop.tools.executor import Branch
+
+
+def agent_tool(config: Config[Any], options: Options) -> Tool:
+    async def delegate(ctx: Context, prompt: str) -> Any:
+        """Hand a task to another agent, and get its answer.
+
+        Args:
+            prompt: The whole task. That agent sees nothing else of this conversation.
+        """
+        branch: Branch = ctx._branch
+        log = branch.child()
+        log.agent = config.name
+        if not prompt.strip():
+            raise ToolError("The prompt is empty.")
+        run = Run(
+            config,
+            () if log.messages else opening(prompt, None),
+            session=ctx.session,
+            model=config.model or branch.executor.model,
+            deps=ctx.deps,
+            log=log,
+            outer_slots=branch.executor.slots,
+        )
+        try:
+            result = await run.execute()
+        except (BudgetError, MaxStepsError, ReplyError) as error:
+            raise ToolError(
+                f"The agent {config.name} stopped with {type(error).__name__}. "
+                "What it did before that still stands."
+            ) from error
+        if result.status == "paused":
+            raise Paused
+        return result.output
+
+    read_only = all(isinstance(item, Tool) and item.policy.read_only for item in config._tools)
+    defaults = {"name": config.name, "read_only": read_only, "timeout": None}
+    return Tool(delegate, **{**defaults, **options}, nested=True)

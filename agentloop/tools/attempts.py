@@ -1,0 +1,220 @@
+"""Runs one call's function under its timeout, with retries, and says how it ended."""
+
+import asyncio
+import functools
+import inspect
+import logging
+import random
+import types
+from collections.abc import Awaitable, Callable, Coroutine, Generator
+from dataclasses import replace
+from typing import Any
+
+from agentloop.core.log import UNKNOWN
+from agentloop.errors import ToolError
+from agentloop.jsontext import dumps
+from agentloop.messages import Content, Json, Media, Outcome, Text, ToolCall, ToolResult
+from agentloop.tools.definition import Tool
+from agentloop.tools.locks import Claim, holding
+from agentloop.tools.threads import in_thread, settle
+
+logger = logging.getLogger("agentloop")
+
+RETRY_DELAYS = (0.2, 0.8)
+_GRACE_SECONDS = 0.25
+
+# By name, so that no HTTP client has to be imported: httpx, requests, aiohttp, urllib3, the SDKs.
+_NEVER_SENT = frozenset(
+    [
+        "ConnectionRefusedError",
+        "gaierror",
+        "ConnectError",
+        "ConnectTimeout",
+        "PoolTimeout",
+        "ClientConnectorError",
+        "ConnectionTimeoutError",
+        "NewConnectionError",
+        "ConnectTimeoutError",
+    ]
+)
+_TRANSIENT = _NEVER_SENT | frozenset(
+    [
+        "ConnectionError",
+        "TimeoutError",
+        "TimeoutException",
+        "NetworkError",
+        "RemoteProtocolError",
+        "Timeout",
+        "ChunkedEncodingError",
+        "ClientConnectionError",
+        "ClientPayloadError",
+        "MaxRetryError",
+        "IncompleteRead",
+        "APIConnectionError",
+    ]
+)
+
+
+class Paused(BaseException):
+    """Raised by a nested tool whose inner call waits for a decision."""
+
+
+def _kinds(error: BaseException) -> set[str]:
+    if type(error).__name__ == "URLError":  # urllib keeps the real error inside
+        error = getattr(error, "reason", error)
+    return {kind.__name__ for kind in type(error).__mro__}
+
+
+def _is_transient(error: Exception) -> bool:
+    return error.retry if isinstance(error, ToolError) else bool(_kinds(error) & _TRANSIENT)
+
+
+class Attempts:
+    """The running of one call. Its claim is held for as long as any of its code runs."""
+
+    def __init__(self, tool: Tool, call: ToolCall, claim: Claim) -> None:
+        self._tool, self._call, self._claim = tool, call, claim
+        self.count = 0
+        self._in_thread = self._stopping = False
+
+    async def supervise(self, work: Callable[[], Awaitable[Any]]) -> ToolResult | None:
+        """Wait for `work` until the timeout. It has its own task, so it can be left behind."""
+        loop, timeout = asyncio.get_running_loop(), self._tool.policy.timeout
+        woken = loop.create_future()
+
+        def ended(_: object) -> None:
+            self._claim.release()
+            settle(woken)
+
+        self._claim.hold()
+        worker = loop.create_task(self._work(work))
+        worker.add_done_callback(ended)
+        timer = None if timeout is None else loop.call_later(timeout, settle, woken)
+        try:
+            await woken
+        except asyncio.CancelledError:
+            await self._stop(worker)
+            if not worker.done() or worker.cancelled() or worker.result() is None:
+                raise
+        finally:
+            if timer:
+                timer.cancel()
+        if worker.done():
+            return self._failed(asyncio.CancelledError()) if worker.cancelled() else worker.result()
+        self._stopping = True
+        worker.cancel()
+        why = f"it timed out after {timeout:g} seconds"
+        if self._tool.policy.read_only:
+            return self._result("timeout", notice=f"Error: {why}.")
+        return self._result("unknown", notice=UNKNOWN.format(why=why))
+
+    async def _stop(self, worker: asyncio.Task[ToolResult | None]) -> None:
+        """Cancel the work. A thread cannot be, so it gets a moment to finish with its result."""
+        self._stopping = True
+        threaded = self._in_thread
+        if not threaded:
+            worker.cancel()
+        try:
+            await asyncio.wait(
+                [worker], timeout=None if self._tool.policy.nested else _GRACE_SECONDS
+            )
+        finally:
+            if threaded and worker.cancel():
+                await asyncio.wait([worker], timeout=_GRACE_SECONDS)
+
+    async def _work(self, work: Callable[[], Awaitable[Any]]) -> ToolResult | None:
+        if not self._tool.policy.nested:
+            holding.set(self._claim)
+        try:
+            value = await work()
+        except Paused:
+            return None
+        except (Exception, SystemExit, BaseExceptionGroup) as error:
+            return self._failed(error)
+        return self._succeeded(value)
+
+    async def call(self, bind: Callable[[], Json]) -> Any:
+        """Call the function, and again after a transient error if that is safe."""
+        policy = self._tool.policy
+        repeatable = (policy.read_only or policy.idempotent) and not policy.nested
+        for delay in RETRY_DELAYS if repeatable else ():
+            try:
+                return await self._once(bind())
+            except Exception as error:
+                if self._stopping or not _is_transient(error):
+                    raise
+                logger.info("Retrying the tool %s after %s", self._tool.name, type(error).__name__)
+            await asyncio.sleep(delay * random.uniform(0.5, 1))
+            if policy.pool:
+                await asyncio.sleep(policy.pool.pace())
+        return await self._once(bind())
+
+    async def _once(self, arguments: Json) -> Any:
+        self.count += 1
+        if self._tool.is_async:
+            value = self._tool.function(**arguments)
+        else:
+            self._claim.hold()
+            self._in_thread = True
+            function = functools.partial(self._tool.function, **arguments)
+            value, error = await in_thread(function, self._claim.release)
+            self._in_thread = False
+            if error:
+                raise error
+        if isinstance(value, types.CoroutineType):
+            return await self._stoppable(value)
+        return await value if inspect.isawaitable(value) else value
+
+    @types.coroutine
+    def _stoppable(self, work: Coroutine[Any, Any, Any]) -> Generator[Any, Any, Any]:
+        """Await `work`, but close it if it ignores a second cancel, or it would block the exit."""
+        resume: Callable[[Any], Any] = work.send
+        value, ignored = None, 0
+        while True:
+            try:
+                waiting = resume(value)
+            except StopIteration as stop:
+                return stop.value
+            if self._stopping and isinstance(value, asyncio.CancelledError):
+                ignored += 1
+                if ignored > 1 and not self._tool.policy.nested:
+                    work.close()
+                    raise value
+            try:
+                resume, value = work.send, (yield waiting)
+            except BaseException as error:
+                resume, value = work.throw, error
+
+    def _succeeded(self, value: Any) -> ToolResult:
+        if isinstance(value, ToolResult):
+            return replace(value, call_id=self._call.id, name=self._call.name)
+        if isinstance(value, str | Media):
+            return self._result("ok", _part(value))
+        try:
+            if isinstance(value, list | tuple) and any(isinstance(v, Media) for v in value):
+                return self._result("ok", *map(_part, value))
+            return ToolResult(self._call.id, self._call.name, (_part(value),), is_json=True)
+        except Exception:
+            logger.exception("The tool %s returned something that is not JSON", self._tool.name)
+            notice = f"It ran, but its result ({type(value).__name__}) cannot be written as JSON."
+            # A write did take effect, and an error would invite the model to repeat it.
+            return self._result("error" if self._tool.policy.read_only else "ok", notice=notice)
+
+    def _failed(self, error: BaseException) -> ToolResult:
+        if isinstance(error, ToolError):
+            return self._result("error", Text(str(error) or "The tool failed."))
+        logger.error("The tool %s raised", self._tool.name, exc_info=error)
+        why, kinds = f"the tool raised {type(error).__name__}", _kinds(error)
+        cut_short = self._stopping or (kinds & _TRANSIENT and not kinds & _NEVER_SENT)
+        if cut_short and not self._tool.policy.read_only:
+            return self._result("unknown", notice=UNKNOWN.format(why=why))
+        return self._result("error", notice=f"Error: {why}.")
+
+    def _result(self, outcome: Outcome, *content: Content, notice: str = "") -> ToolResult:
+        return ToolResult(self._call.id, self._call.name, content, outcome, notice)
+
+
+def _part(value: Any) -> Content:
+    if isinstance(value, Media):
+        return value
+    return Text(str.__str__(value) if isinstance(value, str) else dumps(value).decode())

@@ -1,0 +1,260 @@
+"""Declares tools: a function, how the model sees it, and how the harness may run it."""
+
+import copy
+import functools
+import inspect
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import AbstractAsyncContextManager, AsyncExitStack
+from dataclasses import asdict, dataclass, fields
+from typing import Any, Generic, Protocol, TypedDict, Unpack, overload, runtime_checkable
+
+from typing_extensions import ParamSpec, TypeVar
+
+from agentloop.context import Context
+from agentloop.errors import ConfigError
+from agentloop.messages import Json
+from agentloop.model import ToolSpec
+from agentloop.tools.locks import Pool
+
+P = ParamSpec("P", default=...)
+R = TypeVar("R", default=Any)
+
+DEFAULT_TIMEOUT = 120.0
+DEFAULT_RESULT_TOKENS = 25_000
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Policy:
+    """How the harness may run a tool. `tool` explains each option."""
+
+    read_only: bool = False
+    resource_key: Callable[..., Any] | None = None
+    parallel_safe: bool | None = None
+    pool: Pool | None = None
+    timeout: float | None = DEFAULT_TIMEOUT
+    idempotent: bool = False
+    approval: bool | Callable[..., bool] = False
+    max_result_tokens: int | None = DEFAULT_RESULT_TOKENS
+    nested: bool = False
+    """It only makes other calls, so it holds nothing itself and is entered again on a resume."""
+
+
+class Options(TypedDict, total=False):
+    """The keyword arguments of `tool`."""
+
+    name: str
+    description: str
+    read_only: bool
+    resource_key: Callable[..., Any] | None
+    parallel_safe: bool | None
+    pool: Pool | None
+    timeout: float | None
+    idempotent: bool
+    approval: bool | Callable[..., bool]
+    max_result_tokens: int | None
+
+
+class Tool(Generic[P, R]):
+    """A function that a model may call. Calling it yourself just calls the function."""
+
+    def __init__(
+        self, function: Callable[P, R], schema: Json | None = None, /, **options: Any
+    ) -> None:
+        from agentloop.tools import parameters  # pydantic is slow to import
+
+        if not callable(function):
+            raise ConfigError(
+                f"A tool must be a function, not a {type(function).__name__}. "
+                "For a JSON definition, use Tool.from_schema(definition, function)."
+            )
+        options = _inherited(function) | options
+        functools.update_wrapper(self, function, updated=())
+        name = options.pop("name", None) or _name_of(function)
+        summary, notes = parameters.describe(function)
+        description = options.pop("description", summary)
+        flags = {flag: options.pop(flag, False) for flag in ("strict", "builtin")}
+        self.function: Callable[P, R] = function
+        self.policy = _policy(name, function, options)
+        self.parameters: parameters.Parameters = (
+            parameters.TypedParameters(function, name, notes)
+            if schema is None
+            else parameters.SchemaParameters(function, name, schema)
+        )
+        self.spec = ToolSpec(name, description, self.parameters.schema, **flags)
+        self.is_async = any(map(inspect.iscoroutinefunction, (function, type(function).__call__)))
+        self.keys_of = self._rule("resource_key", self.policy.resource_key)
+        self.needs_approval = self._rule("approval", self.policy.approval)
+
+    @property
+    def name(self) -> str:
+        return self.spec.name
+
+    @classmethod
+    def from_schema(
+        cls, definition: Mapping[str, Any], function: Callable[..., Any], **options: Unpack[Options]
+    ) -> "Tool":
+        """A tool from an OpenAI or Anthropic JSON definition. It is called with keywords."""
+        inner = definition.get("function", definition)
+        if not inner.get("name") or definition.get("type") not in (None, "function", "custom"):
+            raise ConfigError(
+                "Tool.from_schema needs a function's definition, with a name. "
+                "A provider's own tools go in Settings(extra=...)."
+            )
+        given = {
+            "name": inner["name"],
+            "description": inner.get("description") or "",
+            "strict": bool(inner.get("strict")),
+        }
+        schema = inner.get("parameters") or inner.get("input_schema") or {}
+        return Tool(function, schema, **{**given, **options})
+
+    def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
+        return self.function(*args, **kwargs)
+
+    def __get__(self, instance: object, owner: type | None = None) -> "Tool[..., R]":
+        """Bind a tool that was declared on a method."""
+        if instance is None or next(iter(inspect.signature(self.function).parameters), 0) != "self":
+            return self
+        bound = copy.copy(self)
+        bound.function = self.function.__get__(instance, owner)
+        functools.update_wrapper(bound, bound.function, updated=())
+        return bound
+
+    def __repr__(self) -> str:
+        return f"Tool({self.name!r})"
+
+    def _rule(self, option: str, rule: Any) -> Callable[[Json, Context], Any]:
+        """Turn a function of some of the arguments, by name, into one of a whole call."""
+        if not callable(rule):
+            return lambda arguments, context: rule
+        if inspect.iscoroutinefunction(rule):
+            raise ConfigError(f"The {option} of the tool {self.name} must not be async.")
+        names, context_name = self.parameters.names, self.parameters.context_name or "ctx"
+        wanted = inspect.signature(rule).parameters.values()
+        takes_all = any(parameter.kind is parameter.VAR_KEYWORD for parameter in wanted)
+        defaults = _defaults(self.function, self.parameters.schema)
+        chosen = []
+        for parameter in wanted:
+            if parameter.name in (*names, context_name):
+                chosen.append(parameter.name)
+            elif parameter.default is parameter.empty and parameter.kind != parameter.VAR_KEYWORD:
+                raise ConfigError(
+                    f"The {option} of the tool {self.name} asks for {parameter.name!r}, "
+                    f"but the tool's arguments are: {', '.join(names) or 'none'}."
+                )
+
+        def apply(arguments: Json, context: Context) -> Any:
+            known = defaults | arguments
+            if context_name not in names:
+                known[context_name] = context
+            return rule(**(arguments if takes_all else {}) | {n: known.get(n) for n in chosen})
+
+        return apply
+
+
+def _name_of(function: Callable[..., Any]) -> str:
+    if isinstance(function, functools.partial):
+        return _name_of(function.func)
+    name: str = getattr(function, "__name__", type(function).__name__)
+    if name == "<lambda>":
+        raise ConfigError('A lambda needs a name to be a tool: tool(function, name="...").')
+    return name
+
+
+def _inherited(function: Any) -> Json:
+    """The options of a tool under a decorator or a partial, which must not lose its approval."""
+    while function is not None and not isinstance(function, Tool):
+        partial = isinstance(function, functools.partial)
+        function = function.func if partial else getattr(function, "__wrapped__", None)
+    if function is None:
+        return {}
+    options = {field.name: getattr(function.policy, field.name) for field in fields(Policy)}
+    return options | {"name": function.name, "description": function.spec.description}
+
+
+def _policy(name: str, function: Callable[..., Any], options: Json) -> Policy:
+    if unknown := options.keys() - asdict(Policy()).keys():
+        raise ConfigError(f"The tool {name} has an unknown option: {', '.join(sorted(unknown))}.")
+    if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
+        raise ConfigError(f"The tool {name} is a generator. Make it return its result.")
+    policy = Policy(**options)
+    for option in ("timeout", "max_result_tokens"):
+        if (value := getattr(policy, option)) is not None and value <= 0:
+            raise ConfigError(f"The {option} of the tool {name} must be above 0, or None.")
+    return policy
+
+
+def _defaults(function: Callable[..., Any], schema: Json) -> Json:
+    """What an argument that the model left out stands for."""
+    properties = schema.get("properties", {}).items()
+    stated = {name: item.get("default") for name, item in properties if isinstance(item, dict)}
+    declared = inspect.signature(function).parameters.values()
+    return stated | {item.name: item.default for item in declared if item.default is not item.empty}
+
+
+@overload
+def tool(function: Callable[P, R], /, **options: Unpack[Options]) -> Tool[P, R]: ...
+@overload
+def tool(**options: Unpack[Options]) -> Callable[[Callable[P, R]], Tool[P, R]]: ...
+def tool(function: Callable[..., Any] | None = None, /, **options: Unpack[Options]) -> Any:
+    """Make a typed function, sync or async, a tool. With no options, each call runs alone.
+
+    Args:
+        name: In place of the function's name.
+        description: In place of its docstring.
+        read_only: It changes nothing, so it may overlap other reads, start early and be retried.
+        resource_key: A function of some of its arguments, by name, that returns the key or keys
+            that a call touches. `a/b` overlaps `a`.
+        parallel_safe: `False` always runs it alone. `True` says that it touches nothing shared
+            beyond its keys.
+        pool: A `Pool` that limits it.
+        timeout: Seconds of running, all attempts together. `None` for no limit.
+        idempotent: It is safe to repeat under the same `ctx.idempotency_key`.
+        approval: `True`, or a function of some of its arguments, to pause the run for a decision.
+        max_result_tokens: How much of a result the model gets before it must ask for more.
+    """
+    return functools.partial(Tool, **options) if function is None else Tool(function, **options)
+
+
+@runtime_checkable
+class Toolset(Protocol):
+    """Tools that need a connection, such as an MCP server's."""
+
+    def open_tools(self) -> AbstractAsyncContextManager[Sequence[Tool]]:
+        """Give the tools, for as long as one run lasts."""
+
+
+ToolLike = Callable[..., Any] | Toolset | Iterable["ToolLike"]
+
+
+def gather_tools(items: Iterable[ToolLike]) -> tuple[Tool | Toolset, ...]:
+    """Flatten lists of tools, and make tools of plain functions."""
+    gathered: list[Tool | Toolset] = []
+    for item in items:
+        if isinstance(item, Tool | Toolset):
+            gathered.append(item)
+        elif isinstance(item, Iterable) and not isinstance(item, str | Mapping):
+            gathered += gather_tools(item)
+        else:
+            gathered.append(Tool(item))  # type: ignore[arg-type]  # it refuses what is not callable
+    return tuple(gathered)
+
+
+async def open_tools(items: Iterable[Tool | Toolset], stack: AsyncExitStack) -> list[Tool]:
+    """The tools, with those of each toolset, which stays open as long as `stack` does."""
+    tools: list[Tool] = []
+    for item in items:
+        if isinstance(item, Tool):
+            tools.append(item)
+        else:
+            tools += await stack.enter_async_context(item.open_tools())
+    return tools
+
+
+def by_name(tools: Iterable[Tool]) -> dict[str, Tool]:
+    """Index tools, refusing two with one name."""
+    named: dict[str, Tool] = {}
+    for item in tools:
+        if named.setdefault(item.name, item) is not item:
+            raise ConfigError(f"Two tools are named {item.name}. Rename one with tool(name=...).")
+    return named

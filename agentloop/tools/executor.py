@@ -1,0 +1,187 @@
+"""Checks calls against their tools, and runs them in this process."""
+
+import copy
+import difflib
+import functools
+import hashlib
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from pydantic_core import to_jsonable_python
+
+from agentloop.context import Context
+from agentloop.core.effects import Begin, Executor, Job, Plan
+from agentloop.core.keys import as_keys
+from agentloop.core.log import Log, every_message
+from agentloop.core.results import NOTICE_TOKENS, PAGE_TOKENS, read, turn_cap
+from agentloop.errors import ToolError
+from agentloop.events import ToolFinished
+from agentloop.jsontext import dumps, mend_all
+from agentloop.messages import Json, ToolCall, ToolResult
+from agentloop.middleware import Around, chain
+from agentloop.model import Model
+from agentloop.tools.attempts import Attempts, logger
+from agentloop.tools.definition import DEFAULT_TIMEOUT, Tool
+from agentloop.tools.locks import Claim, Pool, Slots, Stuck
+
+
+@dataclass(frozen=True, slots=True)
+class Branch:
+    """What one of agentloop's own tools gets, as `ctx._branch`, to work inside the run."""
+
+    log: Log
+    executor: "LocalExecutor"
+    call_id: str
+
+    def child(self) -> Log:
+        """The log for this call's inner calls."""
+        return self.log.child(self.call_id)
+
+
+@dataclass(frozen=True, slots=True)
+class LocalExecutor:
+    """An `Executor` for the tools of one run."""
+
+    tools: Mapping[str, Tool]
+    context: Context
+    slots: tuple[Pool, ...]
+    """The `max_concurrency` of this run, and of those around it."""
+    middleware: Sequence[Around[ToolCall, Any]] = ()
+    serial: bool = False
+    model: Model | None = None
+    """For sub-agents that have none of their own."""
+    _nested_slots: list[Pool] = field(default_factory=list, init=False)
+
+    async def prepare(self, calls: Sequence[ToolCall]) -> list[Plan]:
+        return [self.plan(call) for call in calls]
+
+    def plan(self, call: ToolCall) -> Plan:
+        """Validate one call, and work out its keys and whether it needs approval."""
+        from agentloop.tools.parameters import Invalid
+
+        tool = self.tools.get(call.name)
+        if tool is None:
+            return Plan(call, problem=self._no_such_tool(call.name))
+        policy = tool.policy
+        try:
+            if call.broken is not None:
+                raise Invalid([(["arguments"], f"not a JSON object: {call.broken[:300]}")])
+            arguments = tool.parameters.bind(call.arguments)
+            keys = () if policy.parallel_safe else None
+            return Plan(
+                call,
+                policy.read_only,
+                as_keys(tool.keys_of(arguments, self.context)) if policy.resource_key else keys,
+                policy.parallel_safe is False,
+                bool(tool.needs_approval(arguments, self.context)),
+                policy.idempotent,
+                policy.nested,
+                "" if policy.read_only else _signature(call.name, arguments),
+            )
+        except Invalid as error:
+            schema = dumps(tool.spec.parameters).decode()
+            hint = f" Its parameters are: {schema}" if len(schema) < 1500 else ""
+            problem = (
+                f"Invalid arguments for {call.name}: {error}. Fix them and call it again.{hint}"
+            )
+        except ToolError as error:
+            problem = f"Not run: {error}"
+        except Exception as error:
+            logger.exception("Checking a call of the tool %s raised", call.name)
+            problem = f"Not run: checking its arguments raised {type(error).__name__}."
+        return Plan(call, policy.read_only, problem=problem)
+
+    def _no_such_tool(self, name: str) -> str:
+        names = list(self.tools)
+        if len(names) > 30:
+            names = difflib.get_close_matches(name[:100], names, n=30, cutoff=0)
+        known = f"Use one of: {', '.join(names)}." if names else "Answer without tools."
+        return f"Unknown tool {name[:100]!r}. {known}"
+
+    async def run(self, log: Log, job: Job, begin: Begin) -> ToolFinished | None:
+        plan, call = job.plan, job.plan.call
+        tool = self.tools[call.name]
+        policy = tool.policy
+        if policy.nested:
+            # Slots of their own, since the calls inside them need the run's.
+            self._nested_slots[:] = self._nested_slots or [Slots(self.slots[0].limit)]
+            claim = Claim((), False, self._nested_slots, job.idempotency_key)
+        else:
+            pools = (policy.pool, *self.slots) if policy.pool else self.slots
+            claim = Claim(plan.keys, not plan.read_only, pools, job.idempotency_key)
+        attempts = Attempts(tool, call, claim)
+        branch = Branch(log, self, call.id)
+        context = Context(
+            self.context.deps, self.context.session, call.id, job.idempotency_key, branch
+        )
+        try:
+            await begin(await claim.acquire(job.doubts, policy.timeout or DEFAULT_TIMEOUT))
+            result = await attempts.supervise(lambda: self._call(plan, context, attempts))
+        except Stuck:
+            notice = "Not run: it had to wait for an earlier call that timed out and still runs."
+            return ToolFinished(ToolResult(call.id, call.name, (), "skipped", notice))
+        finally:
+            claim.release(abandon=True)
+        if result is None:
+            return None
+        return ToolFinished(result, attempts.count or 1, policy.max_result_tokens)
+
+    async def _call(self, plan: Plan, context: Context, attempts: Attempts) -> Any:
+        parameters = self.tools[plan.call.name].parameters
+        injected = {parameters.context_name: context} if parameters.context_name else {}
+
+        async def proceed(call: ToolCall) -> Any:
+            if call is not plan.call and call != plan.call:
+                self._check_change(plan, call)
+            return await attempts.call(lambda: parameters.bind(call.arguments) | injected)
+
+        if not self.middleware:
+            return await proceed(plan.call)
+        return await chain(self.middleware, context, proceed)(copy.deepcopy(plan.call))
+
+    def _check_change(self, plan: Plan, call: ToolCall) -> None:
+        """Middleware may change arguments, but not get around an approval or a key."""
+        changed = self.plan(call)
+        if changed.problem:
+            raise ToolError(changed.problem)
+        if (
+            plan.approval
+            or changed.approval
+            or (call.name, changed.keys) != (plan.call.name, plan.keys)
+        ):
+            raise ToolError("Not run: middleware changed what was approved or scheduled.")
+
+    def within(self, tools: Mapping[str, Tool]) -> Executor:
+        """An executor for the calls that a script makes."""
+        return replace(self, tools=tools)
+
+
+def _signature(name: str, arguments: Json) -> str:
+    plain = to_jsonable_python(mend_all(arguments), fallback=repr, bytes_mode="base64")
+    return hashlib.sha256(json.dumps([name, plain], sort_keys=True).encode()).hexdigest()[:32]
+
+
+async def _read_result(
+    ctx: Context, call_id: str, offset: int = 0, search: str = "", attachment: int | None = None
+) -> ToolResult:
+    """Read more of a tool result that was truncated or cleared.
+
+    Args:
+        offset: The character to start at.
+        search: Show only the places that contain this text.
+        attachment: Get this image or file instead, counting from 1.
+    """
+    log: Log = ctx._branch.log
+    for message in reversed(list(every_message(log.messages))):
+        if isinstance(message, ToolResult) and message.call_id == call_id:
+            tokens = min(PAGE_TOKENS, max(turn_cap(log.window) - NOTICE_TOKENS, NOTICE_TOKENS))
+            return read(message, offset, search, attachment, tokens)
+    raise ToolError(f"This conversation has no result with the call_id {call_id[:100]!r}.")
+
+
+@functools.cache
+def read_result_tool() -> Tool:
+    """The built-in tool of every agent that has tools."""
+    return Tool(_read_result, name="read_result", read_only=True, parallel_safe=True, builtin=True)

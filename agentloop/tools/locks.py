@@ -1,0 +1,255 @@
+"""Holds resource keys and pool slots between all the runs and event loops of a process.
+
+A claim takes all that it needs at once, so claims cannot deadlock. It joins its keys' queues
+only once its pools have had room, so it holds no key while it waits for a slot, and from then on
+it is never overtaken on a key, so it cannot starve.
+"""
+
+import asyncio
+import heapq
+import itertools
+import threading
+import time
+from collections.abc import Iterable, Sequence
+from contextvars import ContextVar
+from typing import Any
+
+from agentloop.core.keys import Keys, ancestors, overlap
+from agentloop.errors import ConfigError
+from agentloop.events import Wait
+
+_lock = threading.RLock()
+_tickets = itertools.count()
+_Queue = tuple[str, bool, bool]  # a key; whether it is written; whether only a part of it is
+_queues: dict[_Queue, dict["Claim", None]] = {}
+_lingering: dict[str, "Claim"] = {}  # abandoned calls that still run, by idempotency key
+holding: ContextVar["Claim | None"] = ContextVar("agentloop_claim", default=None)
+"""The claim of the tool whose code is running."""
+
+
+class Pool:
+    """Lets `limit` calls run at once, and at most `per_second` start each second.
+
+    Share one between any tools, runs, threads and event loops.
+    """
+
+    def __init__(self, limit: int, per_second: float | None = None, *, name: str = "") -> None:
+        if limit < 1 or (per_second is not None and per_second <= 0):
+            raise ConfigError("A limit on calls must be at least 1, and a rate above 0.")
+        self.limit, self.per_second, self.name = limit, per_second, name
+        self._holders: set[Claim] = set()
+        self._waiters: list[tuple[int, Claim]] = []
+        self._next_start = 0.0
+        self._timer: threading.Timer | None = None
+
+    def pace(self) -> float:
+        """Count one more start against the rate, and return the seconds until it is due."""
+        if self.per_second is None:
+            return 0.0
+        with _lock:
+            now = time.monotonic()
+            start = max(now, self._next_start)
+            self._next_start = start + 1 / self.per_second
+            return start - now
+
+    def _has_room(self) -> bool:
+        return len(self._holders) < self.limit and self._next_start <= time.monotonic()
+
+    def _admit(self) -> None:
+        while self._waiters and self._has_room():
+            heapq.heappop(self._waiters)[1]._advance()
+        self._arm()
+
+    def _arm(self) -> None:
+        """Wake the waiters when only the rate holds them. No one event loop is sure to last."""
+        if self._waiters and len(self._holders) < self.limit and self._timer is None:
+            self._timer = threading.Timer(self._next_start - time.monotonic(), self._ring)
+            self._timer.daemon = True
+            self._timer.start()
+
+    def _ring(self) -> None:
+        with _lock:
+            self._timer = None
+            self._admit()
+
+
+class Slots(Pool):
+    """A run's `max_concurrency`. Unlike a user's pool, it forgets a call that was abandoned."""
+
+
+class Stuck(Exception):
+    """A claim ran out of patience behind an abandoned call."""
+
+
+class Claim:
+    """One call's hold on its keys and pools, until the last of its holders releases it."""
+
+    def __init__(self, keys: Keys, write: bool, pools: Sequence[Pool], name: str) -> None:
+        self._keys, self._write, self._name = keys, write, name
+        self._pools = list(pools)
+        self._queued_keys = keys or ()
+        self._holds = 1
+        self._arrival = next(_tickets)
+        self._place: int | None = None
+        self._granted = False
+        self._doubts: Iterable[str | None] = ()
+        self._blocker: Claim | Pool | None = None
+        self._followers: list[Claim] = []
+        self._future: asyncio.Future[None] | None = None
+        self._stops: list[tuple[Any, str, float]] = []
+        self._lent: dict[Pool, Pool] = {}
+        self._outer = holding.get()
+        self._borrow(self._outer)
+
+    def _borrow(self, outer: "Claim | None") -> None:
+        """A run started inside a tool uses what that tool holds, or it would wait for itself."""
+        if outer is None:
+            return
+        self._borrow(outer._outer)
+        if outer._holds:
+            held = outer._queued_keys
+            self._queued_keys = tuple(k for k in self._queued_keys if not overlap((k,), held))
+            self._pools = [
+                outer._lent.setdefault(pool, Pool(1, pool.per_second, name=pool.name))
+                if pool in outer._pools
+                else pool
+                for pool in self._pools
+            ]
+
+    async def acquire(self, doubts: Iterable[str | None], patience: float) -> list[Wait]:
+        """Wait for the keys and slots, and for the conversation's `doubts` that still run."""
+        with _lock:
+            self._doubts = doubts
+            for pool in self._pools:
+                pool._admit()
+            self._advance()
+            if self._granted:
+                return []
+            self._future = future = asyncio.get_running_loop().create_future()
+        while not (await asyncio.wait([future], timeout=patience))[0]:
+            with _lock:
+                if self._stuck():
+                    raise Stuck
+        ends = [since for _, _, since in self._stops[1:]] + [time.monotonic()]
+        return [
+            Wait(cause, end - since, on)
+            for (cause, on, since), end in zip(self._stops, ends, strict=True)
+        ]
+
+    def hold(self) -> None:
+        """Keep the claim until one more `release`."""
+        with _lock:
+            self._holds += 1
+
+    def release(self, *, abandon: bool = False) -> None:
+        """Let go. With `abandon`, whoever still holds the claim is no longer being waited for."""
+        with _lock:
+            self._holds -= 1
+            if not self._holds:
+                if _lingering.get(self._name) is self:
+                    del _lingering[self._name]
+                self._leave(self._pools, keys=True)
+            elif abandon:
+                _lingering[self._name] = self
+                slots = [pool for pool in self._pools if isinstance(pool, Slots)]
+                self._leave(slots, keys=not self._write)
+
+    def _leave(self, pools: Sequence[Pool], *, keys: bool) -> None:
+        for pool in pools:
+            pool._holders.discard(self)
+        if keys:
+            for name in self._own_queues() if self._place is not None else ():
+                del _queues[name][self]
+                if not _queues[name]:
+                    del _queues[name]
+            self._place = None
+            followers, self._followers = self._followers, []
+            for follower in followers:
+                follower._advance()
+        for pool in pools:
+            pool._admit()
+
+    def _advance(self) -> None:
+        """Take everything, or queue behind the first thing that is in the way."""
+        if not self._holds:
+            return
+        blocker: Claim | Pool | None = None
+        if self._place is None:
+            blocker = self._unfinished_write() or self._full_pool()
+            if blocker is None and self._queued_keys:
+                self._place = next(_tickets)
+                for name in self._own_queues():
+                    _queues.setdefault(name, {})[self] = None
+        if self._place is not None:
+            blocker = self._claim_ahead(self._place) or self._full_pool()
+        self._blocker = blocker
+        if blocker is None:
+            self._grant()
+        else:
+            self._wait_behind(blocker)
+
+    def _grant(self) -> None:
+        self._granted = True
+        for pool in self._pools:
+            pool._holders.add(self)
+            pool.pace()
+        if self._future is not None:
+            try:
+                self._future.get_loop().call_soon_threadsafe(self._future.set_result, None)
+            except RuntimeError:  # its event loop was closed under it
+                self.release()
+
+    def _wait_behind(self, blocker: "Claim | Pool") -> None:
+        if isinstance(blocker, Pool):
+            heapq.heappush(blocker._waiters, (self._arrival, self))
+            blocker._arm()
+            stop = ("max_concurrency" if isinstance(blocker, Slots) else "pool", blocker.name)
+        else:
+            blocker._followers.append(self)
+            stop = ("unknown_outcome" if blocker._is_lingering() else "key", "")
+        if not self._stops or self._stops[-1][:2] != stop:
+            self._stops.append((*stop, time.monotonic()))
+
+    def _own_queues(self) -> set[_Queue]:
+        keys, write = self._queued_keys, self._write
+        parts = {(ancestor, write, True) for key in keys for ancestor in ancestors(key)}
+        return parts | {(key, write, False) for key in keys}
+
+    def _claim_ahead(self, place: int) -> "Claim | None":
+        for key, _, in_part in self._own_queues():
+            for write in (True, False) if self._write else (True,):
+                for part in (False,) if in_part else (False, True):
+                    if queue := _queues.get((key, write, part)):
+                        # Following the newest keeps a long queue from all waking at once.
+                        for other in itertools.chain(
+                            itertools.islice(reversed(queue), 2), itertools.islice(queue, 1)
+                        ):
+                            if other._place is not None and other._place < place:
+                                return other
+        return None
+
+    def _unfinished_write(self) -> "Claim | None":
+        for name in self._doubts if _lingering else ():
+            other = _lingering.get(name or "")
+            if other and other._write and overlap(self._keys, other._keys):
+                return other
+        return None
+
+    def _full_pool(self) -> Pool | None:
+        for pool in self._pools:
+            if not pool._has_room():
+                return pool
+        return None
+
+    def _is_lingering(self) -> bool:
+        return _lingering.get(self._name) is self
+
+    def _stuck(self) -> bool:
+        blocker = self._blocker if _lingering else None
+        while isinstance(blocker, Claim):
+            if blocker._is_lingering():
+                return True
+            blocker = blocker._blocker
+        return blocker is not None and blocker.limit <= sum(
+            holder._is_lingering() for holder in blocker._holders
+        )
