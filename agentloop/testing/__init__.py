@@ -1,5 +1,7 @@
 """Aids for testing agents."""
 
+from agentloop.testing.provider import FakeProvider
+from agentloop.testing.received import Received
 from agentloop.testing.script import (
     Call,
     CutStream,
@@ -15,8 +17,10 @@ from agentloop.testing.scripted import ScriptedModel, ScriptedRequest
 __all__ = [
     "Call",
     "CutStream",
+    "FakeProvider",
     "HttpError",
     "Raw",
+    "Received",
     "Reply",
     "ScriptedModel",
     "ScriptedRequest",
