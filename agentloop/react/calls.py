@@ -1,0 +1,128 @@
+"""Turns an action's name and input into a call, wherever their meaning is certain."""
+
+import re
+from collections.abc import Iterable
+from contextlib import suppress
+from typing import Any
+
+from agentloop.messages import Json, ToolCall
+from agentloop.model import ToolSpec
+from agentloop.react.literals import read_arguments, read_value
+
+_NAME_KEYS = ("name", "action", "tool", "tool_name")
+_INPUT_KEYS = ("arguments", "action_input", "parameters", "args", "input", "tool_input")
+_NAME = re.compile(r"[\w./-]{1,128}")
+_PHRASE = re.compile(r"(?:(?:use|call) )?(?:the )?[`'\"]?(?:functions\.)?(\S+?)[`'\"]?(?: tool)?")
+_NAMED = re.compile(r"[\"']?(\w++)[\"']? *+[=:]")
+_NOTHING = ("", "none", "null", "n/a")
+
+
+class Malformed(ValueError):
+    """The reply cannot be acted on. The message tells the model why."""
+
+
+def bad_input(name: str) -> Malformed:
+    return Malformed(f"The Action Input of {name[:128]} must be one complete JSON object.")
+
+
+class Tools:
+    """The tools that a reply may name."""
+
+    def __init__(self, specs: Iterable[ToolSpec]) -> None:
+        self.schemas = {spec.name: spec.parameters for spec in specs}
+
+    def resolve(self, written: str) -> str | None:
+        """The tool that is meant by `search`, `Search` or `use the search tool`."""
+        if written in self.schemas:
+            return written
+        if len(written) > 200 or not (phrase := _PHRASE.fullmatch(written.lower())):
+            return None
+        names = [name for name in self.schemas if name.lower() == phrase[1]]
+        return names[0] if len(names) == 1 else None
+
+    def from_text(self, name: str, text: str, *, verbatim: bool = False) -> ToolCall:
+        """A call from an object, `a=1, b=2`, or the bare value of the tool's one argument.
+
+        `verbatim` text came in a code fence, so its lines are known to belong together.
+        """
+        properties, required = self._parameters(name)
+        bare = text.strip()
+        if bare.lower() in _NOTHING and not required:
+            return self._call(name, {})
+        named = _NAMED.match(bare)
+        if (
+            bare.startswith("{")
+            or (named and named[1] in properties and not verbatim)
+            or not self._takes_text(name)
+        ):
+            return self.from_arguments(name, bare)
+        if verbatim:
+            return self.from_value(name, text)
+        if bare.startswith(("'", '"')):
+            with suppress(ValueError):
+                values, others = read_arguments(bare)
+                return self._call(name, self._bind(name, values, others))
+        cut_off = bare.startswith(("'", '"')) and bare.count(bare[0]) % 2
+        if not bare or cut_off or "\n" in bare:
+            raise bad_input(name)
+        return self.from_value(name, bare)
+
+    def from_arguments(self, name: str, text: str) -> ToolCall:
+        """A call from what stands between the brackets of `name(1, b=2)`."""
+        try:
+            values, named = ([read_value(text)], {}) if text[:1] == "{" else read_arguments(text)
+        except ValueError:
+            raise bad_input(name) from None
+        if len(values) == 1 and not named:
+            return self.from_value(name, values[0])
+        return self._call(name, self._bind(name, values, named))
+
+    def from_value(self, name: str, value: Any) -> ToolCall:
+        """A call from an object of arguments, or from the value of the first argument."""
+        return self._call(name, value if isinstance(value, dict) else self._bind(name, [value], {}))
+
+    def from_object(self, value: Any) -> ToolCall:
+        """A call from `{"name": ..., "arguments": ...}`, under any of its usual spellings."""
+        name, arguments = split_object(value)
+        if isinstance(arguments, str) and arguments.lstrip().startswith("{"):
+            return self.from_text(name, arguments)
+        return self.from_value(name, {} if arguments in (None, "") else arguments)
+
+    def _parameters(self, name: str) -> tuple[Json, list[str]]:
+        schema = self.schemas.get(self.resolve(name) or "", {})
+        return schema.get("properties") or {}, schema.get("required") or []
+
+    def _takes_text(self, name: str) -> bool:
+        properties, required = self._parameters(name)
+        if len(needed := required or list(properties)) != 1:
+            return False
+        schema = properties.get(needed[0])
+        options = schema.get("anyOf", [schema]) if isinstance(schema, dict) else []
+        return any(isinstance(o, dict) and "string" in o.get("type", "string") for o in options)
+
+    def _bind(self, name: str, values: list[Any], named: Json) -> Json:
+        properties, required = self._parameters(name)
+        order = required if len(values) == len(required) == 1 else properties
+        bound = dict(zip(order, values, strict=False))
+        if len(bound) < len(values) or bound.keys() & named.keys():
+            raise bad_input(name)
+        return bound | named
+
+    def _call(self, name: str, arguments: Json) -> ToolCall:
+        # A well-formed call to an unknown tool is the loop's to answer, as in native mode.
+        if not (known := self.resolve(name)) and not _NAME.fullmatch(name):
+            raise Malformed("An Action must be the name of one tool, and nothing else.")
+        return ToolCall.parse("", known or name, arguments)
+
+
+def split_object(value: Any) -> tuple[str, Any]:
+    """The name and the input of a call that was written as one object."""
+    if isinstance(value, dict) and isinstance(value.get("function"), dict):
+        value = value["function"]
+    if isinstance(value, dict):
+        names = [value[key] for key in _NAME_KEYS if key in value]
+        inputs = [value[key] for key in _INPUT_KEYS if key in value]
+        others = value.keys() - {*_NAME_KEYS, *_INPUT_KEYS, "id", "type", "thought"}
+        if len(names) == 1 and isinstance(names[0], str) and len(inputs) < 2 and not others:
+            return names[0], inputs[0] if inputs else None
+    raise Malformed("An Action must be a tool's name, with its arguments in an Action Input.")

@@ -1,0 +1,112 @@
+"""Writes a neutral history as ReAct text, each message once."""
+
+import json
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+from itertools import groupby
+
+from agentloop.messages import (
+    AssistantMessage,
+    Content,
+    Media,
+    Message,
+    Origin,
+    Part,
+    Reasoning,
+    Text,
+    ToolCall,
+    ToolResult,
+    UserMessage,
+)
+from agentloop.react.parser import THINKING, THOUGHT
+
+_WIRE = "react:"
+_LABEL_LIKE = re.compile(r"(?:thought|action|input|observation|answer)[ *_\d]{0,8}[:：]", re.I)
+
+
+def wrap_origin(origin: Origin | None) -> Origin:
+    """A ReAct reply's origin. No adapter takes it for its own, so none is sent its reasoning."""
+    return replace(origin, wire=_WIRE + origin.wire) if origin else Origin(_WIRE)
+
+
+class Transcript:
+    """One run's history as the inner model sees it. It only grows while the history does."""
+
+    def __init__(self) -> None:
+        self._source: list[Message] = []
+        self._written: list[Message] = []
+        self._demand = ""
+
+    def update(self, messages: Sequence[Message], demand: str) -> list[Message]:
+        """The messages to send. `demand` joins the last, since the system prompt must not vary."""
+        source = list(messages)
+        if source[: len(self._source)] != self._source:
+            self._source, self._written, self._demand = [], [], ""
+        new = _write(source[len(self._source) :])
+        if demand and new and isinstance(last := new[-1], UserMessage) and last.author == "user":
+            new[-1] = replace(last, content=(*last.content, Text(f"\n\n{demand}")))
+        elif demand and (new or demand != self._demand):
+            new.append(UserMessage((Text(demand),), "harness"))
+        self._source, self._demand = source, demand
+        self._written += new
+        return self._written.copy()
+
+
+def _write(messages: list[Message]) -> list[Message]:
+    written: list[Message] = []
+    for _, run in groupby(messages, type):
+        group = list(run)
+        if results := [message for message in group if isinstance(message, ToolResult)]:
+            # One message for them all: many chat templates insist that the roles alternate.
+            written.append(UserMessage(_observations(results)))
+        else:
+            written += [_reply(m) if isinstance(m, AssistantMessage) else m for m in group]
+    return written
+
+
+def _reply(message: AssistantMessage) -> AssistantMessage:
+    origin = message.origin
+    ours = origin is not None and origin.wire.startswith(_WIRE)
+    acts = bool(message.tool_calls)
+    lines: list[str] = []
+    private: list[Part] = []
+    for part in message.content:
+        if isinstance(part, ToolCall):
+            arguments = part.broken or json.dumps(part.arguments, ensure_ascii=False)
+            lines.append(f"Action: {part.name}\nAction Input: {arguments}")
+        elif isinstance(part, Text):
+            if part.commentary and ours:
+                lines = [part.text]  # a reply that could not be used, as it was written
+            elif part.text.strip() and (acts or part.commentary):
+                lines.append(f"Thought: {part.text}")
+        elif part.private == THOUGHT and isinstance(part, Reasoning):
+            lines.append(f"Thought: {part.text}")
+        elif isinstance(part, Media) or (ours and part.private != THINKING):
+            private.append(part)
+    answer = "".join(p.text for p in message.content if isinstance(p, Text) and not p.commentary)
+    if answer and not acts:
+        lines.append(f"Final Answer: {answer}")
+    inner = replace(origin, wire=origin.wire.removeprefix(_WIRE)) if origin and ours else None
+    text = (Text("\n".join(lines)),) if lines else ()
+    return AssistantMessage((*private, *text), origin=inner)
+
+
+def _observations(results: list[ToolResult]) -> tuple[Content, ...]:
+    content: list[Content] = []
+    lines: list[str] = []
+    for number, result in enumerate(results, 1):
+        which = f"[{number}. {result.name}] " if len(results) > 1 else ""
+        lines.append(f"Observation: {which}{'Error: ' * result.is_error}{_as_data(result.text)}")
+        if media := [part for part in result.parts if isinstance(part, Media)]:
+            content += [Text("\n".join(lines)), *media]
+            lines = []
+    return (*content, Text("\n".join(lines))) if lines else tuple(content)
+
+
+def _as_data(text: str) -> str:
+    """Text that could pass for the format goes unchanged into a fence that it cannot close."""
+    if not _LABEL_LIKE.search(text):
+        return text
+    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
+    return f"\n{fence}\n{text}\n{fence}"

@@ -1,0 +1,107 @@
+"""Reads JSON and Python literals, and any mixture of the two, without evaluating anything.
+
+`ast` will not do: it refuses `from="Oslo"`, `true` and a line break in a string, and it warns.
+"""
+
+import math
+import re
+import unicodedata
+from typing import Any
+
+from agentloop.jsontext import loads
+from agentloop.messages import Json
+
+_MAX_DEPTH = 100
+_CONSTANTS = {"true": True, "false": False, "null": None, "none": None}
+_CLOSERS = {"{": "}", "[": "]", "(": ")"}
+_QUOTED = "|".join(rf"{q}(?:(?!{q})[^\\]|\\.)*+{q}" for q in ('"""', "'''", '"', "'"))
+_TOKEN = re.compile(rf"\s*+(r?(?:{_QUOTED})|[\w.+-]++|\S|\Z)", re.S)
+_NUMBER = re.compile(r"[+-]?(?:(?:0|[1-9][0-9]*+)(\.[0-9]*+)?|(\.[0-9]++))([eE][+-]?[0-9]++)?")
+_ESCAPE = re.compile(
+    r"\\(x[0-9a-fA-F]{2}|u[0-9a-fA-F]{4}|U000[0-9a-fA-F]{5}|N\{[\w -]++\}|.)", re.S
+)
+_ESCAPED = dict(zip("abfnrtv\\/'\"", "\a\b\f\n\r\t\v\\/'\"", strict=True)) | {"\n": ""}
+
+
+def read_value(text: str) -> Any:
+    """The one value that is all of `text`, or `ValueError`."""
+    try:
+        return loads(text)
+    except ValueError:
+        values, named = read_arguments(text)
+    if named or len(values) != 1:
+        raise ValueError("not one value")
+    return values[0]
+
+
+def read_arguments(text: str) -> tuple[list[Any], Json]:
+    """The positional and named values of `1, b=2`, or `ValueError`."""
+    return _Tokens(text).items("", 0)
+
+
+class _Tokens:
+    def __init__(self, text: str) -> None:
+        self._matches = _TOKEN.finditer(text)
+        self._next = ""
+        self._take()
+
+    def _take(self) -> str:
+        match = next(self._matches, None)
+        token, self._next = self._next, match[1] if match else ""
+        return token
+
+    def items(self, closer: str, depth: int) -> tuple[list[Any], Json]:
+        values: list[Any] = []
+        named: Json = {}
+        while self._next != closer:
+            token = self._take()
+            if self._next in (":", "=") and token not in _CLOSERS:
+                self._take()
+                key = token if token.replace("-", "_").isidentifier() else str(_scalar(token))
+                if key in named:
+                    raise ValueError("a repeated name")
+                named[key] = self._value(self._take(), depth)
+            else:
+                values.append(self._value(token, depth))
+            if self._next != closer and self._take() != ",":
+                raise ValueError("a missing comma or bracket")
+        self._take()
+        return values, named
+
+    def _value(self, token: str, depth: int) -> Any:
+        if token not in _CLOSERS:
+            return _scalar(token)
+        if depth == _MAX_DEPTH:
+            raise ValueError("nested too deeply")
+        values, named = self.items(_CLOSERS[token], depth + 1)
+        if values if token == "{" else named:
+            raise ValueError("neither an object nor a list")
+        return named if token == "{" else values
+
+
+def _scalar(token: str) -> Any:
+    if len(token) > 1 and token[-1] in "\"'":
+        quoted = token.removeprefix("r")
+        width = 3 if quoted.startswith(('"""', "'''")) else 1
+        body = quoted[width:-width]
+        return body if token[0] == "r" else _ESCAPE.sub(_unescape, body)
+    if token.lower() in _CONSTANTS:
+        return _CONSTANTS[token.lower()]
+    if number := _NUMBER.fullmatch(token):
+        if not number.lastindex:
+            return int(token)
+        if math.isfinite(value := float(token)):
+            return value
+    raise ValueError("not a literal")
+
+
+def _unescape(match: re.Match[str]) -> str:
+    code = match[1]
+    if len(code) == 1:
+        return _ESCAPED.get(code, match[0])
+    if code[0] != "N":
+        return chr(int(code[1:], 16))
+    try:
+        return unicodedata.lookup(code[2:-1])
+    except KeyError:
+        raise ValueError("an unknown character name") from None

@@ -1,0 +1,133 @@
+"""The `Model` that gives a text-only model tool calls."""
+
+from contextlib import suppress
+from dataclasses import replace
+
+from agentloop.errors import ConfigError
+from agentloop.events import ReasoningDelta, Retrying, TextDelta
+from agentloop.messages import AssistantMessage, Part, Text, ToolCall
+from agentloop.model import Emit, Model, Request, StopReply
+from agentloop.react.calls import Tools
+from agentloop.react.history import Transcript, wrap_origin
+from agentloop.react.parser import Parser, Piece
+from agentloop.react.prompt import DEFAULT, REMINDER, demand, guidance
+
+
+class ReAct:
+    """Runs a model with `Thought:`, `Action:` and `Observation:` text in place of native tools.
+
+    `Agent(mode="react")` does this for you. Pass `ReAct(model, prompt=...)` as an agent's model
+    to use your own prompt, in which `{tools}` stands for the tools' definitions and `{parallel}`
+    for a sentence on how many actions a reply may hold.
+    """
+
+    def __init__(self, model: Model | str, *, prompt: str = DEFAULT) -> None:
+        if not isinstance(prompt, str):
+            raise ConfigError(f"ReAct's prompt must be text, not {type(prompt).__name__}.")
+        self.model = model
+        self.prompt = prompt
+
+    @property
+    def name(self) -> str:
+        return self.model if isinstance(self.model, str) else self.model.name
+
+    @property
+    def window(self) -> int | None:
+        return self._resolve().window
+
+    async def respond(self, request: Request, emit: Emit) -> AssistantMessage:
+        if (state := request.memo.get(self)) is None:
+            state = request.memo[self] = (self._resolve(), Transcript())
+        model, transcript = state
+        rewritten = replace(
+            request,
+            messages=transcript.update(request.messages, demand(request)),
+            tools=(),
+            settings=replace(request.settings, tool_choice=None),
+            parallel_tool_calls=True,
+            output_schema=None,  # a server that enforced it would leave no way to write an action
+            guidance=guidance(self.prompt, request),
+            original=request,
+        )
+        reader = _Reader(request, emit)
+        return reader.finish(await model.respond(rewritten, reader.receive))
+
+    def _resolve(self) -> Model:
+        if not isinstance(self.model, str):
+            return self.model
+        from agentloop.adapters import model_from_name
+
+        return model_from_name(self.model)
+
+
+class _Reader:
+    """Stands between the inner model and the loop for one reply."""
+
+    def __init__(self, request: Request, emit: Emit) -> None:
+        self._emit = emit
+        self._tools = Tools(request.tools)
+        self._demand = demand(request)
+        self._choice = request.settings.tool_choice if self._demand else None
+        self._parser = Parser(self._tools)
+        self._shown = False
+        self._stopped = False
+
+    def receive(self, event: TextDelta | ReasoningDelta | Retrying | ToolCall) -> None:
+        if isinstance(event, TextDelta):
+            self._pass_on(self._parser.feed(event.text))
+            if self._parser.done:
+                raise StopReply
+        elif isinstance(event, Retrying):
+            self._parser, self._shown = Parser(self._tools), False
+            self._emit(event)
+        elif isinstance(event, ReasoningDelta):
+            self._pass_on([event])
+
+    def finish(self, reply: AssistantMessage) -> AssistantMessage:
+        parser = self._parser
+        # Where we hung up, the reply was already whole, however the unread rest of it ended.
+        hung_up = parser.done
+        stop, problem = reply.stop, reply.problem
+        if hung_up and stop != "refusal":
+            stop, problem = "end", ""
+        # Some servers lift <tool_call> text into native calls, even when sent no tools.
+        lifted = [] if hung_up else [replace(call, private=None) for call in reply.tool_calls]
+        with suppress(StopReply):
+            self._pass_on([*parser.close(whole=stop == "end" and not self._stopped), *lifted])
+        parts: list[Part] = [*parser.parts, *lifted]
+        if stop == "end" and not self._stopped and (fault := self._fault(parts, bool(lifted))):
+            stop, problem = "malformed", f"{fault} Nothing was run. {REMINDER}"
+        if stop == "malformed":
+            parts = []
+            if self._shown:
+                with suppress(StopReply):
+                    self._emit(Retrying("malformed"))
+        if stop != "end" and not any(isinstance(part, Text) for part in parts) and parser.written:
+            parts.append(Text(parser.written, commentary=True))
+        own = [part for part in reply.content if not isinstance(part, Text | ToolCall)]
+        return AssistantMessage(
+            (*own, *parts), stop, problem, wrap_origin(reply.origin), reply.usage
+        )
+
+    def _pass_on(self, pieces: list[Piece]) -> None:
+        for piece in pieces:
+            if self._stopped or not self._allows(piece):
+                continue
+            self._shown |= not isinstance(piece, ReasoningDelta)
+            try:
+                self._emit(piece)
+            except StopReply:
+                self._stopped = True
+                raise
+
+    def _allows(self, piece: Piece | Part) -> bool:
+        """Whether the tool choice leaves room for this."""
+        if isinstance(piece, ToolCall):
+            return self._choice != "none" and self._choice in (None, "required", piece.name)
+        return self._choice in (None, "none") or not isinstance(piece, Text | TextDelta)
+
+    def _fault(self, parts: list[Part], lifted: bool) -> str:
+        if self._parser.problem and not lifted:
+            return self._parser.problem
+        judged = [part for part in parts if isinstance(part, ToolCall)] or parts or [Text("")]
+        return "" if all(map(self._allows, judged)) else self._demand

@@ -1,0 +1,258 @@
+"""Splits a ReAct reply, as it streams, into thoughts, calls and an answer."""
+
+import re
+import string
+from typing import Final
+
+from agentloop.events import ReasoningDelta, TextDelta
+from agentloop.jsontext import mend
+from agentloop.messages import Json, Reasoning, Text, ToolCall
+from agentloop.react import actions
+from agentloop.react.calls import Malformed, Tools
+from agentloop.react.cursor import Cursor, Reading
+from agentloop.react.labels import Label, find_label, peek_label, take_label
+
+Piece = TextDelta | ReasoningDelta | ToolCall
+
+THOUGHT: Final[Json] = {"react": "thought"}
+"""The `private` of a thought, which is written back into the history."""
+THINKING: Final[Json] = {"react": "think"}
+"""The `private` of a `<think>` block, which is not."""
+
+_START = re.compile(r"[^\s\ufeff]")
+_BREAK = re.compile(r"[\n<.!?。]")
+_TAG = re.compile("<")
+_INVENTED = ("observation", "response")
+_NO_OBSERVATION = "Never write an Observation: you are sent one after each Action."
+
+
+class _Passage:
+    """Text that is given out as it grows, without the blanks at either end."""
+
+    def __init__(self, closer: str = "") -> None:
+        self.pieces: list[str] = []
+        self.held: list[str] = []
+        self._blank = string.whitespace + closer
+
+    def write(self, text: str) -> str:
+        if not self.pieces and not self.held:
+            text = text.lstrip()
+        if body := text.rstrip(self._blank):
+            self.pieces.append("".join(self.held) + body)
+            self.held.clear()
+        if tail := text[len(body) :]:
+            self.held.append(tail)
+        return self.pieces[-1] if body else ""
+
+    @property
+    def text(self) -> str:
+        return "".join(self.pieces)
+
+
+class Parser:
+    """Reads one reply. `feed` and `close` return what can be passed on so far."""
+
+    def __init__(self, tools: Tools) -> None:
+        self.parts: list[Reasoning | ToolCall | Text] = []
+        self.problem = ""
+        """Why the reply is malformed, if it is."""
+        self.done = False
+        """Nothing that follows will be read."""
+        self._tools = tools
+        self._cursor = Cursor()
+        self._out: list[Piece] = []
+        self._thought = _Passage()
+        self._start = 0  # where the reply proper begins, after any <think> block
+        self._labelled = False  # so the reply is not plain prose
+        self._called = False
+        self._quoted = False
+        self._steps = self._read()
+
+    def feed(self, chunk: str, *, last: bool = False) -> list[Piece]:
+        if not self.done:
+            self._cursor.feed(chunk, last=last)
+            try:
+                next(self._steps)
+            except StopIteration:
+                self.done = True
+            except Malformed as error:
+                self.done, self.problem = True, mend(str(error))
+        out, self._out = self._out, []
+        return out
+
+    def close(self, *, whole: bool = True) -> list[Piece]:
+        """End the reply. If it is not `whole`, its end completes no call."""
+        count = len(self.parts)
+        out = self.feed("", last=True)
+        if whole:
+            return out
+        self.parts[count:] = [p for p in self.parts[count:] if not isinstance(p, ToolCall)]
+        return [piece for piece in out if not isinstance(piece, ToolCall)]
+
+    @property
+    def written(self) -> str:
+        """The reply in the model's own words, as far as it was read and not invented."""
+        text = self._cursor.since(self._start)
+        return text[: find_label(text, *_INVENTED)].strip()
+
+    def _read(self) -> Reading[None]:
+        cursor = self._cursor
+        yield from cursor.take_until(_START)
+        self._start = cursor.mark()
+        inline = False
+        while (yield from cursor.peek()):
+            label = yield from peek_label(cursor)
+            if not self._counts(label, inline):
+                if not self._labelled and not self._tools.schemas:
+                    return (yield from self._read_answer(cursor.since(self._start)))
+                inline = yield from self._read_prose()
+            elif label.kind in (*_INVENTED, "result", "final", "answer") and self._called:
+                return None  # whatever the model says now, it has not seen the results
+            elif (yield from self._read_section(label)):
+                return None
+            else:
+                inline = False
+        return self._finish()
+
+    def _counts(self, label: Label, inline: bool) -> bool:
+        """Whether what looks like a label is one, where it stands."""
+        kind = label.kind
+        opening = not self._labelled and not self._thought.pieces
+        if inline:
+            sentence = self._labelled and kind in ("action", "final", "observation")
+            return not self._quoted and (kind == "call" or (sentence and label.text.istitle()))
+        if kind in ("think", *_INVENTED):
+            return opening or self._labelled
+        if kind == "finish":
+            return (opening or self._labelled) and not self._called
+        if kind in ("answer", "call_end"):
+            return self._labelled
+        if kind == "result":
+            return self._called
+        return kind not in ("", "arguments")
+
+    def _read_prose(self) -> Reading[bool]:
+        """Read on to where a label could start. Returns whether that is inside a line."""
+        if (yield from self._cursor.peek()) == "<":
+            self._think(self._cursor.take(1))
+        text = yield from self._cursor.take_until(_BREAK, self._think)
+        self._quoted ^= sum(map(text.count, '"`“”')) % 2 == 1
+        if (char := (yield from self._cursor.peek())) != "<":
+            self._think(self._cursor.take(1))
+        self._quoted &= char != "\n"
+        return char != "\n"
+
+    def _read_section(self, label: Label) -> Reading[bool]:
+        """Read what a label introduces. Returns whether that ends the reply."""
+        if label.kind in _INVENTED:
+            raise Malformed(_NO_OBSERVATION)
+        if label.kind == "input":
+            raise Malformed("Each Action Input needs its own Action line before it.")
+        if label.kind in ("action", "call", "finish"):
+            return (yield from self._read_action(label))
+        closer = yield from take_label(self._cursor, label)
+        if label.kind in ("think", "think_end"):
+            yield from self._read_thinking(opened=label.kind == "think")
+        elif label.kind == "thought":
+            self._keep_thought(drop=self._called)
+        elif label.kind in ("final", "answer"):
+            self._keep_thought()
+            fenced = self._cursor.since(self._start).count("```") % 2
+            yield from self._read_answer("", "```" if fenced else closer)
+            return True
+        return False
+
+    def _read_action(self, label: Label) -> Reading[bool]:
+        mark = self._cursor.mark()
+        if label.kind != "finish":
+            yield from take_label(self._cursor, label)
+        read = actions.read_tagged if label.kind == "call" else actions.read_action
+        try:
+            action = yield from read(self._cursor, self._tools)
+        except actions.NotAnAction:
+            if self._labelled or not self._thought.pieces:
+                raise
+            self._think(self._cursor.since(mark))
+            return False
+        if self._called and (isinstance(action, str) or not action):
+            return True
+        self._keep_thought()
+        if isinstance(action, str):
+            self._answer(action.strip())
+            return True
+        self._call(action)
+        return False
+
+    def _read_thinking(self, *, opened: bool) -> Reading[None]:
+        """A `<think>` block. Some chat templates open it, so that only its end is seen."""
+        cursor, labelled = self._cursor, self._labelled
+        if opened:
+            self._keep_thought(drop=self._called)
+        while opened and (yield from cursor.peek()):
+            yield from cursor.take_until(_TAG, self._think)
+            if (label := (yield from peek_label(cursor))).kind == "think_end":
+                cursor.take(len(label.text))
+                break
+            self._think(cursor.take(1))
+        self._keep_thought(THINKING)
+        self._labelled = labelled
+        if not labelled:
+            yield from cursor.take_until(_START)
+            self._start = cursor.mark()
+
+    def _read_answer(self, beginning: str, closer: str = "") -> Reading[None]:
+        """All the rest is the answer. `closer` may end a fence or emphasis around the label."""
+        answer = _Passage(closer)
+
+        def write(text: str) -> None:
+            if new := answer.write(text):
+                self._out.append(TextDelta(new))
+
+        write(beginning)
+        yield from self._cursor.take_until(actions.NEVER, write)
+        tail = "".join(answer.held).rstrip()
+        if closer and (answer.text + tail).count(closer) % 2:
+            tail = tail.removesuffix(closer).rstrip()
+        if tail:
+            self._out.append(TextDelta(tail))
+        self.parts.append(Text(answer.text + tail))
+
+    def _finish(self) -> None:
+        if self._called:
+            return
+        text = self._cursor.since(self._start).strip()
+        if self._labelled or (self.parts and not text):
+            self._keep_thought()
+            raise Malformed("Your reply has neither an Action nor a Final Answer.")
+        if calls := actions.read_unlabelled(text, self._tools):
+            self._call(calls)
+        elif text:
+            self._answer(text)
+
+    @property
+    def _live(self) -> bool:
+        """Unlabelled text may yet be the answer, and text after a call may be an invention."""
+        return self._labelled and not self._called
+
+    def _think(self, text: str) -> None:
+        if (new := self._thought.write(text)) and self._live:
+            self._out.append(ReasoningDelta(new))
+
+    def _keep_thought(self, private: Json = THOUGHT, *, drop: bool = False) -> None:
+        text, self._thought = self._thought.text, _Passage()
+        if private is THOUGHT and find_label(text, *_INVENTED) is not None:
+            raise Malformed(_NO_OBSERVATION)
+        if text and not drop:
+            if not self._live:
+                self._out.append(ReasoningDelta(text))
+            self.parts.append(Reasoning(mend(text), private))
+        self._labelled = True
+
+    def _call(self, calls: list[ToolCall]) -> None:
+        self._called |= bool(calls)
+        self.parts += calls
+        self._out += calls
+
+    def _answer(self, text: str) -> None:
+        self._out.append(TextDelta(text))
+        self.parts.append(Text(text))
