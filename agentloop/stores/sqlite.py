@@ -57,6 +57,8 @@ class SqliteStore:
         try:
             yield
         finally:
+            with suppress(OSError):  # whoever opened it meanwhile sees that it is gone, and retries
+                os.unlink(lock.lock_file)
             lock.release()
 
     async def read(self, session: str) -> list[str]:
