@@ -1,0 +1,190 @@
+"""Writes a request as bytes, encoding each message once a run and each set of tools once."""
+
+import hashlib
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import lru_cache
+from typing import Any
+
+from agentloop.adapters.history import FRESH_START, Names, Preparation, Turn, is_system
+from agentloop.adapters.quirks import Target
+from agentloop.adapters.wire import Brief, Wire
+from agentloop.jsontext import dumps
+from agentloop.messages import AssistantMessage, Json, Media, Message
+from agentloop.model import Request, ToolSpec
+from agentloop.usage import BYTES_PER_TOKEN
+
+_MEDIA_TOKENS = 1_500
+
+
+@dataclass(frozen=True, slots=True)
+class Body:
+    """A request that is ready to send."""
+
+    content: bytes
+    fields: Json
+    """Our own fields in it, without the messages, the tools and the user's raw extras."""
+    headers: dict[str, str]
+    stream: bool
+    names: dict[str, str]
+    """Each tool's real name, by its name on the wire."""
+    fingerprint: str
+    tokens: int
+    """An estimate, for servers that count none."""
+
+
+class _Same:
+    """Keys a cache by the identity of some tools, whose schemas cannot be hashed."""
+
+    def __init__(self, specs: tuple[ToolSpec, ...]) -> None:
+        self.specs = specs
+        self._ids = tuple(map(id, specs))
+
+    def __hash__(self) -> int:
+        return hash(self._ids)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _Same) and self._ids == other._ids
+
+
+@lru_cache(maxsize=64)
+def _encode_tools(tools: _Same, wire: Wire, target: Target) -> tuple[Names, bytes, bytes]:
+    names = Names([spec.name for spec in tools.specs], target.quirks.tool_name_length)
+    specs = [replace(spec, name=names.alias(spec.name)) for spec in tools.specs]
+    digest = hashlib.sha256(dumps([(s.name, s.description, s.parameters, s.strict) for s in specs]))
+    return names, dumps(wire.write.tools(specs, target))[1:-1], digest.digest()
+
+
+class _Transcript:
+    """The bytes of one conversation so far, and the digest that its reasoning is bound to."""
+
+    def __init__(
+        self, wire: Wire, target: Target, request: Request, setup: tuple[Any, ...], afresh: bool
+    ) -> None:
+        self._wire, self._target, self.setup = wire, target, setup
+        self.names, self.tools, tools_digest = _encode_tools(_Same(setup[0]), wire, target)
+        self.system = request.system
+        if not target.quirks.any_order:
+            hoisted = [m.text for m in request.messages if is_system(m)]
+            self.system = "\n\n".join(text for text in (self.system, *hoisted) if text.strip())
+        self._digest = hashlib.sha256(tools_digest + dumps([self.system, setup[-1]]))
+        distrusted = len(request.messages) if afresh else 0
+        self._preparation = Preparation(target, self.names, self._fingerprint, distrusted)
+        self._seen: list[Message] = []
+        self._chunks: list[bytes] = []
+        self.media_surplus = 0
+
+    def leads_to(self, messages: list[Message]) -> bool:
+        count = len(self._seen)
+        return messages[:count] == self._seen and self._preparation.can_take(messages[count:])
+
+    def extend(self, messages: list[Message]) -> tuple[list[bytes], str]:
+        """Every message's bytes, and the fingerprint for a reply to them."""
+        new = messages[len(self._seen) :]
+        for turn in self._preparation.turns(new):
+            self._chunks.append(chunk := self._encode(turn))
+            self._digest.update(chunk)
+        self._seen = messages
+        for message in new:
+            for part in message.content:
+                if isinstance(part, Media) and part.data and "text/" not in part.media_type:
+                    self.media_surplus += max(len(part.data) - _MEDIA_TOKENS * BYTES_PER_TOKEN, 0)
+        ending = [self._encode(turn) for turn in self._preparation.ending()]
+        return self._chunks + ending, self._fingerprint(b"".join(ending))
+
+    def _encode(self, turn: Turn) -> bytes:
+        return dumps(self._wire.write.turn(turn, self._target))[1:-1]
+
+    def _fingerprint(self, more: bytes = b"") -> str:
+        digest = self._digest.copy()
+        digest.update(more)
+        return digest.hexdigest()[:24]
+
+
+def write_body(wire: Wire, target: Target, request: Request, *, afresh: bool = False) -> Body:
+    """Encode a request. With `afresh`, nothing private in its history is sent, now or later."""
+    extra = dict(request.settings.extra.get(target.wire, ()))
+    headers = extra.pop("extra_headers", None) or {}
+    own_tools = extra.pop("tools", None) or []
+    if "cache_control" in extra:  # the user's lifetimes could clash with our marks
+        target = replace(target, quirks=replace(target.quirks, caching=False))
+    messages = list(request.messages)
+    specs, choice = request.tools, request.settings.tool_choice
+    if not specs and not own_tools and target.quirks.declares_used_tools:
+        specs, choice = _stand_ins(messages), "none"
+
+    key = (target.wire, target.model, target.endpoint)
+    setup = (specs, target, request.instructions, request.guidance, own_tools)
+    transcript: _Transcript | None = request.memo.pop(key, None)
+    if afresh or not (transcript and transcript.setup == setup and transcript.leads_to(messages)):
+        transcript = _Transcript(wire, target, request, setup, afresh)
+    chunks, fingerprint = transcript.extend(messages)
+    request.memo[key] = transcript
+
+    tools = b",".join(filter(None, (transcript.tools, dumps(own_tools)[1:-1])))
+    fields = wire.write.fields(_brief(request, target, transcript, bool(tools), choice), target)
+    opening = dumps(fields.pop(wire.history_field, []))[1:-1]
+    for path, value in target.refused:
+        _drop(fields, path, value)
+    merged = _merge(fields, extra) if extra else fields
+    content = b"".join(
+        (
+            dumps(merged)[:-1],
+            b',"tools":[%b]' % tools if tools else b"",
+            b',"%b":[' % wire.history_field.encode(),
+            b",".join(filter(None, (opening, *chunks))),
+            b"]}",
+        )
+    )
+    return Body(
+        content,
+        {name: value for name, value in fields.items() if name not in extra},
+        headers,
+        bool(merged.get("stream")),
+        transcript.names.real,
+        FRESH_START * afresh + fingerprint,
+        max(len(content) - transcript.media_surplus, 0) // BYTES_PER_TOKEN,
+    )
+
+
+def _stand_ins(messages: Sequence[Message]) -> tuple[ToolSpec, ...]:
+    replies = [message for message in messages if isinstance(message, AssistantMessage)]
+    names = dict.fromkeys(call.name for reply in replies for call in reply.tool_calls)
+    return tuple(ToolSpec(name, "No longer available.", {}) for name in names)
+
+
+def _brief(
+    request: Request, target: Target, transcript: _Transcript, has_tools: bool, choice: str | None
+) -> Brief:
+    quirks = target.quirks
+    if not has_tools:
+        choice = None
+    elif choice and choice not in ("auto", "none"):
+        choice = transcript.names.alias(choice) if quirks.forcing else "auto"
+    enforced = quirks.output_schema == "always" or (
+        quirks.output_schema == "without_tools" and not has_tools
+    )
+    schema = request.output_schema if enforced else None
+    return Brief(request, transcript.system, has_tools, choice, schema)
+
+
+def _drop(fields: Json, path: str, value: bytes) -> None:
+    name, _, rest = path.partition(".")
+    if rest and isinstance(inner := fields.get(name), dict):
+        _drop(inner, rest, value)
+        if not inner:
+            del fields[name]
+    elif name in fields and dumps(fields[name]) == value:
+        del fields[name]
+
+
+def _merge(fields: Json, extra: Json) -> Json:
+    """Raw extras win. `None` removes a field, and objects of the same kind are merged."""
+    merged = dict(fields)
+    for name, value in extra.items():
+        ours = merged.pop(name, None)
+        if isinstance(ours, dict) and isinstance(value, dict) and "type" not in value:
+            merged[name] = _merge(ours, value)
+        elif value is not None:
+            merged[name] = value
+    return merged

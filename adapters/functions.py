@@ -1,0 +1,98 @@
+"""What OpenAI's two wires share: function definitions, answer schemas and sampling rules."""
+
+from typing import Any
+
+from agentloop.adapters.quirks import Target
+from agentloop.adapters.reader import count
+from agentloop.adapters.schemas import object_schema, strict_schema
+from agentloop.adapters.wire import Brief, present
+from agentloop.errors import FormatError
+from agentloop.jsontext import dumps
+from agentloop.messages import Json
+from agentloop.model import ToolSpec
+from agentloop.usage import Usage
+
+MODES = (None, "auto", "none", "required")
+
+
+def function(spec: ToolSpec, target: Target) -> Json:
+    """A tool's definition, which is strict only if it asked to be and its schema allows."""
+    schema = object_schema(spec.parameters)
+    strict = strict_schema(schema, openai=True) if spec.strict and target.quirks.strict else None
+    return present(
+        name=spec.name,
+        description=spec.description or None,
+        parameters=strict or schema,
+        strict=True if strict else None,
+    )
+
+
+def answer_format(brief: Brief, target: Target) -> Json | None:
+    schema = brief.output_schema
+    if not schema:
+        return None
+    strict = target.quirks.strict and strict_schema(schema, openai=True, fill=not target.exact)
+    if not strict and schema.get("type") != "object":
+        return None
+    return {"name": "answer", "schema": strict or schema, "strict": bool(strict)}
+
+
+def temperature(brief: Brief, target: Target, effort: str | None) -> float | None:
+    quirks = target.quirks
+    reasons = effort != "none" if effort else quirks.reasons_by_default
+    if reasons and not quirks.temperature_while_reasoning:
+        return None
+    return brief.request.settings.temperature
+
+
+def parallel_switch(brief: Brief) -> bool | None:
+    return False if brief.has_tools and not brief.request.parallel_tool_calls else None
+
+
+def arguments_text(arguments: Any) -> str:
+    """Arguments as JSON text, though some servers send the object itself."""
+    if arguments is None or isinstance(arguments, str):
+        return arguments or ""
+    return dumps(arguments).decode()
+
+
+def read_usage(counts: Json, reads: str, writes: str) -> Usage:
+    """Usage from counts whose names begin with `reads` and `writes`."""
+    taken, details = count(counts, f"{reads}_tokens"), f"{reads}_tokens_details"
+    written = count(counts, f"{writes}_tokens")
+    # Gemini counts reasoning in the total alone.
+    unlisted = max(count(counts, "total_tokens") - taken - written, 0) if taken else 0
+    return Usage(
+        taken,
+        written + unlisted,
+        count(counts, details, "cached_tokens") or count(counts, "prompt_cache_hit_tokens"),
+        count(counts, details, "cache_write_tokens")
+        or count(counts, "cache_creation_input_tokens"),
+        count(counts, f"{writes}_tokens_details", "reasoning_tokens") or unlisted,
+    )
+
+
+def read_tools(body: Json) -> tuple[tuple[ToolSpec, ...], str | None]:
+    """A request's tools and its tool choice."""
+    specs = []
+    for tool in body.get("tools") or body.get("functions") or ():
+        if (kind := tool.get("type", "function")) != "function":
+            raise FormatError(f"The {kind!r} tool belongs to its provider. Remove it first.")
+        tool = tool.get("function", tool)
+        description, schema = tool.get("description") or "", tool.get("parameters") or {}
+        specs.append(ToolSpec(tool["name"], description, schema, bool(tool.get("strict"))))
+    choice = body.get("tool_choice") or body.get("function_call")
+    if isinstance(choice, dict) and choice.get("type") == "allowed_tools":
+        allowed = choice.get("allowed_tools", choice)
+        names = [tool.get("function", tool)["name"] for tool in allowed["tools"]]
+        return tuple(spec for spec in specs if spec.name in names), allowed["mode"]
+    if isinstance(choice, dict):
+        choice = choice.get("function", choice)["name"]
+    return tuple(specs), "required" if choice == "any" else choice
+
+
+def read_answer_format(answer: Json | None) -> Json | None:
+    """The schema that a request asks its answer to fit. Any object will do in JSON mode."""
+    if not answer or answer["type"] == "text":
+        return None
+    return answer.get("json_schema", answer).get("schema") or {"type": "object"}

@@ -1,0 +1,163 @@
+"""The adapter for every other provider, through LiteLLM."""
+
+import asyncio
+import os
+import re
+import sys
+from collections.abc import AsyncGenerator, Iterable
+from dataclasses import replace
+from functools import cache
+from typing import Any
+
+from agentloop.adapters import chat
+from agentloop.adapters.adapter import Adapter, Attempt
+from agentloop.adapters.chat.read import STOPS
+from agentloop.adapters.clients import NO_KEY, endpoint_of, secrets_in
+from agentloop.adapters.failures import causes, classify, raise_ours
+from agentloop.adapters.retries import Retries
+from agentloop.errors import AuthError, ConfigError, ModelError, UnavailableError, require
+from agentloop.jsontext import loads
+from agentloop.messages import Json
+
+_OFFLINE = {
+    "LITELLM_OFFLINE_MODE": "true",
+    "LITELLM_LOCAL_MODEL_COST_MAP": "True",
+    "LITELLM_MODE": "PRODUCTION",  # otherwise it loads any .env file that it finds
+}
+_SECRET_NAME = re.compile(r"key|token|secret|password|auth", re.I)
+_SIGNED_ID = "__thought__"
+
+
+@cache
+def _litellm() -> Any:
+    for name, value in _OFFLINE.items():
+        os.environ.setdefault(name, value)
+    litellm: Any = require("litellm", "litellm")
+    litellm.suppress_debug_info = True
+    return litellm
+
+
+class LiteLLM(Adapter):
+    """A model that LiteLLM reaches, as in `"litellm:PROVIDER/NAME"`.
+
+    Args:
+        name: LiteLLM's name for the model, such as "gemini/gemini-3.8-flash".
+        base_url: The server's address. Left out, LiteLLM's own variables decide.
+        api_key: Likewise.
+        window: How many input tokens fit, for a model that agentloop does not know.
+        retries: How often to try again after a transient failure, or a `Retries`.
+        timeout: Seconds of silence that end an attempt: 300, or 600 if it is not streamed.
+    """
+
+    wire = replace(chat.WIRE, name="litellm")
+
+    def __init__(
+        self,
+        name: str,
+        *,
+        base_url: str | None = None,
+        api_key: str | None = None,
+        window: int | None = None,
+        retries: int | Retries = Retries(),  # noqa: B008 (frozen)
+        timeout: float | None = None,
+    ) -> None:
+        self._provider = provider = name.partition("/")[0]
+        if provider in ("openai", "anthropic"):
+            get, prefix = os.environ.get, provider.upper()
+            base_url = base_url or get(f"{prefix}_API_BASE") or get(f"{prefix}_BASE_URL")
+            keyless = base_url and not get(f"{prefix}_AUTH_TOKEN")
+            api_key = api_key or get(f"{prefix}_API_KEY") or (NO_KEY if keyless else None)
+        self._base_url, self._api_key, self._timeout = base_url, api_key, timeout
+        self._where = endpoint_of(base_url) if base_url else provider
+        super().__init__(name, provider, window, retries)
+
+    @property
+    def _key_advice(self) -> str:
+        return f"Check the key that LiteLLM reads for {self._provider}."
+
+    def _secrets(self, attempt: Attempt) -> Iterable[str]:
+        yield self._api_key or ""
+        yield from secrets_in(self._base_url or "")
+        extra = attempt.request.settings.extra.get("litellm", {})
+        for name, value in (*os.environ.items(), *extra.items(), *attempt.body.headers.items()):
+            if _SECRET_NAME.search(name) and isinstance(value, str) and len(value) >= 8:
+                yield value
+
+    async def _send(self, attempt: Attempt) -> AsyncGenerator[Json, None]:
+        # The import takes seconds, which the loop's other runs should not wait for.
+        litellm = (
+            _litellm() if _litellm.cache_info().currsize else await asyncio.to_thread(_litellm)
+        )
+        outer = sys.exception()
+        stream = None
+        try:
+            reply = await litellm.acompletion(**self._arguments(attempt))
+            if not attempt.body.stream:
+                attempt.streamed = False
+                yield _tidy(reply.model_dump(exclude_none=True, warnings=False))
+                return
+            stream = reply
+            async for chunk in stream:
+                yield _tidy(chunk.model_dump(exclude_none=True, warnings=False), stream)
+        except Exception as error:
+            raise_ours(error, outer)
+            raise self._failure(error) from None
+        finally:
+            if stream is not None:
+                await stream.aclose()
+
+    def _arguments(self, attempt: Attempt) -> Json:
+        body = attempt.body
+        arguments: Json = {
+            "api_base": self._base_url,
+            "api_key": self._api_key,
+            "extra_headers": body.headers or None,
+            "timeout": self._timeout or (300 if body.stream else 600),
+            "drop_params": True,
+        }
+        if self._target.quirks.caching and attempt.request.tools:
+            arguments["cache_control_injection_points"] = [{"location": "message", "index": -1}]
+        return {**arguments, **loads(body.content), "num_retries": 0, "max_retries": 0}
+
+    def _failure(self, error: Exception) -> Exception:
+        chain = list(causes(error))
+        kinds = " ".join(type(cause).__name__ for cause in chain)
+        said = str(error).partition("\nTraceback")[0]
+        if "LLM Provider NOT provided" in said:
+            return ConfigError(f'LiteLLM does not know {self.name}. Write "litellm:PROVIDER/NAME".')
+        if re.search(r"Missing .*(credentials|API Key)|api_key client option", said, re.I):
+            return AuthError(f"there is no key for {self._provider}.")
+        if missing := next((c for c in chain if isinstance(c, ModuleNotFoundError)), None):
+            return ConfigError(f"{self.name} needs the {missing.name} package. Install it.")
+        if re.search("ConnectError|ClientConnectorError", kinds):
+            return UnavailableError(
+                f"cannot reach {self._where}: check that the server is up and the base URL is right."
+            )
+        if not isinstance(status := getattr(error, "status_code", None), int):
+            return ModelError(f"LiteLLM failed ({type(error).__name__}: {said}).")
+        # LiteLLM's own message may leave out the provider's code.
+        bodies = [body for cause in chain if isinstance(body := getattr(cause, "body", 0), dict)]
+        detail = {**(bodies[-1] if bodies else {}), "message": said, "error": None}
+        headers = getattr(error, "litellm_response_headers", None)
+        return classify(detail, status if status >= 400 else None, headers)
+
+
+def _tidy(reply: Json, stream: Any = None) -> Json:
+    """Undo what LiteLLM invents: a "stop" for any ending, and ids that hold signatures."""
+    for choice in reply.get("choices", ()):
+        if choice.get("finish_reason"):
+            native = choice.get("provider_specific_fields", {}).get("native_finish_reason")
+            if stream is not None:
+                received = stream.received_finish_reason or stream.intermittent_finish_reason
+                native = native or received
+                if not (native or stream.received_any_finish_reason):
+                    choice["finish_reason"] = None
+            if native and choice["finish_reason"] == "stop" and native.lower() not in STOPS:
+                choice["finish_reason"] = native
+            choice["provider_specific_fields"] = {"native_finish_reason": native}
+        for call in (choice.get("delta") or choice.get("message") or {}).get("tool_calls", ()):
+            id, _, signature = call.get("id", "").partition(_SIGNED_ID)
+            if signature:
+                call["id"] = id
+                call.setdefault("provider_specific_fields", {})["thought_signature"] = signature
+    return reply

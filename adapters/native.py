@@ -1,0 +1,242 @@
+"""The three adapters that send bytes through a vendor's own SDK client."""
+
+import asyncio
+import inspect
+import re
+import sys
+from collections.abc import AsyncGenerator, Iterable
+from contextlib import aclosing
+from typing import Any, ClassVar
+
+from agentloop.adapters import anthropic, chat, responses
+from agentloop.adapters.adapter import Adapter, Attempt
+from agentloop.adapters.clients import Account, endpoint_of, lease, secrets_in
+from agentloop.adapters.failures import causes, classify, raise_ours
+from agentloop.adapters.reader import END_OF_STREAM
+from agentloop.adapters.retries import Retries
+from agentloop.errors import AuthError, ConfigError, ModelError, RequestError, UnavailableError
+from agentloop.jsontext import loads
+from agentloop.messages import Json
+
+MAX_EVENT_BYTES = 32 << 20
+"""The limit on one event of a stream, and on a reply that is not streamed."""
+MAX_STREAM_BYTES = 128 << 20
+_GRACE_SECONDS = 1.0
+_SECRET_HEADER = re.compile(r"auth|key|token|secret|cookie", re.I)
+
+
+class _Native(Adapter):
+    vendor: ClassVar[str] = "openai"
+    path: ClassVar[str]
+
+    def __init__(
+        self,
+        name: str,
+        *,
+        client: Any = None,
+        base_url: str | None = None,
+        api_key: str | None = None,
+        window: int | None = None,
+        retries: int | Retries = Retries(),  # noqa: B008 (frozen)
+        timeout: float | None = None,
+    ) -> None:
+        """
+        Args:
+            name: The model, as its provider names it.
+            client: An async client of the vendor's SDK, such as the one for Azure or Bedrock.
+            base_url: The server's address. Left out, it comes from the SDK's own variable.
+            api_key: Likewise. A server other than the vendor's may go without.
+            window: How many input tokens fit, for a model that agentloop does not know.
+            retries: How often to try again after a transient failure, or a `Retries`.
+            timeout: Seconds of silence that end an attempt: 300, or 600 if it is not streamed.
+                A `client` keeps its own timeout unless this is given.
+        """
+        if client is not None:
+            if base_url or api_key:
+                raise ConfigError("Pass either client, or base_url and api_key, but not both.")
+            if not inspect.iscoroutinefunction(getattr(client, "post", None)):
+                raise ConfigError(
+                    f"{type(client).__name__} is not an async client of the {self.vendor} SDK. "
+                    "Pass the class whose name begins with Async."
+                )
+            base_url = str(client.base_url)
+        self._client = client
+        self._account = Account.now(self.vendor, base_url, api_key)
+        self._timeout = timeout
+        super().__init__(name, endpoint_of(self._account.url), window, retries)
+
+    @property
+    def _key_advice(self) -> str:
+        source = "the client's credentials" if self._client else f"{self.vendor.upper()}_API_KEY"
+        return f"Check {source}."
+
+    def _secrets(self, attempt: Attempt) -> Iterable[str]:
+        yield self._account.api_key
+        yield from secrets_in(self._account.url)
+        if attempt.sent is not None:
+            yield from secrets_in(str(attempt.sent.url))
+            for name, value in attempt.sent.headers.items():
+                if _SECRET_HEADER.search(name):
+                    yield value.rpartition(" ")[2]
+
+    async def _send(self, attempt: Attempt) -> AsyncGenerator[Json, None]:
+        import httpx2
+
+        held = None if self._client else await lease(self._account)
+        client = held.client if held else self._client
+        response = None
+        outer = sys.exception()
+        try:
+            try:
+                response = await self._post(client, attempt)
+            except Exception as error:
+                raise_ours(error, outer)
+                raise self._failure(error, attempt) from None
+            attempt.sent = response.request
+            kind = response.headers.get("content-type", "").lower()
+            try:
+                if "text/event-stream" in kind:
+                    events = aiter(httpx2.EventSource(response, MAX_EVENT_BYTES))
+                elif "amazon.eventstream" in kind:
+                    events = client._make_sse_decoder().aiter_bytes(response.aiter_bytes())
+                else:
+                    attempt.streamed = False
+                    yield _parse(await _whole(response))
+                    return
+                async with aclosing(events):  # type: ignore[type-var]
+                    size = 0
+                    async for event in events:
+                        data = event.data
+                        if (size := size + len(data) + 8) > MAX_STREAM_BYTES:
+                            raise _too_large("the stream", MAX_STREAM_BYTES)
+                        if data and event.event != "ping":
+                            yield END_OF_STREAM if data.startswith("[DONE]") else _parse(data)
+                        if attempt.reader.over:
+                            break
+                    # A connection is only used again if it was read to its end.
+                    async with asyncio.timeout(_GRACE_SECONDS):
+                        async for _ in events:
+                            pass
+            except ModelError:
+                raise
+            except Exception as error:
+                raise_ours(error, outer)
+                if isinstance(error, httpx2.SSEError):
+                    raise _too_large("an event", MAX_EVENT_BYTES) from None
+                if attempt.reader.stop is None:  # otherwise only the epilogue is lost
+                    raise self._failure(error, attempt) from None
+        finally:
+            if held:
+                held.users -= 1
+            if response is not None:
+                await response.aclose()
+
+    async def _post(self, client: Any, attempt: Attempt) -> Any:
+        import httpx2
+
+        body = attempt.body
+        options: Json = {"max_retries": 0}
+        if body.headers:
+            options["headers"] = body.headers
+        if self.vendor == "openai":
+            options["security"] = {"bearer_auth": True}  # never the admin key
+        if self._timeout or not self._client:
+            silence = self._timeout or (300 if body.stream else 600)
+            options["timeout"] = httpx2.Timeout(silence, connect=min(silence, 10), pool=None)
+        if not self._client:
+            return await client.post(
+                self.path,
+                cast_to=httpx2.Response,
+                content=body.content,
+                options=options,
+                stream=True,
+            )
+        # Cloud clients and SDK middleware read the body, and expect the SDK's response wrapper.
+        options["headers"] = {**body.headers, "X-Stainless-Raw-Response": "raw"}
+        wrapper = await client.post(
+            self.path, cast_to=object, body=loads(body.content), options=options, stream=body.stream
+        )
+        return wrapper.http_response
+
+    def _failure(self, error: Exception, attempt: Attempt) -> Exception:
+        import httpx2
+
+        where = self._target.endpoint
+        if (response := getattr(error, "response", None)) is not None and hasattr(error, "body"):
+            attempt.sent = response.request
+            if response.status_code >= 300:
+                return _refusal(response, error.body)
+        chain = list(causes(error))
+        kinds = " ".join(type(cause).__name__ for cause in chain)
+        detail = next((str(cause) for cause in reversed(chain) if str(cause)), kinds)
+        if "Certificate" in kinds or "SSLCert" in kinds:
+            return RequestError(f"the certificate of {where} is not trusted ({detail}).")
+        if re.search("ReadTimeout|SocketTimeout", kinds):
+            return UnavailableError(f"{where} went silent. Try again, or raise the timeout.")
+        if attempt.sent is not None:
+            return UnavailableError(f"the reply from {where} broke off ({detail}).")
+        if re.search("Connect|Timeout|Client(Response|OS)Error", kinds) or any(
+            isinstance(cause, httpx2.TransportError | OSError) for cause in chain
+        ):
+            return UnavailableError(
+                f"cannot reach {where} ({detail}): check that the server is up and the base URL "
+                "is right."
+            )
+        kind = (
+            AuthError if re.search("credential|authenticat", kinds + detail, re.I) else ModelError
+        )
+        return kind(f"the SDK could not send the request ({type(error).__name__}: {detail}).")
+
+
+def _refusal(response: Any, body: Any) -> ModelError:
+    error = classify(body, response.status_code, response.headers)
+    retry = response.headers.get("x-should-retry")
+    if retry == "false" and isinstance(error, UnavailableError):
+        return ModelError(str(error), status=error.status)
+    if retry == "true" and type(error) is RequestError:
+        return UnavailableError(str(error), status=error.status, retry_after=error.retry_after)
+    return error
+
+
+async def _whole(response: Any) -> bytes:
+    body = bytearray()
+    async with aclosing(response.aiter_bytes()) as chunks:
+        async for chunk in chunks:
+            body += chunk
+            if len(body) > MAX_EVENT_BYTES:
+                raise _too_large("the reply", MAX_EVENT_BYTES)
+    return bytes(body)
+
+
+def _parse(data: str | bytes) -> Json:
+    try:
+        parsed: Json = loads(data)
+    except ValueError as error:
+        raise UnavailableError(f"the reply is not JSON ({error}). Check the base URL.") from None
+    return parsed
+
+
+def _too_large(what: str, limit: int) -> ModelError:
+    return ModelError(f"{what} is over the limit of {limit >> 20} MiB. Ask for less at a time.")
+
+
+class OpenAIResponses(_Native):
+    """A model behind OpenAI's Responses API, as in `"openai:NAME"`."""
+
+    wire = responses.WIRE
+    path = "/responses"
+
+
+class OpenAIChat(_Native):
+    """A model behind Chat Completions, at OpenAI or a compatible server: `"openai-chat:NAME"`."""
+
+    wire = chat.WIRE
+    path = "/chat/completions"
+
+
+class Anthropic(_Native):
+    """A model behind Anthropic's Messages API, as in `"anthropic:NAME"`."""
+
+    wire = anthropic.WIRE
+    vendor = "anthropic"
+    path = "/v1/messages"

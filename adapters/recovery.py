@@ -1,0 +1,70 @@
+"""Reads a refusal for what to leave out of the request, so that the next one is accepted."""
+
+import re
+from dataclasses import replace
+from typing import Any
+
+from agentloop.adapters.quirks import Target
+from agentloop.jsontext import dumps
+from agentloop.messages import Json
+
+_PRIVATE_DATA = (
+    r"encrypted.content|bound to a different conversation|signature|Items are not persisted"
+    r"|thinking\W+ blocks?|without its required|Item with id .* not found|reasoning_content"
+    r"|server_tool_use|messages.*\breasoning\b.*unsupported"
+)
+_UNSUPPORTED = (
+    r"unsupported|(not|n't) (be )?(support|permit|allow|enabled|available)|unknown|unrecogni[sz]ed"
+    r"|unexpected|extra_forbidden|deprecated|invalid schema|no longer|unavailable"
+)
+_OPTIONAL = (
+    "tool_choice.disable_parallel_tool_use",
+    "parallel_tool_calls",
+    "stream_options",
+    "temperature",
+    "stop_sequences",
+    "stop",
+    "response_format",
+    "text.format",
+    "output_config.format",
+    "output_config.effort",
+    "output_config",
+    "reasoning_effort",
+    "reasoning",
+    "thinking",
+    "store",
+)
+
+
+def refuses_private_data(said: str) -> bool:
+    """Whether the provider cannot use reasoning or blocks that were sent back to it."""
+    return bool(re.search(_PRIVATE_DATA, said, re.I))
+
+
+def without_refused(target: Target, fields: Json, said: str) -> tuple[Target, str] | None:
+    """The target as this refusal shows it to be, with the name of what it refused."""
+    if not re.search(_UNSUPPORTED + "|too (many|complex)", said, re.I):
+        return None
+
+    def names(word: str) -> bool:
+        return bool(re.search(rf"(?<![\w-]){word}(?![\w-])", said))
+
+    quirks = target.quirks
+    other = "max_tokens" if "completion" in quirks.max_tokens_field else "max_completion_tokens"
+    lessons: tuple[tuple[str, bool, str, Any], ...] = (
+        ("Function tools with reasoning_effort", True, "chat_tools_while_reasoning", False),
+        (quirks.max_tokens_field, target.wire == "openai-chat", "max_tokens_field", other),
+        ("tool_choice", not names("disable_parallel_tool_use"), "forcing", False),
+        ("cache_control", True, "caching", False),
+        ("strict", True, "strict", False),
+    )
+    for word, applies, quirk, value in lessons:
+        if applies and names(word) and getattr(quirks, quirk) != value:
+            return replace(target, quirks=replace(quirks, **{quirk: value})), word
+    for path in _OPTIONAL:
+        value = fields
+        for step in path.split("."):
+            value = value.get(step) if isinstance(value, dict) else None
+        if value is not None and names(step):
+            return replace(target, refused=target.refused | {(path, dumps(value))}), path
+    return None

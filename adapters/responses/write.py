@@ -1,0 +1,94 @@
+"""Writes Responses requests, which carry their whole history and store nothing."""
+
+from agentloop.adapters import functions
+from agentloop.adapters.history import Turn, is_system
+from agentloop.adapters.media import as_url, blocks, is_image, text_or_blocks
+from agentloop.adapters.quirks import Target
+from agentloop.adapters.wire import Brief, present
+from agentloop.jsontext import dumps
+from agentloop.messages import AssistantMessage, Content, Json, Media, Reasoning, Text, ToolCall
+from agentloop.model import ToolSpec
+
+_FILES = ("application/pdf", "application/msword", "application/vnd.", "application/rtf", "text/")
+_LEAST_MAX_TOKENS = 16
+
+
+def turn(turn: Turn, target: Target) -> list[Json]:
+    if isinstance(turn, list):
+        return [
+            {
+                "type": "function_call_output",
+                "call_id": result.call_id,
+                "output": _content(result.content, target),
+            }
+            for result in turn
+        ]
+    if isinstance(turn, AssistantMessage):
+        return _assistant(turn)
+    role = turn.author if is_system(turn) else "user"
+    return [{"role": role, "content": _content(turn.content, target)}]
+
+
+def _content(parts: tuple[Content, ...], target: Target) -> str | list[Json]:
+    return text_or_blocks(blocks(parts, target, "input_text", _media))
+
+
+def _media(media: Media) -> Json | None:
+    if is_image(media):
+        detail = (media.private or {}).get("detail", "auto")
+        return {"type": "input_image", "image_url": as_url(media), "detail": detail}
+    if not media.media_type.startswith(_FILES):
+        return None
+    if not media.data:
+        return {"type": "input_file", "file_url": media.url}
+    name = media.name or "document.pdf"
+    return {"type": "input_file", "filename": name, "file_data": as_url(media)}
+
+
+def _assistant(reply: AssistantMessage) -> list[Json]:
+    # An item's id ties it to the reasoning before it: they are sent together or not at all.
+    reasoned = any(isinstance(part, Reasoning) for part in reply.content)
+    items = []
+    for part in reply.content:
+        item = dict(part.private or ())
+        if isinstance(part, Text | ToolCall) and not reasoned:
+            item.pop("id", None)
+        if isinstance(part, ToolCall):
+            arguments = dumps(part.arguments).decode()
+            item.update(type="function_call", call_id=part.id, name=part.name, arguments=arguments)
+        elif isinstance(part, Text):
+            notes = item.pop("annotations", [])
+            item.update(type="message", role="assistant", content=part.text)
+            if "id" in item:
+                text = {"type": "output_text", "text": part.text, "annotations": notes}
+                item.update(content=[text], status="completed")
+            if part.commentary:
+                item["phase"] = "commentary"
+        items.append(item)
+    return items
+
+
+def tools(specs: list[ToolSpec], target: Target) -> list[Json]:
+    # Left unsaid, strict is attempted, and the model invents values for optional arguments.
+    return [{"type": "function", "strict": False, **functions.function(s, target)} for s in specs]
+
+
+def fields(brief: Brief, target: Target) -> Json:
+    settings = brief.request.settings
+    effort = target.quirks.effort(settings.reasoning)
+    choice: str | Json | None = brief.choice
+    if choice not in functions.MODES:
+        choice = {"type": "function", "name": choice}
+    answer = functions.answer_format(brief, target)
+    return present(
+        model=target.model,
+        stream=settings.stream,
+        store=False,
+        instructions=brief.system or None,
+        max_output_tokens=settings.max_tokens and max(settings.max_tokens, _LEAST_MAX_TOKENS),
+        temperature=functions.temperature(brief, target, effort),
+        reasoning=effort and {"effort": effort},
+        tool_choice=choice,
+        parallel_tool_calls=functions.parallel_switch(brief),
+        text=answer and {"format": {"type": "json_schema", **answer}},
+    )
