@@ -26,6 +26,8 @@ _INPUT_LABEL = re.compile(r"(?:\baction[ _]?|\bwith )?\b(?:input|arguments)[ \d*
 _NO_TOOL = re.compile(r"(?:none|null|n/a|nothing|no (?:action|tool)s?)\b", re.I)
 _FINISH = re.compile(r"finish|final[ _]?answer", re.I)
 _BARE_CALL = re.compile(r"([\w.-]++)\((.*)\)", re.S)
+_WORD = re.compile(r"[\w.-]{0,128}")
+_UNNAMED = "An Action must name one of the tools, and have an Action Input."
 _DRESS = " \t*`'\".,;"
 _SECTIONS = ("thought", "action", "input", "observation", "response", "final", "call")
 
@@ -48,6 +50,8 @@ def read_action(cursor: Cursor, tools: Tools) -> Reading[Action]:
     after = yield from cursor.peek()
     label = _INPUT_LABEL.search(name) if after in (":", "：") else None
     name = name[: label.start() if label else None].strip(_DRESS)
+    if not name:
+        raise NotAnAction(_UNNAMED)
     if not tools.resolve(name):
         if _FINISH.fullmatch(name):
             return (yield from _read_finish(cursor))
@@ -59,14 +63,40 @@ def read_action(cursor: Cursor, tools: Tools) -> Reading[Action]:
     if after == "{" or label or (after in (":", "：") and tools.resolve(name)):
         cursor.take(after != "{")
         return [(yield from _read_input(cursor, tools, name))]
-    inline = (yield from read_bracketed(cursor)) if after in _BRACKETS else ""
-    # In `search(query)` followed by an input, the brackets only repeat the signature.
-    if (yield from _take_input_label(cursor)):
-        return [(yield from _read_input(cursor, tools, name))]
-    if not tools.resolve(name) and (not inline or " " in name):
-        raise NotAnAction("An Action must name one of the tools, and have an Action Input.")
-    read = tools.from_arguments if after == "(" else tools.from_text
-    return [read(name, inline[1:-1].strip())]
+    return (yield from _read_calls(cursor, tools, name))
+
+
+def _read_calls(cursor: Cursor, tools: Tools, name: str) -> Reading[list[ToolCall]]:
+    """What follows a tool's name: brackets, an input, or both, and any more `name(...)`."""
+    calls = []
+    while name:
+        opener = yield from cursor.peek()
+        inline = (yield from read_bracketed(cursor)) if opener in _BRACKETS else ""
+        # In `search(query)` followed by an input, the brackets only repeat the signature.
+        if (yield from _take_input_label(cursor)) or (not inline and (yield from _object(cursor))):
+            return [*calls, (yield from _read_input(cursor, tools, name))]
+        calls.append(_inline_call(tools, name, inline))
+        ahead = yield from cursor.peek_past(_WORD)
+        more = ahead.endswith("(") and ahead[:-1] in tools.schemas
+        name = cursor.take(len(ahead) - 1) if more else ""
+    return calls
+
+
+def _inline_call(tools: Tools, name: str, inline: str) -> ToolCall:
+    read = tools.from_arguments if inline.startswith("(") else tools.from_text
+    if tools.resolve(name):
+        return read(name, inline[1:-1].strip())
+    with suppress(Malformed):
+        if inline:
+            return read(name, inline[1:-1].strip())
+    raise NotAnAction(_UNNAMED)
+
+
+def _object(cursor: Cursor) -> Reading[bool]:
+    """Whether a JSON object comes next, in a fence or not."""
+    if (yield from peek_label(cursor)).kind == "fence":
+        yield from _skip_dress(cursor)
+    return (yield from cursor.peek()) == "{"
 
 
 def read_tagged(cursor: Cursor, tools: Tools) -> Reading[Action]:

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 from typing import Any
 
+from agentloop.jsontext import loads
 from agentloop.messages import Json, ToolCall
 from agentloop.model import ToolSpec
 from agentloop.react.literals import read_arguments, read_value
@@ -60,8 +61,7 @@ class Tools:
             return self.from_value(name, text)
         if bare.startswith(("'", '"')):
             with suppress(ValueError):
-                values, others = read_arguments(bare)
-                return self._call(name, self._bind(name, values, others))
+                return self.from_arguments(name, bare)
         cut_off = bare.startswith(("'", '"')) and bare.count(bare[0]) % 2
         if not bare or cut_off or "\n" in bare:
             raise bad_input(name)
@@ -79,6 +79,10 @@ class Tools:
 
     def from_value(self, name: str, value: Any) -> ToolCall:
         """A call from an object of arguments, or from the value of the first argument."""
+        if isinstance(value, str) and value.startswith("{"):
+            with suppress(ValueError):  # an object that was encoded twice
+                if (inner := loads(value)) and inner.keys() <= self._parameters(name)[0].keys():
+                    value = inner
         return self._call(name, value if isinstance(value, dict) else self._bind(name, [value], {}))
 
     def from_object(self, value: Any) -> ToolCall:

@@ -69,7 +69,6 @@ class _Reader:
         self._demand = demand(request)
         self._choice = request.settings.tool_choice if self._demand else None
         self._parser = Parser(self._tools)
-        self._shown = False
         self._stopped = False
 
     def receive(self, event: TextDelta | ReasoningDelta | Retrying | ToolCall) -> None:
@@ -78,7 +77,7 @@ class _Reader:
             if self._parser.done:
                 raise StopReply
         elif isinstance(event, Retrying):
-            self._parser, self._shown = Parser(self._tools), False
+            self._parser = Parser(self._tools)
             self._emit(event)
         elif isinstance(event, ReasoningDelta):
             self._pass_on([event])
@@ -99,9 +98,6 @@ class _Reader:
             stop, problem = "malformed", f"{fault} Nothing was run. {REMINDER}"
         if stop == "malformed":
             parts = []
-            if self._shown:
-                with suppress(StopReply):
-                    self._emit(Retrying("malformed"))
         if stop != "end" and not any(isinstance(part, Text) for part in parts) and parser.written:
             parts.append(Text(parser.written, commentary=True))
         own = [part for part in reply.content if not isinstance(part, Text | ToolCall)]
@@ -113,7 +109,6 @@ class _Reader:
         for piece in pieces:
             if self._stopped or not self._allows(piece):
                 continue
-            self._shown |= not isinstance(piece, ReasoningDelta)
             try:
                 self._emit(piece)
             except StopReply:

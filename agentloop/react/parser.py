@@ -213,6 +213,8 @@ class Parser:
         tail = "".join(answer.held).rstrip()
         if closer and (answer.text + tail).count(closer) % 2:
             tail = tail.removesuffix(closer).rstrip()
+        if not answer.pieces and not tail:
+            raise Malformed("Your Final Answer is empty.")
         if tail:
             self._out.append(TextDelta(tail))
         self.parts.append(Text(answer.text + tail))

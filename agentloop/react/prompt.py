@@ -2,6 +2,7 @@
 
 import json
 
+from agentloop.messages import Json
 from agentloop.model import Request, ToolSpec
 
 DEFAULT = """\
@@ -39,7 +40,7 @@ def guidance(prompt: str, request: Request) -> str:
         prompt += "\n\n{parallel}"
     # Not str.format, since prompts hold JSON examples.
     prompt = prompt.replace("{parallel}", _SEVERAL if request.parallel_tool_calls else _ONE)
-    prompt = prompt.replace("{tools}", "\n".join(map(_describe, request.tools)))
+    prompt = prompt.replace("{tools}", "\n\n".join(map(_describe, request.tools)))
     typed = _TYPED if request.output_schema is not None else ""
     return "\n\n".join(filter(None, (request.guidance, prompt, typed)))
 
@@ -55,5 +56,23 @@ def demand(request: Request) -> str:
 
 
 def _describe(tool: ToolSpec) -> str:
-    described = {"name": tool.name, "description": tool.description, "parameters": tool.parameters}
-    return json.dumps(described, ensure_ascii=False)
+    """A line for each argument. It is shorter than the schema, which small models copy out."""
+    schema = dict(tool.parameters)
+    properties, required = schema.pop("properties", {}), schema.pop("required", ())
+    lines = [f"{tool.name}: {tool.description}"]
+    lines += [_argument(name, each, name in required) for name, each in properties.items()]
+    schema.pop("type", None)
+    if schema.get("additionalProperties") is False:
+        del schema["additionalProperties"]
+    if schema:
+        lines.append(f"  The rest of its JSON Schema: {json.dumps(schema, ensure_ascii=False)}")
+    return "\n".join(lines)
+
+
+def _argument(name: str, schema: Json | bool, required: bool) -> str:
+    rest = dict(schema) if isinstance(schema, dict) else {}
+    description = rest.pop("description", "")
+    facts = [rest.pop("type")] if isinstance(rest.get("type"), str) else []
+    facts += [f"{key}: {json.dumps(value, ensure_ascii=False)}" for key, value in rest.items()]
+    facts += [] if required else ["optional"]
+    return f"- {name} ({', '.join(facts) or 'any'}): {description}".removesuffix(": ")
