@@ -11,6 +11,7 @@ from agentloop.jsontext import dumps
 from agentloop.messages import Json
 
 _BASE64 = re.compile(rb'(?:;base64,|"data":")[A-Za-z0-9+/=]{100,}')
+_WRITTEN_BY_MODELS = ("reasoning", "_call", "program", "mcp_list_tools", "mcp_approval_request")
 _BYTES_PER_TOKEN = 4
 _TOKENS_PER_FILE = 1_000
 
@@ -29,7 +30,7 @@ def input_items(body: Json) -> list[Json]:
 def is_from_model(item: Json) -> bool:
     """Whether a model wrote this message or Responses item."""
     kind = item.get("type", "")
-    return item.get("role") == "assistant" or kind == "reasoning" or kind.endswith("_call")
+    return item.get("role") == "assistant" or kind.endswith(_WRITTEN_BY_MODELS)
 
 
 def _text(content: Any) -> str:

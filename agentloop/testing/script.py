@@ -176,6 +176,8 @@ def as_reply(said: object) -> Reply:
 
 
 def _spelled_out(step: object) -> Reply | Fault | BaseException:
+    if isinstance(step, StreamError | CutStream | Stall) and step.after is not None:
+        as_reply(step.after)  # a mistake in it is reported before anything is written
     if isinstance(step, Fault | BaseException):
         return step
     return as_reply(step)

@@ -71,7 +71,9 @@ class Server:
             step = await self._player.next(request)
         except AgentError as error:
             return _error(wire, HttpError(400, str(error)))
-        except Exception as error:
+        except asyncio.CancelledError:
+            raise
+        except BaseException as error:  # pytest.fail() raises no Exception
             logger.exception("FakeProvider's script raised")
             return _error(wire, HttpError(400, f"The script raised {error!r}"))
         if isinstance(step, HttpError):

@@ -106,8 +106,8 @@ def _pairing(turns: list[_Turn]) -> None:
     asked: list[str] = []
     for _, content in [*turns, ("end", [])]:
         answered = [block["tool_use_id"] for block in content if block["type"] == "tool_result"]
-        for call_id in set(answered) - set(asked):
-            need(False, f"unexpected `tool_use_id` found in `tool_result` blocks: {call_id}.")
+        orphans = ", ".join(sorted(set(answered) - set(asked)))
+        need(not orphans, f"unexpected `tool_use_id` found in `tool_result` blocks: {orphans}.")
         need(len(set(answered)) == len(answered), "each tool_use must have a single result.")
         leading = {block.get("tool_use_id") for block in content[: len(answered)]}
         missing = [call_id for call_id in asked if call_id not in leading]

@@ -4,7 +4,7 @@ import re
 
 from agentloop.messages import Json
 from agentloop.testing import seals
-from agentloop.testing.received import input_items
+from agentloop.testing.received import input_items, is_from_model
 from agentloop.testing.rules import openai
 from agentloop.testing.rules.refused import forbid, need
 
@@ -34,9 +34,8 @@ def _item(item: Json, where: str) -> None:
     kind = item.get("type", "message")
     unknown = f"Unknown parameter: '{where}.{{}}'."
     forbid(item, ("cache_control", "tool_calls", "is_error"), unknown)
-    if kind in ("message", "reasoning", "function_call", "function_call_output"):
-        forbid(item, [key for key in ("status", "id") if item.get(key, "") is None], unknown)
     if kind == "message":
+        need(item.get("status", "") is not None, unknown.format("status"))
         role = item["role"]
         need(role in ("user", "assistant", "system", "developer"), f"Invalid '{where}.role'.")
         allowed = ("output_text", "refusal") if role == "assistant" else _INPUT_PARTS
@@ -60,13 +59,17 @@ def _parts(content: str | list[Json], allowed: tuple[str, ...], where: str) -> N
             part["type"] in allowed,
             f"Invalid '{where}[{index}]': '{part['type']}'. Supported values are: {allowed}.",
         )
+        need(
+            not (part.get("file_data") or "").startswith(("data:audio/", "data:video/")),
+            f"Invalid file data: '{where}[{index}].file_data' has an unsupported MIME type.",
+        )
         forbid(part, ["cache_control"], f"Unknown parameter: '{where}[{index}].{{}}'.")
 
 
 def _ids(items: list[Json]) -> None:
     seen: set[str] = set()
     for index, item in enumerate(items):
-        if "id" not in item or not (prefix := _ID_PREFIXES.get(item.get("type", "message"))):
+        if item.get("id") is None or not (prefix := _ID_PREFIXES.get(item.get("type", "message"))):
             continue
         need(
             item["id"].startswith(prefix),
@@ -78,28 +81,32 @@ def _ids(items: list[Json]) -> None:
 
 def _pairing(items: list[Json], continues: bool) -> None:
     waiting: list[str] = []
+    searches = set()
     for item in items:
-        if item.get("type") == "function_call":
+        if item.get("type") == "tool_search_call":  # it may be answered as a function is
+            searches.add(item.get("call_id"))
+        elif item.get("type") == "function_call":
             need(item["call_id"] not in waiting, f"Duplicate call_id {item['call_id']}.")
             waiting.append(item["call_id"])
         elif item.get("type") == "function_call_output":
             call_id = item["call_id"]
             if call_id in waiting:
                 waiting.remove(call_id)
-            else:  # the call may be in the stored response that this one continues
+            elif (
+                call_id not in searches
+            ):  # the call may be in the stored response that this one continues
                 need(continues, f"No tool call found for function call output {call_id}.")
     need(not waiting, f"No tool output found for function call {', '.join(waiting)}.")
 
 
 def _reasoning(items: list[Json], stored: bool) -> None:
     previous: Json = {}
-    for item, following in zip(items, [*items[1:], {"role": "user"}], strict=False):
+    for item, following in zip(items, [*items[1:], {}], strict=False):
         item_id = item.get("id") or ""
         if item.get("type") == "reasoning":
             _readable(item_id, item.get("encrypted_content"), stored)
             need(
-                following.get("role", "assistant") == "assistant"
-                and following.get("type") != "function_call_output",
+                not item_id or (is_from_model(following) and following.get("id")),
                 f"Item '{item_id}' of type 'reasoning' was provided without its required "
                 "following item.",
             )

@@ -59,7 +59,7 @@ class AnthropicWriter(Writer):
         }
 
     async def content(self) -> AsyncIterator[bytes]:
-        message = {**self.whole(), "content": [], "stop_reason": None}
+        message: Json = {**self.whole(), "content": [], "stop_reason": None}
         message["usage"].update(output_tokens=1, output_tokens_details=None)
         yield self._event("message_start", message=message)
         yield self._event("ping")

@@ -1,0 +1,1 @@
+"""Replays a stored session against today's agent."""
