@@ -1,6 +1,11 @@
 import os
+import shutil
+from contextlib import ExitStack
+from pathlib import Path
 
 import pytest
+
+from agentloop.testing import FakeProvider
 
 os.environ["LITELLM_OFFLINE_MODE"] = "true"
 os.environ["LITELLM_LOCAL_MODEL_COST_MAP"] = "True"
@@ -16,3 +21,38 @@ def no_ambient_provider(monkeypatch):
         monkeypatch.delenv(name, raising=False)
     monkeypatch.setenv("OPENAI_BASE_URL", "http://127.0.0.1:9/v1")
     monkeypatch.setenv("ANTHROPIC_BASE_URL", "http://127.0.0.1:9")
+
+
+@pytest.fixture
+def serve(monkeypatch):
+    """Starts a FakeProvider, and points every SDK at it for the rest of the test."""
+
+    def start(script, **options):
+        provider = stack.enter_context(FakeProvider(script, **options))
+        for name, value in provider.env.items():
+            monkeypatch.setenv(name, value)
+        return provider
+
+    with ExitStack() as stack:
+        yield start
+
+
+@pytest.fixture(scope="session")
+def corpus():
+    """The folder of recorded provider traffic, which is not part of the repository."""
+    if not (folder := os.environ.get("AGENTLOOP_CORPUS")):
+        pytest.skip("AGENTLOOP_CORPUS does not name a folder of recorded exchanges")
+    return Path(folder).resolve()
+
+
+@pytest.fixture(scope="session")
+def program():
+    """Finds a server's program on PATH. Without it a test skips, except in CI, where it fails."""
+
+    def find(name):
+        if path := shutil.which(name):
+            return path
+        give_up = pytest.fail if os.environ.get("AGENTLOOP_REQUIRE_SERVICES") else pytest.skip
+        give_up(f"{name} is not on PATH")
+
+    return find

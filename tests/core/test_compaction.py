@@ -1,0 +1,110 @@
+import pytest
+
+from agentloop import (
+    Agent,
+    ContextOverflowError,
+    MemoryStore,
+    Text,
+    UserMessage,
+    events,
+    messages_from_json,
+    messages_to_json,
+    tool,
+)
+from agentloop.core.log import every_message
+from agentloop.testing import FakeProvider, HttpError, Reply, ScriptedModel, call
+from tests.histories import assert_valid, results
+
+
+@tool(read_only=True)
+def page(number: int) -> str:
+    return f"page {number} " * 200
+
+
+def reader(turns):
+    """A script that reads pages, and writes a summary when it is asked with no tools."""
+    numbers = iter(range(turns))
+
+    def script(request):
+        tools = request.body.get("tools") if hasattr(request, "body") else request.tools
+        if not tools:
+            return "So far, pages were read."
+        number = next(numbers, None)
+        calls = [] if number is None else [call("page", number=number)]
+        return Reply("" if calls else "done", calls, reasoning=f"Thinking about {number}.")
+
+    return script
+
+
+async def compactions(agent, prompt="Read it all.", **options):
+    async with agent.stream(prompt, **options) as stream:
+        found = [event async for event in stream if isinstance(event, events.Compacted)]
+    return found, stream.result
+
+
+@pytest.mark.parametrize(
+    "model", ["anthropic:claude-sonnet-5-6", "openai:test", "openai-chat:test"]
+)
+async def test_300_turns_end_well_in_a_small_window_that_only_the_provider_knows(
+    model, monkeypatch
+):
+    with FakeProvider(reader(300), window=8000) as provider:
+        for name, value in provider.env.items():
+            monkeypatch.setenv(name, value)
+        found, result = await compactions(Agent(model, tools=[page], max_steps=400))
+    assert result.output == "done"
+    assert len(provider.refusals) <= 3, "the window is learnt, and no changed history is refused"
+    assert all("token" in refusal or "context" in refusal for refusal in provider.refusals)
+    assert any(entry.summary for entry in found)
+    assert len(found) < 100
+    assert_valid(result.messages)
+    everything = results(every_message(result.messages))
+    assert [each.value for each in everything] == [page(number) for number in range(300)]
+
+
+async def test_old_results_are_cleared_first_and_stay_readable():
+    script = [call("page", number=number) for number in range(12)]
+    model = ScriptedModel([*script, call("read_result", call_id="call_1_1"), "done"], window=7000)
+    found, result = await compactions(Agent(model, tools=[page]))
+    assert [bool(entry.summary) for entry in found] == [False]
+    first, *_, reread = results(result.messages)
+    assert "cleared" in first.text
+    assert reread.text.startswith(page(0))
+
+
+async def test_a_summary_keeps_the_rules_and_the_question_and_is_paid_for():
+    rules = UserMessage((Text("Be brief."),), "system")
+    store, model = MemoryStore(), ScriptedModel(reader(80), window=4000)
+    agent = Agent(model, tools=[page], max_steps=99, store=store)
+    _, result = await compactions(agent, history=[rules], session="s")
+    assert [message.text for message in result.messages[:3:2]] == ["Be brief.", "Read it all."]
+    assert "So far, pages were read." in result.messages[1].text
+    assert len(result.usage.calls) == len(model.requests) > 81
+    assert (await agent.resume("s")).messages == result.messages
+    assert messages_from_json(messages_to_json(result.messages)) == result.messages
+
+
+async def test_a_long_chat_with_no_tools_is_summarised_in_pieces_that_fit():
+    model = ScriptedModel(lambda request: "Noted.", window=3000)
+    history = []
+    for number in range(40):
+        history += (await Agent(model).run(f"Fact {number}. " * 100)).messages
+    result = await Agent(model).run("What now?", history=history)
+    assert result.messages[0].author == "harness"
+    assert len(list(every_message(result.messages))) == len(history) + 3
+
+
+async def test_a_prompt_that_can_never_fit_raises_without_looping():
+    model = ScriptedModel([], window=100)
+    with pytest.raises(ContextOverflowError, match="cannot be made shorter"):
+        await Agent(model, tools=[page]).run("word " * 5000)
+    assert len(model.requests) == 1
+
+
+async def test_each_attempt_must_make_progress_against_a_provider_that_always_overflows():
+    overflow = HttpError(400, code="context_length_exceeded")
+    model = ScriptedModel(lambda request: overflow if request.turns else call("page", number=1))
+    with pytest.raises(ContextOverflowError) as caught:
+        await Agent(model, tools=[page]).run("go")
+    assert len(model.requests) < 10
+    assert results(every_message(caught.value.messages))[0].value == page(1)

@@ -1,0 +1,76 @@
+import json
+import re
+
+import pytest
+
+from agentloop import Agent, Media, Text, ToolError, ToolResult, tool
+from agentloop.core.results import apply_cut, cut, read
+from agentloop.testing import ScriptedModel, call
+from tests.histories import results
+
+PICTURE = Media.from_bytes(b"png", "image/png")
+
+
+def result_of(*parts):
+    return ToolResult("c", "look", tuple(Text(p) if isinstance(p, str) else p for p in parts))
+
+
+def test_a_list_is_cut_at_an_item_and_gives_its_total():
+    rows = [{"id": number, "note": "a], {b"} for number in range(1000)]
+    shown = cut(result_of(json.dumps(rows)), 100)
+    kept = json.loads(shown.text)
+    assert kept == rows[: len(kept)] != []
+    assert f"{len(kept)} of 1000 items" in shown.notice
+
+
+@pytest.mark.parametrize("unit", ["a", "订", "e\u0301", "कि", "👩\u200d💻", "👍🏽"])
+@pytest.mark.parametrize("tokens", [20, 21, 22])
+def test_text_is_cut_at_a_character_in_any_script(unit, tokens):
+    text = cut(result_of(unit * 500), tokens).text
+    assert text == unit * (len(text) // len(unit)) != ""
+    assert len(text.encode()) <= tokens * 3
+
+
+def test_following_the_offsets_gives_back_the_whole_text():
+    whole = "".join(f"第{number}行 line\n" for number in range(3000))
+    shown = apply_cut(result_of(whole), cut(result_of(whole), 500))
+    page, pages = shown, [shown.content[0].text]
+    while more := re.search(r"offset=(\d+)", page.notice):
+        page = read(shown, int(more[1]), "", None, 700)
+        pages.append(page.content[0].text)
+    assert "".join(pages) == whole
+
+
+def test_a_search_is_literal_and_pages_through_every_match():
+    whole = result_of("".join(f"{'.' * 400}(A+{number})" for number in range(50)))
+    found, offset = [], "0"
+    while offset:
+        page = read(whole, int(offset), "(a+", None, 8000)
+        found += re.findall(r"\(A\+(\d+)\)", page.text)
+        offset = "".join(re.findall(r"offset=(\d+)", page.notice))
+    assert found == [str(number) for number in range(50)]
+    assert read(whole, 0, "absent", None, 8000).text == "[No match.]"
+
+
+def test_attachments_past_the_cap_can_be_asked_for():
+    result = result_of("caption", *[PICTURE] * 40)
+    shown = apply_cut(result, cut(result, 5000))
+    assert shown.content == (Text("caption"), *[PICTURE] * 3)
+    assert read(shown, 0, "", 40, 100).content == (PICTURE,)
+    with pytest.raises(ToolError, match="40 attachments"):
+        read(shown, 0, "", 41, 100)
+
+
+@pytest.mark.parametrize(
+    ("options", "window", "least", "most"),
+    [
+        ({"max_result_tokens": 100}, None, 200, 500),
+        ({}, 3000, 2000, 3100),
+        ({"max_result_tokens": None}, None, 10**6, 10**6),
+    ],
+)
+async def test_the_cap_follows_the_tool_and_the_window(options, window, least, most):
+    look = tool(lambda: "x" * 10**6, name="look", **options)
+    model = ScriptedModel([call("look"), "ok"], window=window)
+    result = await Agent(model, tools=[look]).run("go")
+    assert least <= len(results(result.messages)[0].text) <= most

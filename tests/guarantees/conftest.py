@@ -1,0 +1,59 @@
+"""Each guarantee is tested on every wire and in ReAct mode, against the strict fake provider."""
+
+import json
+from contextlib import ExitStack
+from dataclasses import replace
+
+import pytest
+
+from agentloop import Agent
+from agentloop.testing import FakeProvider, Reply
+from agentloop.testing.script import CutStream, Stall, StreamError, as_reply
+
+
+class Runtime:
+    """Makes agents whose model plays a script."""
+
+    def __init__(self, model, mode, stack, monkeypatch):
+        self.model, self.mode = model, mode
+        self._stack, self._monkeypatch = stack, monkeypatch
+
+    async def agent(self, script, **options):
+        steps = [self._spoken(step) for step in script]
+        self.provider = self._stack.enter_context(FakeProvider(steps))
+        for name, value in self.provider.env.items():
+            self._monkeypatch.setenv(name, value)
+        return Agent(self.model, mode=self.mode, **options)
+
+    @property
+    def sent(self):
+        """The text of the last request."""
+        return json.dumps(self.provider.requests[-1].body, ensure_ascii=False)
+
+    def _spoken(self, step):
+        if self.mode == "native":
+            return step
+        if isinstance(step, CutStream | StreamError | Stall):
+            return replace(step, after=step.after and self._spoken(step.after))
+        if not isinstance(step, Reply | str | list) and not hasattr(step, "arguments"):
+            return step
+        reply = as_reply(step)
+        actions = [f"Action: {each.name}\nAction Input: {each.arguments}\n" for each in reply.calls]
+        text = "".join(actions) or f"Final Answer: {reply.text}"
+        return replace(reply, text=text, calls=(), hold_after=None)
+
+
+RUNTIMES = {
+    "responses": ("openai:test", "native"),
+    "chat": ("openai-chat:test", "native"),
+    "anthropic": ("anthropic:test", "native"),
+    "react": ("openai-chat:test", "react"),
+}
+
+
+@pytest.fixture(params=RUNTIMES)
+def runtime(request, monkeypatch):
+    with ExitStack() as stack:
+        made = Runtime(*RUNTIMES[request.param], stack, monkeypatch)
+        yield made
+        assert made.provider.refusals == []

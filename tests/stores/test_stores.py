@@ -1,0 +1,119 @@
+import sqlite3
+import stat
+
+import pytest
+
+from agentloop import (
+    Agent,
+    ConfigError,
+    MemoryStore,
+    SessionBusyError,
+    SqliteStore,
+    StoreError,
+    tool,
+)
+from agentloop.testing import ScriptedModel, call
+from tests.histories import outcomes, results
+
+
+@pytest.fixture(params=["memory", "sqlite"])
+def store(request, tmp_path):
+    return MemoryStore() if request.param == "memory" else SqliteStore(tmp_path / "new" / "s.db")
+
+
+def echo(store, **options):
+    return Agent(ScriptedModel(lambda request: f"turn {request.turns}"), store=store, **options)
+
+
+async def test_sessions_go_on_separately_and_can_be_listed_and_deleted(store):
+    names = ["../订单 1", "'; DROP TABLE entries; --"]
+    answers = [(await echo(store).run("hi", session=name)).output for name in names + names[:1]]
+    assert answers == ["turn 0", "turn 0", "turn 1"]
+    assert await store.sessions() == sorted(names)
+    await store.delete(names[0])
+    assert await store.sessions() == names[1:]
+    with pytest.raises(StoreError, match="no session"):
+        await echo(store).resume(names[0])
+
+
+async def test_a_run_with_no_session_name_is_given_one(store):
+    first = await echo(store).run("hi")
+    assert (await echo(store).run("hi", session=first.session)).output == "turn 1"
+
+
+async def test_a_history_can_seed_a_new_session_only(store):
+    history = (await echo(None).run("hi")).messages
+    assert (await echo(store).run("hi", session="s", history=history)).output == "turn 1"
+    with pytest.raises(ConfigError, match="has a history"):
+        await echo(store).run("hi", session="s", history=history)
+
+
+async def test_a_live_session_is_busy(store):
+    async with store.lock("s"):
+        for attempt in (echo(store).run("hi", session="s"), store.delete("s")):
+            with pytest.raises(SessionBusyError, match="busy"):
+                await attempt
+    assert (await echo(store).run("hi", session="s")).output == "turn 0"
+
+
+async def test_a_whole_result_is_readable_after_a_restart(tmp_path):
+    dump = tool(lambda: "x" * 200_000 + "end", name="dump")
+    reread = call("read_result", call_id="call_1_1", offset=200_000)
+    for step in (call("dump"), reread):
+        agent = Agent(ScriptedModel([step, "ok"]), tools=[dump], store=tmp_path / "s.db")
+        result = await agent.run("go", session="s")
+    assert results(result.messages)[1].content[0].text == "end"
+
+
+async def test_files_are_private_and_a_deleted_session_leaves_no_text(tmp_path):
+    store = SqliteStore(tmp_path / "s.db")
+    await echo(store).run("my secret", session="s")
+    async with store.lock("s"):
+        assert {stat.S_IMODE(path.stat().st_mode) & 0o077 for path in tmp_path.rglob("*")} == {0}
+    await store.delete("s")
+    assert not any(b"my secret" in p.read_bytes() for p in tmp_path.rglob("*") if p.is_file())
+
+
+@pytest.mark.parametrize(
+    ("damage", "cause"),
+    [
+        ("PRAGMA user_version = 2", "newer version"),
+        ("PRAGMA application_id = 0", "another database"),
+        (
+            """UPDATE entries SET entry = replace(entry, '"format":1', '"format":2')""",
+            "newer version",
+        ),
+        ("UPDATE entries SET entry = '{' WHERE position = 1", "Entry 2 .* not valid JSON"),
+        ("""UPDATE entries SET entry = '{"type":"replied"}' WHERE position = 1""", "damaged"),
+    ],
+)
+async def test_a_store_that_cannot_be_read_says_why(tmp_path, damage, cause):
+    await echo(tmp_path / "s.db").run("hi", session="s")
+    connection = sqlite3.connect(tmp_path / "s.db", isolation_level=None)
+    connection.execute(damage)
+    connection.close()
+    with pytest.raises(StoreError, match=cause):
+        await echo(tmp_path / "s.db").run("hi", session="s")
+
+
+async def test_a_corrupt_file_is_named_and_left_alone(tmp_path):
+    (tmp_path / "s.db").write_text("my notes " * 100)
+    with pytest.raises(StoreError, match=r"s\.db .*not a database"):
+        await echo(tmp_path / "s.db").run("hi", session="s")
+    assert (tmp_path / "s.db").read_text() == "my notes " * 100
+
+
+async def test_a_write_whose_start_does_not_fit_on_the_disk_does_not_run(tmp_path):
+    store, ran = SqliteStore(tmp_path / "s.db"), []
+
+    @tool(read_only=True)
+    def fill_disk() -> None:
+        with store._connection() as connection:
+            connection.execute("PRAGMA max_page_count = 1")
+
+    write = tool(lambda text: ran.append(text), name="write")
+    model = ScriptedModel([[call("fill_disk"), call("write", text="x" * 50_000)]])
+    with pytest.raises(StoreError, match="disk is full") as caught:
+        await Agent(model, tools=[fill_disk, write], store=store).run("go", session="s")
+    assert ran == []
+    assert outcomes(caught.value.messages) == ["ok", "cancelled"]

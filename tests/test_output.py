@@ -1,0 +1,101 @@
+import subprocess
+import sys
+from typing import Literal
+
+import pytest
+from pydantic import BaseModel
+
+from agentloop import Agent, ConfigError, OutputError, tool
+from agentloop.testing import FakeProvider, ScriptedModel, call
+
+
+class Verdict(BaseModel):
+    refund: bool
+    cents: int
+
+
+JSON, VERDICT = '{"refund": true, "cents": 5}', Verdict(refund=True, cents=5)
+
+
+@pytest.mark.parametrize(
+    ("kind", "text", "expected"),
+    [
+        (Verdict, JSON, VERDICT),
+        (Verdict, f"See [1]:\r\n```json\r\n{JSON}\r\n```\r\nDone.", VERDICT),
+        (Verdict, f"My verdict is {JSON}.", VERDICT),
+        (list[int], "[1, 2]", [1, 2]),
+        (int | None, "null", None),
+        (Literal["yes", "no"], "yes", "yes"),
+    ],
+)
+async def test_the_answer_is_read_as_models_write_it(kind, text, expected):
+    assert (await Agent(ScriptedModel([text]), output=kind).run("go")).output == expected
+
+
+@pytest.mark.parametrize("wrong", ['{"refund": true}', "Yes.", f"{JSON} or {JSON}", JSON[:-1]])
+async def test_an_invalid_answer_goes_back_for_correction(wrong):
+    model = ScriptedModel([wrong, JSON])
+    assert (await Agent(model, output=Verdict).run("go")).output == VERDICT
+    assert "That answer is invalid" in model.requests[1].last_user
+
+
+async def test_corrections_are_bounded():
+    with pytest.raises(OutputError, match="cents: Field required"):
+        await Agent(ScriptedModel(['{"refund": true}'] * 4), output=Verdict).run("go")
+
+
+@pytest.mark.parametrize(
+    ("model", "mode"),
+    [
+        ("anthropic:claude-sonnet-5-6", "native"),
+        ("openai:gpt-6.1-terra", "native"),
+        ("openai-chat:test", "native"),
+        ("litellm:openai/test", "native"),
+        ("openai-chat:test", "react"),
+    ],
+)
+async def test_tools_and_a_typed_answer_work_together_unforced(model, mode, monkeypatch):
+    script = [call("look"), "{}", JSON]
+    if mode == "react":
+        script = ["Action: look\nAction Input: {}", "Final Answer: {}", f"Final Answer: {JSON}"]
+    ran = []
+    with FakeProvider(script) as provider:
+        for name, value in provider.env.items():
+            monkeypatch.setenv(name, value)
+        tools = [tool(lambda: ran.append(1), name="look")]
+        result = await Agent(model, mode=mode, tools=tools, output=Verdict).run("go")
+    assert (result.output, ran, provider.refusals) == (VERDICT, [1], [])
+    assert not {"tool_choice", "response_format"} & provider.requests[0].body.keys()
+
+
+def test_a_type_that_pydantic_cannot_validate_is_refused_at_once():
+    with pytest.raises(ConfigError, match="output must be"):
+        Agent(output=subprocess.Popen)
+
+
+TYPED = """
+from typing import assert_type
+from agentloop import Agent, tool
+
+@tool(read_only=True)
+def look(number: int) -> float: return number
+
+assert_type(look(1), float)
+assert_type(Agent(tools=[look]).run_sync("").output, str)
+assert_type(Agent(output=list[int]).run_sync("").output, list[int])
+assert_type(Agent(output=int | None).stream("").result.output, int | None)
+"""
+
+
+def test_the_output_has_the_right_static_type():
+    command = [
+        sys.executable,
+        "-m",
+        "mypy",
+        "--config-file=",
+        "--follow-imports=silent",
+        "-c",
+        TYPED,
+    ]
+    checked = subprocess.run(command, capture_output=True, text=True)
+    assert checked.returncode == 0, checked.stdout

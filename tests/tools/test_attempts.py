@@ -1,0 +1,69 @@
+import asyncio
+import subprocess
+import sys
+import urllib.error
+
+import aiohttp
+import httpx
+import httpx2
+import pytest
+import requests
+
+from agentloop import Toolbox, tool
+from agentloop.tools import attempts
+
+
+@pytest.mark.parametrize(
+    ("error", "count"),
+    [
+        (httpx.ReadTimeout(""), 3),
+        (httpx2.ConnectError(""), 3),
+        (httpx.UnsupportedProtocol(""), 1),
+        (requests.ConnectionError(), 3),
+        (requests.ReadTimeout(), 3),
+        (requests.HTTPError(), 1),
+        (aiohttp.ServerDisconnectedError(), 3),
+        (urllib.error.URLError(ConnectionResetError()), 3),
+        (FileNotFoundError(), 1),
+        (SystemExit(2), 1),
+        (StopIteration(), 1),
+        (asyncio.CancelledError(), 1),
+    ],
+)
+async def test_the_usual_clients_transient_errors_are_retried_and_none_escapes(
+    error, count, monkeypatch
+):
+    monkeypatch.setattr(attempts, "RETRY_DELAYS", (0, 0))
+    tries = []
+
+    @tool(read_only=True)
+    def fetch() -> None:
+        tries.append(1)
+        raise error
+
+    [result] = await Toolbox([fetch]).run([("fetch", {})])
+    assert (result.outcome, len(tries)) == ("error", count)
+
+
+HUNG = """
+import asyncio, threading
+from agentloop import Toolbox, tool
+
+@tool(timeout=0.05, parallel_safe=True)
+def blocks(): threading.Event().wait()
+
+@tool(timeout=0.05, parallel_safe=True)
+async def stubborn():
+    while True:
+        try: await asyncio.sleep(1000)
+        except asyncio.CancelledError: pass
+
+tools, calls = [blocks, stubborn], [("blocks", {}), ("stubborn", {})]
+for results in asyncio.run(Toolbox(tools).run(calls)), Toolbox(tools).run_sync(calls):
+    print(*[result.outcome for result in results])
+"""
+
+
+def test_hung_tools_do_not_hold_the_process_at_exit():
+    done = subprocess.run([sys.executable, "-c", HUNG], capture_output=True, text=True, timeout=60)
+    assert (done.stdout, done.stderr) == ("unknown unknown\n" * 2, "")

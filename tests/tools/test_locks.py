@@ -1,0 +1,112 @@
+import asyncio
+import random
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from agentloop import Pool, Toolbox, tool
+from agentloop.core.keys import overlap
+from agentloop.tools import locks
+from agentloop.tools.locks import Claim, Stuck
+from tests.histories import settle
+
+
+async def queue(keys=(), write=True, pools=(), patience=60):
+    claim = Claim(keys, write, pools, str(random.random()))
+    task = asyncio.create_task(claim.acquire((), patience))
+    await settle()
+    return claim, task
+
+
+async def test_a_waiting_write_is_not_overtaken_by_later_reads():
+    (first, _), (write, writing), (later, reading) = [
+        await queue(keys, write)
+        for keys, write in [(("k/1",), False), (("k",), True), (("k/2",), False)]
+    ]
+    assert not writing.done()
+    first.release()
+    assert [wait.cause for wait in await writing] == ["key"]
+    assert not reading.done()
+    write.release()
+    await reading
+    later.release()
+    assert locks._queues == {}
+
+
+async def test_a_call_holds_no_key_while_it_waits_for_a_slot_nor_a_slot_for_a_key():
+    pool = Pool(1, name="db")
+    holder, _ = await queue(pools=[pool])
+    both, waiting = await queue(("k",), pools=[pool])
+    keyed, passing = await queue(("k",))
+    assert passing.done()
+    holder.release()
+    pooled, passing = await queue(pools=[pool])
+    assert passing.done()
+    keyed.release()
+    pooled.release()
+    assert (await waiting)[0].on == "db"
+    both.release()
+
+
+async def test_waiting_for_a_pool_of_abandoned_calls_is_bounded():
+    pool = Pool(1)
+    hung, _ = await queue(pools=[pool])
+    hung.hold()
+    hung.release(abandon=True)
+    waiter, waiting = await queue(pools=[pool], patience=0.01)
+    with pytest.raises(Stuck):
+        await waiting
+    waiter.release()
+    hung.release()
+    assert not pool._holders
+
+
+def test_keys_and_pools_hold_between_event_loops_without_deadlock():
+    pool, running, faults, guard = Pool(3), [], [], threading.Lock()
+
+    @tool(resource_key=lambda keys: keys, pool=pool)
+    async def write(keys: list[str]) -> None:
+        with guard:
+            if len(running) >= 3 or any(overlap(tuple(keys), tuple(other)) for other in running):
+                faults.append(keys)
+            running.append(keys)
+        await asyncio.sleep(0.0005)
+        with guard:
+            running.remove(keys)
+
+    def hammer(seed):
+        rng = random.Random(seed)
+        names = ["a", "a/1", "a/2", "b", "c", "d", "e", "f"]
+        calls = [("write", {"keys": rng.sample(names, 2)}) for _ in range(60)]
+        return asyncio.run(Toolbox([write], max_concurrency=2).run(calls))
+
+    with ThreadPoolExecutor(6) as threads:
+        done = [result.outcome for run in threads.map(hammer, range(6)) for result in run]
+    assert (done, faults) == (["ok"] * 360, [])
+
+
+async def test_a_rate_spaces_starts_and_does_not_hold_up_other_tools():
+    order, began = [], time.monotonic()
+    paced = tool(
+        lambda: order.append(time.monotonic()), name="paced", read_only=True, pool=Pool(9, 20)
+    )
+    free = tool(lambda: order.append("free"), name="free", read_only=True)
+    await Toolbox([paced, free], max_concurrency=1).run([("paced", {})] * 6 + [("free", {})])
+    assert order[-1] != "free"
+    assert order[-1] - began >= 5 / 20
+
+
+async def test_500_calls_use_no_more_threads_than_may_run_at_once():
+    threads = set()
+    look = tool(lambda: threads.add(threading.current_thread()), name="look", read_only=True)
+    assert len(await Toolbox([look]).run([("look", {})] * 500)) == 500
+    assert len(threads) <= 64
+
+
+async def test_a_run_inside_a_tool_may_use_what_the_tool_holds():
+    shared = {"resource_key": lambda: "ledger", "pool": Pool(1), "timeout": 10}
+    inner = tool(lambda: "inner", name="inner", **shared)
+    outer = tool(lambda: Toolbox([inner]).run_sync([("inner", {})])[0].text, name="outer", **shared)
+    assert (await Toolbox([outer]).run([("outer", {})]))[0].text == "inner"
