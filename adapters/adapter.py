@@ -80,6 +80,11 @@ class Adapter(ABC):
     def window(self) -> int | None:
         return self._window or self._target.quirks.window
 
+    @property
+    def billing(self) -> Usage:
+        """No tokens, but the provider and model whose prices apply."""
+        return Usage(provider=self._target.quirks.provider, model=self._target.model)
+
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self._target.model!r})"
 
@@ -208,7 +213,7 @@ class Adapter(ABC):
             Origin(
                 target.wire, target.model, target.endpoint, attempt.body.fingerprint, response_id
             ),
-            replace(usage, provider=target.quirks.provider, model=served or target.model),
+            replace(usage, provider=target.quirks.provider, model=served or self.billing.model),
         )
 
 

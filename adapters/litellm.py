@@ -18,6 +18,7 @@ from agentloop.adapters.retries import Retries
 from agentloop.errors import AuthError, ConfigError, ModelError, UnavailableError, require
 from agentloop.jsontext import loads
 from agentloop.messages import Json
+from agentloop.usage import Usage
 
 _OFFLINE = {
     "LITELLM_OFFLINE_MODE": "true",
@@ -70,6 +71,10 @@ class LiteLLM(Adapter):
         self._base_url, self._api_key, self._timeout = base_url, api_key, timeout
         self._where = endpoint_of(base_url) if base_url else provider
         super().__init__(name, provider, window, retries)
+
+    @property
+    def billing(self) -> Usage:
+        return replace(super().billing, model=self._target.model.split("/", 1)[-1])
 
     @property
     def _key_advice(self) -> str:
@@ -131,7 +136,8 @@ class LiteLLM(Adapter):
             return ConfigError(f"{self.name} needs the {missing.name} package. Install it.")
         if re.search("ConnectError|ClientConnectorError", kinds):
             return UnavailableError(
-                f"cannot reach {self._where}: check that the server is up and the base URL is right."
+                f"cannot reach {self._where}: check that the server is up and the base URL "
+                "is right."
             )
         if not isinstance(status := getattr(error, "status_code", None), int):
             return ModelError(f"LiteLLM failed ({type(error).__name__}: {said}).")

@@ -164,7 +164,7 @@ class Target:
 def target_for(wire: str, model: str, endpoint: str) -> Target:
     """Look a model up in the table."""
     subjects = {"wire": wire, "model": model.lower(), "host": endpoint}
-    found: dict[str, Any] = {}
+    found: dict[str, Any] = {"provider": endpoint} if wire == "litellm" else {}
     for subject, pattern, changes in _TABLE:
         if re.search(pattern, subjects[subject]):
             found.update(changes)

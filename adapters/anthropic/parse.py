@@ -35,7 +35,8 @@ def history(messages: Any) -> list[Message]:
             parsed.append(AssistantMessage(reader.finish().content, origin=Origin(_WIRE)))
             continue
         for results, run in groupby(_blocks(content), lambda b: b["type"] == "tool_result"):
-            parsed += map(_result, run) if results else [UserMessage(_content(list(run)), role)]
+            blocks = list(run)
+            parsed += map(_result, blocks) if results else [UserMessage(_content(blocks), role)]
     return parsed
 
 

@@ -195,7 +195,7 @@ def test_a_responses_stream_fails_with_an_event():
     ("wire", "words"),
     [
         ("openai-chat", "maximum context length is 50"),
-        ("openai", "context_length_exceeded"),
+        ("openai", "exceeds the context window"),
         ("anthropic", "prompt is too long"),
     ],
 )
