@@ -9,6 +9,7 @@ from agentloop.errors import QuotaError, RateLimitError, UnavailableError
 from agentloop.events import Retrying
 from agentloop.messages import AssistantMessage
 from agentloop.model import Emit, Model, Request
+from agentloop.usage import Usage
 
 logger = logging.getLogger("agentloop")
 
@@ -34,6 +35,11 @@ class Fallback:
     @property
     def window(self) -> int | None:
         return min((model.window for model in self.models if model.window), default=None)
+
+    @property
+    def billing(self) -> Usage | None:
+        known = [billing for model in self.models if (billing := getattr(model, "billing", None))]
+        return Usage.total(known) if known else None
 
     async def respond(self, request: Request, emit: Emit) -> AssistantMessage:
         now = time.monotonic()

@@ -24,6 +24,17 @@ def mend_all(value: Any) -> Any:
     return value
 
 
+def nests_beyond(value: Any, depth: int) -> bool:
+    """Whether JSON-like data holds anything inside more than `depth` objects and arrays."""
+    level = [value]
+    for _ in range(depth + 1):
+        boxes = [box for box in level if isinstance(box, dict | list)]
+        level = [item for box in boxes for item in (box.values() if isinstance(box, dict) else box)]
+        if not level:
+            return False
+    return True
+
+
 def dumps(value: Any) -> bytes:
     """Compact JSON for anything that pydantic can serialise."""
     try:

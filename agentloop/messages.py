@@ -10,10 +10,13 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
-from agentloop.jsontext import loads, mend, mend_all
+from agentloop.jsontext import loads, mend, mend_all, nests_beyond
 from agentloop.usage import Usage
 
 Json = dict[str, Any]
+
+MAX_ARGUMENT_DEPTH = 64
+"""Arguments are sent back and stored inside other JSON, whose readers stop at 200 levels."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -87,7 +90,9 @@ class ToolCall:
                 value = loads(value)
         except ValueError:
             pass
-        if value is None or isinstance(value, dict):
+        if nests_beyond(value, MAX_ARGUMENT_DEPTH):
+            arguments = f"(nested more than {MAX_ARGUMENT_DEPTH} deep)"
+        elif value is None or isinstance(value, dict):
             return cls(mend(id), mend(name), mend_all(value or {}), private=private)
         return cls(mend(id), mend(name), broken=mend(str(arguments)), private=private)
 

@@ -8,6 +8,7 @@ from agentloop.context import Context
 from agentloop.core import compaction
 from agentloop.core.effects import Early, Plan
 from agentloop.core.log import Log
+from agentloop.core.loop import require_price
 from agentloop.errors import ConfigError, ReplyError
 from agentloop.events import Compacted, ReasoningDelta, Retrying, TextDelta
 from agentloop.messages import AssistantMessage, Text, ToolCall, UserMessage
@@ -40,6 +41,8 @@ class LocalPlanner:
     """The typed answer, once there is one, so that validators run only once."""
 
     async def ask(self, log: Log, early: Early) -> AssistantMessage:
+        if not log.steps and (billing := getattr(self.model, "billing", None)):
+            require_price(log, billing)  # before anything is spent
         request = replace(self.template, messages=tuple(log.messages))
         if log.steps and request.settings.tool_choice not in (None, "auto", "none"):
             # A choice that stayed forced would never let the model answer.

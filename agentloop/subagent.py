@@ -4,10 +4,10 @@ from typing import Any
 
 from agentloop.config import Config
 from agentloop.context import Context
-from agentloop.errors import BudgetError, MaxStepsError, ReplyError, ToolError
+from agentloop.errors import ToolError
 from agentloop.inputs import opening
 from agentloop.run import Run
-from agentloop.tools.attempts import Paused
+from agentloop.tools.attempts import Paused, logger
 from agentloop.tools.definition import Options, Tool
 from agentloop.tools.executor import Branch
 
@@ -35,11 +35,10 @@ def agent_tool(config: Config[Any], options: Options) -> Tool:
         )
         try:
             result = await run.execute()
-        except (BudgetError, MaxStepsError, ReplyError) as error:
-            raise ToolError(
-                f"The agent {config.name} stopped with {type(error).__name__}. "
-                "What it did before that still stands."
-            ) from error
+        except Exception as error:
+            logger.exception("The sub-agent %s failed", config.name)
+            stopped = f"The agent {config.name} stopped with {type(error).__name__}."
+            raise ToolError(f"{stopped} {log.writes_made()}".rstrip()) from error
         if result.status == "paused":
             raise Paused
         return result.output

@@ -10,7 +10,7 @@ from dataclasses import FrozenInstanceError
 import pytest
 
 from agentloop import Agent, ConfigError, Context, Media, MemoryStore, events, tool
-from agentloop.testing import FakeProvider, HttpError, Reply, ScriptedModel, Stall, call
+from agentloop.testing import HttpError, Reply, ScriptedModel, Stall, call
 from tests.histories import approve_all, outcomes, results, until
 
 
@@ -19,11 +19,8 @@ def calls_then_repeats(*calls):
 
 
 @pytest.fixture
-def provider(monkeypatch):
-    with FakeProvider(lambda request: request.wire) as fake:
-        for name, value in fake.env.items():
-            monkeypatch.setenv(name, value)
-        yield fake
+def provider(serve):
+    return serve(lambda request: request.wire)
 
 
 def test_the_environment_chooses_the_provider_when_each_run_starts(provider, monkeypatch):

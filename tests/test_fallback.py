@@ -1,7 +1,7 @@
 import pytest
 
 from agentloop import Agent, RequestError, UnavailableError, events, fallback, tool
-from agentloop.testing import CutStream, FakeProvider, HttpError, Reply, ScriptedModel, call
+from agentloop.testing import CutStream, HttpError, Reply, ScriptedModel, call
 
 OUTAGES = [
     HttpError(503),
@@ -45,15 +45,13 @@ async def test_resting_providers_are_still_tried_when_all_are_down():
     assert (await agent.run("go")).output == "back"
 
 
-async def test_commas_in_the_environment_fall_back_across_wires(monkeypatch):
+async def test_commas_in_the_environment_fall_back_across_wires(serve, monkeypatch):
     def script(request):
         if request.wire != "anthropic":
             return "from openai"
         return HttpError(402) if request.turns else Reply(calls=[call("look")], reasoning="Hm.")
 
-    with FakeProvider(script) as provider:
-        names = {"AGENTLOOP_MODEL": "anthropic:claude-sonnet-5-6, openai:gpt-6.1-terra"}
-        for name, value in (provider.env | names).items():
-            monkeypatch.setenv(name, value)
-        result = await Agent(tools=[tool(lambda: 1, name="look")]).run("go")
+    provider = serve(script)
+    monkeypatch.setenv("AGENTLOOP_MODEL", "anthropic:claude-sonnet-5-6, openai:gpt-6.1-terra")
+    result = await Agent(tools=[tool(lambda: 1, name="look")]).run("go")
     assert (result.output, provider.refusals) == ("from openai", [])

@@ -6,7 +6,7 @@ import pytest
 from pydantic import BaseModel
 
 from agentloop import Agent, ConfigError, OutputError, tool
-from agentloop.testing import FakeProvider, ScriptedModel, call
+from agentloop.testing import ScriptedModel, call
 
 
 class Verdict(BaseModel):
@@ -54,16 +54,14 @@ async def test_corrections_are_bounded():
         ("openai-chat:test", "react"),
     ],
 )
-async def test_tools_and_a_typed_answer_work_together_unforced(model, mode, monkeypatch):
+async def test_tools_and_a_typed_answer_work_together_unforced(model, mode, serve):
     script = [call("look"), "{}", JSON]
     if mode == "react":
         script = ["Action: look\nAction Input: {}", "Final Answer: {}", f"Final Answer: {JSON}"]
     ran = []
-    with FakeProvider(script) as provider:
-        for name, value in provider.env.items():
-            monkeypatch.setenv(name, value)
-        tools = [tool(lambda: ran.append(1), name="look")]
-        result = await Agent(model, mode=mode, tools=tools, output=Verdict).run("go")
+    provider = serve(script)
+    tools = [tool(lambda: ran.append(1), name="look")]
+    result = await Agent(model, mode=mode, tools=tools, output=Verdict).run("go")
     assert (result.output, ran, provider.refusals) == (VERDICT, [1], [])
     assert not {"tool_choice", "response_format"} & provider.requests[0].body.keys()
 

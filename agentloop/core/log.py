@@ -8,6 +8,7 @@ from dataclasses import replace
 from agentloop import events
 from agentloop.core.results import apply_cut, cut_turn
 from agentloop.events import Cut, Entry, Event
+from agentloop.jsontext import dumps
 from agentloop.messages import AssistantMessage, Message, Text, ToolCall, ToolResult, UserMessage
 from agentloop.usage import Budget, Usage
 
@@ -194,6 +195,26 @@ class Log:
             elif call.id in self.children:
                 found |= self.children[call.id].pending()
         return found
+
+    def writes_made(self) -> str:
+        """Tells the model what the calls inside a failed call have changed, so it repeats none."""
+        depth = len(self.path)
+        inside = [entry for entry in self.entries if entry.parent[:depth] == self.path]
+        outcomes = {
+            (entry.parent, entry.result.call_id): entry.result.outcome
+            for entry in inside
+            if isinstance(entry, events.ToolFinished)
+        }
+        writes = {
+            (entry.parent, entry.call.id): entry.call
+            for entry in inside
+            if isinstance(entry, events.ToolStarted) and not entry.read_only
+        }
+        lines = [
+            f"{call.name}({dumps(call.arguments).decode()[:200]}): {outcomes.get(key, 'unknown')}"
+            for key, call in writes.items()
+        ]
+        return "\n".join(["These writes ran, and still stand:", *lines]) if lines else ""
 
     def _open_calls(self) -> list[ToolCall]:
         # A script's calls belong to no reply.

@@ -108,7 +108,7 @@ class Loop:
         if log.calls[: len(announced)] != announced:
             early(None)
         _check_reply(reply)
-        _check_price(log)
+        require_price(log, log.usages[-1])
         await log.save()
 
     async def _compact(self, *, overflowed: bool) -> bool:
@@ -160,15 +160,12 @@ def _check_reply(reply: AssistantMessage) -> None:
     raise errors.TruncatedError(message, partial=reply.text)
 
 
-def _check_price(log: Log) -> None:
-    if any(scope.budget and scope.budget.dollars is not None for scope in log.lineage()):
-        require_price(log.usages[-1])
-
-
-def require_price(usage: Usage) -> None:
+def require_price(log: Log, usage: Usage) -> None:
     """A budget in dollars cannot be kept on a model with no price."""
-    if usage.cost is None:
-        raise errors.ConfigError(
-            f"The model {usage.model or 'in use'} has no known price, so a budget in dollars "
-            "cannot be kept. Give the budget in tokens."
-        )
+    if any(scope.budget and scope.budget.dollars is not None for scope in log.lineage()):
+        for call in usage.calls or (usage,):
+            if call.cost is None:
+                raise errors.ConfigError(
+                    f"The model {call.model or 'in use'} has no known price, so a budget in "
+                    "dollars cannot be kept. Give the budget in tokens."
+                )

@@ -12,7 +12,7 @@ from agentloop import (
     tool,
 )
 from agentloop.core.log import every_message
-from agentloop.testing import FakeProvider, HttpError, Reply, ScriptedModel, call
+from agentloop.testing import HttpError, Reply, ScriptedModel, call
 from tests.histories import assert_valid, results
 
 
@@ -45,13 +45,9 @@ async def compactions(agent, prompt="Read it all.", **options):
 @pytest.mark.parametrize(
     "model", ["anthropic:claude-sonnet-5-6", "openai:test", "openai-chat:test"]
 )
-async def test_300_turns_end_well_in_a_small_window_that_only_the_provider_knows(
-    model, monkeypatch
-):
-    with FakeProvider(reader(300), window=8000) as provider:
-        for name, value in provider.env.items():
-            monkeypatch.setenv(name, value)
-        found, result = await compactions(Agent(model, tools=[page], max_steps=400))
+async def test_300_turns_end_well_in_a_small_window_that_only_the_provider_knows(model, serve):
+    provider = serve(reader(300), window=8000)
+    found, result = await compactions(Agent(model, tools=[page], max_steps=400))
     assert result.output == "done"
     assert len(provider.refusals) <= 3, "the window is learnt, and no changed history is refused"
     assert all("token" in refusal or "context" in refusal for refusal in provider.refusals)

@@ -11,9 +11,11 @@ from agentloop import (
     OutputError,
     TruncatedError,
     Usage,
+    messages_from_json,
+    messages_to_json,
     tool,
 )
-from agentloop.testing import Reply, ScriptedModel, Stall, call
+from agentloop.testing import Call, Reply, ScriptedModel, Stall, call
 from tests.histories import approve_all, assert_valid, outcomes
 
 look = tool(lambda: "seen", name="look", read_only=True)
@@ -101,3 +103,23 @@ async def test_a_forced_tool_choice_applies_to_the_first_step_only():
     model = ScriptedModel([call("look"), "ok"])
     await Agent(model, tools=[look], settings={"tool_choice": "look"}).run("go")
     assert [request.settings.tool_choice for request in model.requests] == ["look", None]
+
+
+@pytest.mark.parametrize("mode", ["native", "react"])
+@pytest.mark.parametrize("model", ["openai:home-made", "openai:gpt-4o,anthropic:home-made"])
+async def test_a_dollar_budget_refuses_an_unpriced_model_before_anything_is_spent(
+    serve, model, mode
+):
+    provider = serve(["ok"])
+    with pytest.raises(ConfigError, match="home-made has no known price"):
+        await Agent(model, mode=mode, budget={"dollars": 1}).run("go")
+    assert provider.requests == []
+
+
+@pytest.mark.parametrize(("depth", "outcome"), [(64, "ok"), (65, "invalid"), (5000, "invalid")])
+async def test_arguments_nested_too_deep_are_refused_and_the_history_stays_usable(depth, outcome):
+    arguments = '{"data":' * depth + "1" + "}" * depth
+    model = ScriptedModel([Call("take", arguments), "done"])
+    result = await Agent(model, tools=[tool(lambda data: 1, name="take")]).run("go")
+    assert outcomes(result.messages) == [outcome]
+    assert messages_from_json(messages_to_json(result.messages)) == result.messages

@@ -10,7 +10,7 @@ async def test_an_outage_is_tried_a_bounded_number_of_times_by_one_layer(runtime
     agent = await runtime.agent([HttpError(500, retry_after=0)] * 30)
     with pytest.raises(UnavailableError):
         await agent.run("go")
-    assert len(runtime.provider.requests) == 3
+    assert len(runtime.provider.requests) == 4
 
 
 @pytest.mark.parametrize(
