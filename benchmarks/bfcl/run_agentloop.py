@@ -1,16 +1,16 @@
-"""Prints agentloop's first turn on each case, as JSON lines.
+"""Saves agentloop's first turn on each case, as JSON lines.
 
-Set OPENAI_BASE_URL and OPENAI_API_KEY.
+Set BFCL_DATA, OPENAI_BASE_URL and OPENAI_API_KEY.
 """
 
 import argparse
-import asyncio
-import json
 from contextlib import suppress
+from functools import partial
+from pathlib import Path
 
-from cases import HELD_OUT, MAX_TOKENS, load
+from cases import MAX_TOKENS, record
 
-from agentloop import Agent, AgentError, Tool
+from agentloop import Agent, Tool
 from agentloop.adapters import model_from_name
 from agentloop.errors import MaxStepsError, ReplyError
 from agentloop.react import ReAct
@@ -27,35 +27,24 @@ class Witness:
         return self.reply
 
 
-async def first_turn(case, mode, model):
-    raw = Witness(model)
+def first_turn(mode, case):
+    raw = Witness(model_from_name("openai-chat:local"))
     parsed = Witness(ReAct(raw)) if mode == "react" else raw
     tools = [Tool.from_schema(function, lambda **_: "") for function in case.functions]
     settings = {"temperature": 0, "max_tokens": MAX_TOKENS}
     agent = Agent(parsed, tools=tools, mode="native", settings=settings, max_steps=1)
     with suppress(MaxStepsError, ReplyError):
-        await agent.run(case.question)
+        agent.run_sync(case.question)
     reply = parsed.reply
     usable = reply.tool_calls if reply.stop == "end" else []
     calls = [{"name": call.name, "arguments": call.arguments} for call in usable if not call.broken]
-    return {"id": case.id, "text": raw.reply.text, "stop": reply.stop, "calls": calls}
-
-
-async def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("mode", choices=("react", "native"))
-    parser.add_argument("--model", default="openai-chat:local")
-    parser.add_argument("--tune", type=int, metavar="N", help="N tuning cases of each kind")
-    options = parser.parse_args()
-    cases = load("tuning" if options.tune else "held-out")
-    for kind in HELD_OUT:
-        for case in [case for case in cases if case.kind == kind][: options.tune]:
-            try:
-                turn = await first_turn(case, options.mode, model_from_name(options.model))
-            except AgentError as error:
-                turn = {"id": case.id, "error": str(error), "calls": []}
-            print(json.dumps(turn), flush=True)
+    return {"text": raw.reply.text, "stop": reply.stop, "calls": calls}
 
 
 if __name__ == "__main__":
-    asyncio.run(main())
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("mode", choices=("react", "native"))
+    parser.add_argument("turns", type=Path)
+    parser.add_argument("--split", choices=("held-out", "tuning"), default="held-out")
+    options = parser.parse_args()
+    record(options.turns, options.split, partial(first_turn, options.mode))

@@ -1,15 +1,16 @@
-"""Prints the first turn of LangChain's classic ReAct agent on each held-out case, as JSON lines.
+"""Saves the first turn of LangChain's classic ReAct agent on each held-out case, as JSON lines.
 
-Needs langchain-classic and langchain-openai. Set OPENAI_BASE_URL and OPENAI_API_KEY.
+Needs langchain-classic and langchain-openai. Set BFCL_DATA, OPENAI_BASE_URL and OPENAI_API_KEY.
 """
 
 import argparse
-import json
 import os
+from functools import partial
+from pathlib import Path
 
 os.environ["LANGSMITH_TRACING"] = "false"
 
-from cases import HELD_OUT, MAX_TOKENS, load
+from cases import MAX_TOKENS, record
 from langchain_classic.agents import create_react_agent
 from langchain_classic.agents.mrkl.prompt import FORMAT_INSTRUCTIONS, PREFIX, SUFFIX
 from langchain_core.agents import AgentAction
@@ -21,21 +22,13 @@ from langchain_openai import ChatOpenAI
 PROMPT = PromptTemplate.from_template("\n\n".join([PREFIX, "{tools}", FORMAT_INSTRUCTIONS, SUFFIX]))
 
 
-def render_schemas(tools):
-    """Whole schemas, and a request for JSON that LangChain's own prompt does not make."""
-    return "\n".join(
-        f"{tool.name}: {tool.description} Its input is a JSON object with this schema: "
-        + json.dumps(tool.args_schema)
-        for tool in tools
-    )
-
-
-def first_turn(model, case, render):
+def first_turn(model, case):
     tools = [
         StructuredTool(name=f["name"], description=f["description"], args_schema=f["parameters"])
         for f in case.functions
     ]
-    agent = create_react_agent(model, tools, PROMPT, tools_renderer=render)
+    # The default renderer would not even name the tools' arguments.
+    agent = create_react_agent(model, tools, PROMPT, tools_renderer=render_text_description_and_args)
     try:
         step = agent.invoke({"input": case.question, "intermediate_steps": []})
     except OutputParserException as error:
@@ -47,11 +40,6 @@ def first_turn(model, case, render):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--kind", choices=HELD_OUT)
-    parser.add_argument("--schemas", action="store_true", help=render_schemas.__doc__)
-    options = parser.parse_args()
-    render = render_schemas if options.schemas else render_text_description_and_args
+    parser.add_argument("turns", type=Path)
     model = ChatOpenAI(model="local", temperature=0, max_tokens=MAX_TOKENS, timeout=900)
-    for case in load("held-out"):
-        if options.kind in (None, case.kind):
-            print(json.dumps({"id": case.id, **first_turn(model, case, render)}), flush=True)
+    record(parser.parse_args().turns, "held-out", partial(first_turn, model))
