@@ -2,10 +2,12 @@
 
 import functools
 import json
+import os
 from collections.abc import Iterable
+from pathlib import Path
 from typing import Annotated, Any
 
-from agentloop.errors import FormatError
+from agentloop.errors import FormatError, StoreError
 from agentloop.events import FORMAT, Entry
 from agentloop.jsontext import dumps
 from agentloop.messages import Json, Message
@@ -41,6 +43,20 @@ def entries_from_json(lines: Iterable[str], source: str) -> list[Entry]:
             _check_format(document, what)
             entries.append(_validate(Entry, "type", document, what))
     return entries
+
+
+def entries_from_file(path: str | os.PathLike[str]) -> list[Entry]:
+    """The entries of a session that `agentloop sessions export` wrote to a JSON Lines file."""
+    try:
+        # Not splitlines(), which also breaks at separators that JSON leaves inside strings.
+        lines = Path(path).read_text(encoding="utf-8-sig").split("\n")
+    except OSError as error:
+        raise StoreError(f"{path} cannot be read: {error.strerror}.") from None
+    except UnicodeDecodeError:
+        raise FormatError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
+    if entries := entries_from_json(lines, str(path)):
+        return entries
+    raise FormatError(f"{path} is empty. `agentloop sessions export` writes a session to it.")
 
 
 def _parse(text: str | bytes, what: str) -> Any:
