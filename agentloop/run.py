@@ -22,6 +22,7 @@ from agentloop.planner import LocalPlanner, answer_text
 from agentloop.result import Result
 from agentloop.stores.sessions import Journal, read_log
 from agentloop.tools.locks import Pool
+from agentloop.tracing.hook import UNTRACED, Trace, trace_run
 
 _starting = threading.Lock()  # a pause that is kept in memory is consumed by one thread only
 
@@ -41,14 +42,16 @@ class Run:
     """Where the paused result that is being resumed left the log."""
     outer_slots: tuple[Pool, ...] = ()
     _begun: bool = False
+    _trace: Trace = UNTRACED
 
     def history(self) -> list[Message]:
         return self.log.history() + ([] if self._begun else list(self.opening))
 
     async def execute(self, listener: Callable[[Event], None] | None = None) -> Result[Any]:
         try:
-            async with AsyncExitStack() as stack:
-                return await self._execute(stack, listener)
+            with trace_run(self.config.name) as self._trace:
+                async with AsyncExitStack() as stack:
+                    return await self._execute(stack, listener)
         except AgentError as error:
             error.messages, error.session = self.history(), self.session
             raise
@@ -73,7 +76,8 @@ class Run:
         planner = setup.build_planner(config, model, instructions, executor)
 
         self._begin(planner, listener)
-        await Loop(log, planner, executor, config.max_steps, config._budget, executor.serial).run()
+        seams = self._trace.planner(planner), self._trace.executor(executor)
+        await Loop(log, *seams, config.max_steps, config._budget, executor.serial).run()
         return self._result(planner)
 
     async def _open_session(self, stack: AsyncExitStack) -> None:
@@ -113,6 +117,7 @@ class Run:
             self._check()
             if not log.outer:
                 log.listener = listener
+            traceparent = self._trace.begin(log, self.session)
             if self.opening:
                 log.observe()  # a crash may have left a turn open
             entry = RunStarted(
@@ -123,6 +128,7 @@ class Run:
                 instructions=planner.template.instructions,
                 setup=None if described == log.setup else described,
                 window=planner.model.window,
+                trace=traceparent,
             )
             log.add(entry)
             for inner, decided in verdicts(log, self.decisions):

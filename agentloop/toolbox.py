@@ -17,6 +17,7 @@ from agentloop.tools.definition import ToolLike, by_name, gather_tools, open_too
 from agentloop.tools.executor import LocalExecutor
 from agentloop.tools.locks import Slots
 from agentloop.tools.threads import run_blocking
+from agentloop.tracing.hook import trace_run
 
 Calls = Iterable[ToolCall | tuple[str, Json]]
 Approve = Callable[[ToolCall], bool | str | Awaitable[bool | str]]
@@ -51,11 +52,13 @@ class Toolbox:
         log.add(RunStarted(os.urandom(16).hex()))
         log.add(Replied(AssistantMessage(tuple(map(log.namer(), map(_as_call, calls))))))
         async with AsyncExitStack() as stack:
+            trace = stack.enter_context(trace_run(None))
+            trace.begin(log, None)
             tools = by_name(await open_tools(self._tools, stack))
             executor = LocalExecutor(tools, Context(deps), (Slots(self._max_concurrency),))
             stack.callback(log.observe)
             while True:
-                turn = Turn(log, executor)
+                turn = Turn(log, trace.executor(executor))
                 stack.push_async_callback(turn.close)
                 if await turn.finish(log.calls):
                     return [log.finished[call.id].result for call in log.calls]

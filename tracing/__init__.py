@@ -1,1 +1,5 @@
-"""OpenTelemetry spans, metrics and export."""
+"""OpenTelemetry spans, metrics and export. Importing this loads no part of OpenTelemetry."""
+
+from agentloop.tracing.export import configure
+
+__all__ = ["configure"]

@@ -1,0 +1,96 @@
+"""Messages in the GenAI conventions' JSON form, for users who opt in to content."""
+
+from collections.abc import Iterable
+
+from agentloop.jsontext import dumps
+from agentloop.messages import (
+    AssistantMessage,
+    Json,
+    Media,
+    Message,
+    Opaque,
+    Part,
+    Reasoning,
+    Text,
+    ToolCall,
+    ToolResult,
+    UserMessage,
+)
+from agentloop.model import Request
+
+MAX_CHARACTERS = 16_000
+"""Of one text. A collector that finds a batch too large drops all its spans."""
+
+_FINISH_REASONS = {"refusal": "content_filter", "incomplete": "error"}
+
+
+def finish_reason(reply: AssistantMessage) -> str:
+    if reply.stop == "end":
+        return "tool_call" if reply.tool_calls else "stop"
+    return _FINISH_REASONS.get(reply.stop, reply.stop)
+
+
+def of_request(request: Request) -> dict[str, str]:
+    attributes = of_input(request.messages)
+    if request.system:
+        attributes["gen_ai.system_instructions"] = as_json([_part(Text(request.system))])
+    if request.tools:
+        attributes["gen_ai.tool.definitions"] = as_json(
+            [
+                {
+                    "type": "function",
+                    "name": spec.name,
+                    "description": spec.description,
+                    "parameters": spec.parameters,
+                }
+                for spec in request.tools
+            ]
+        )
+    return attributes
+
+
+def of_input(messages: Iterable[Message]) -> dict[str, str]:
+    return {"gen_ai.input.messages": as_json([_message(message) for message in messages])}
+
+
+def of_reply(reply: AssistantMessage) -> dict[str, str]:
+    message = _message(reply) | {"finish_reason": finish_reason(reply)}
+    return {"gen_ai.output.messages": as_json([message])}
+
+
+def of_call(call: ToolCall, result: ToolResult | None) -> dict[str, str]:
+    attributes = {"gen_ai.tool.call.arguments": _clip(call.broken or as_json(call.arguments))}
+    if result:
+        attributes["gen_ai.tool.call.result"] = _clip(result.text)
+    return attributes
+
+
+def as_json(value: object) -> str:
+    return dumps(value).decode()
+
+
+def _message(message: Message) -> Json:
+    if isinstance(message, ToolResult):
+        answer = {"id": message.call_id, "response": _clip(message.text)}
+        return {"role": "tool", "parts": [{"type": "tool_call_response", **answer}]}
+    is_rule = isinstance(message, UserMessage) and message.author in ("system", "developer")
+    role = "system" if is_rule else message.role
+    return {"role": role, "parts": [_part(part) for part in message.content]}
+
+
+def _part(part: Part) -> Json:
+    match part:
+        case Text() | Reasoning():
+            return {"type": part.type, "content": _clip(part.text)}
+        case ToolCall():
+            arguments = part.broken or part.arguments
+            return {"type": "tool_call", "id": part.id, "name": part.name, "arguments": arguments}
+        case Media():  # its data is large, and its URL may be signed
+            return {"type": "media", "mime_type": part.media_type}
+        case Opaque():
+            return {"type": "opaque"}
+
+
+def _clip(text: str) -> str:
+    extra = len(text) - MAX_CHARACTERS
+    return f"{text[:MAX_CHARACTERS]}... ({extra} more characters)" if extra > 0 else text

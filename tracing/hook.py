@@ -1,0 +1,59 @@
+"""What a run calls to be traced. Until a provider is installed, it does nothing."""
+
+import sys
+from typing import Any
+
+from agentloop.core.effects import Planner
+from agentloop.core.log import Log
+from agentloop.planner import LocalPlanner
+from agentloop.tools.executor import LocalExecutor
+
+
+class Trace:
+    """A context manager around a run, which wraps its seams. This base leaves them as they are."""
+
+    def __enter__(self) -> "Trace":
+        return self
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        pass
+
+    def begin(self, log: Log, session: str | None) -> str:
+        """The entries from here on are this run's. Gives the value for `RunStarted.trace`."""
+        return ""
+
+    def planner(self, planner: LocalPlanner) -> Planner:
+        return planner
+
+    def executor(self, executor: LocalExecutor) -> LocalExecutor:
+        return executor
+
+
+UNTRACED = Trace()
+
+
+def trace_run(agent: str | None) -> Trace:
+    """The trace of an agent's run that starts now, or with `None`, of a toolbox's."""
+    providers = installed()
+    if not any(providers):
+        return UNTRACED
+    from agentloop.tracing.runs import RunTrace
+    from agentloop.tracing.scope import Scope
+
+    return RunTrace(Scope.of(providers, agent))
+
+
+def installed() -> tuple[Any, Any]:
+    """The application's tracer provider and meter provider, with `None` for one that it lacks."""
+    return (
+        _provider("opentelemetry.trace", "get_tracer_provider"),
+        _provider("opentelemetry.metrics", "get_meter_provider"),
+    )
+
+
+def _provider(api: str, getter: str) -> Any:
+    # Nobody can have installed a provider without importing its API.
+    get = getattr(sys.modules.get(api), getter, None)
+    provider = get and get()
+    # The API's own classes are the placeholders that record nothing.
+    return None if type(provider).__module__.startswith(api) else provider

@@ -1,0 +1,172 @@
+"""A span for each model call, and one around each compaction."""
+
+import itertools
+import time
+from dataclasses import dataclass, replace
+
+from opentelemetry.trace import Span, SpanKind
+
+from agentloop.core.effects import Early, Planner
+from agentloop.core.log import Log
+from agentloop.events import Compacted, ReasoningDelta, Retrying, TextDelta
+from agentloop.fallback import Fallback
+from agentloop.messages import AssistantMessage, ToolCall
+from agentloop.model import Emit, Model, Request
+from agentloop.tracing import content
+from agentloop.tracing.meters import TOKEN_KINDS
+from agentloop.tracing.scope import Attributes, Scope, known
+from agentloop.usage import Usage
+
+_PROVIDERS = {
+    "openai-chat": "openai",
+    "azure": "azure.ai.openai",
+    "aws": "aws.bedrock",
+    "bedrock": "aws.bedrock",
+    "google": "gcp.gen_ai",
+    "gemini": "gcp.gemini",
+    "vertex_ai": "gcp.vertex_ai",
+    "mistral": "mistral_ai",
+    "x-ai": "x_ai",
+    "xai": "x_ai",
+}
+"""Where the conventions spell a provider's name differently."""
+
+
+@dataclass(frozen=True, slots=True)
+class TracedPlanner:
+    """Sets the model calls of a compaction apart from those that plan."""
+
+    inner: Planner
+    scope: Scope
+
+    async def ask(self, log: Log, early: Early) -> AssistantMessage:
+        return await self.inner.ask(log, early)
+
+    async def compact(self, log: Log, overflowed: bool) -> Compacted | None:
+        attributes = {"agentloop.phase": "plan", "agentloop.compact.overflowed": overflowed}
+        with self.scope.current(self.scope.start("compact", attributes)) as span:
+            if entry := await self.inner.compact(log, overflowed):
+                span.set_attribute("agentloop.compact.cleared_results", len(entry.cuts))
+                span.set_attribute("agentloop.compact.summarised_messages", entry.replaced)
+            return entry
+
+
+def traced_model(model: Model, scope: Scope, is_fallback: bool = False) -> Model:
+    """The model with a span for each call. Each model of a fallback list has spans of its own."""
+    if not isinstance(model, Fallback):
+        return _TracedModel(model, scope, is_fallback)
+    models = [traced_model(each, scope, place > 0) for place, each in enumerate(model.models)]
+    return replace(model, models=models)
+
+
+@dataclass(frozen=True, slots=True)
+class _TracedModel:
+    inner: Model
+    scope: Scope
+    is_fallback: bool
+
+    @property
+    def name(self) -> str:
+        return self.inner.name
+
+    @property
+    def window(self) -> int | None:
+        return self.inner.window
+
+    @property
+    def billing(self) -> Usage | None:
+        return getattr(self.inner, "billing", None)
+
+    async def respond(self, request: Request, emit: Emit) -> AssistantMessage:
+        scope, labels = self.scope, self._labels()
+        attributes = labels | _asked(request) | {"agentloop.fallback": self.is_fallback or None}
+        span = scope.start(
+            f"chat {labels['gen_ai.request.model']}", attributes, kind=SpanKind.CLIENT
+        )
+        capture = scope.capture and span.is_recording()
+        watch = _Watch(span, emit, request.settings.stream)
+        with scope.current(span):
+            try:
+                if capture:
+                    span.set_attributes(content.of_request(request))
+                reply = await self.inner.respond(request, watch.emit)
+            except BaseException as error:
+                watch.finish(scope, labels, error)
+                raise
+            if reply.usage and reply.usage.model:
+                labels["gen_ai.response.model"] = reply.usage.model
+            span.set_attributes(_answered(reply))
+            if capture:
+                span.set_attributes(content.of_reply(reply))
+            watch.finish(scope, labels, None)
+            if scope.meters and reply.usage:
+                scope.meters.spend(reply.usage, labels)
+            return reply
+
+    def _labels(self) -> Attributes:
+        prefix, _, model = self.name.partition(":")
+        provider = billing.provider if (billing := self.billing) and billing.provider else prefix
+        return {
+            "gen_ai.operation.name": "chat",
+            "gen_ai.provider.name": _PROVIDERS.get(provider, provider),
+            "gen_ai.request.model": model or prefix,
+        }
+
+
+class _Watch:
+    """Notes the retries and chunks of one call as they pass."""
+
+    def __init__(self, span: Span, emit: Emit, streamed: bool) -> None:
+        self._span, self._emit, self._streamed = span, emit, streamed
+        self._started = time.perf_counter()
+        self._chunks: list[float] = []
+        self._attempts = 1
+
+    def emit(self, item: TextDelta | ReasoningDelta | Retrying | ToolCall) -> None:
+        if not isinstance(item, Retrying):
+            self._chunks.append(time.perf_counter())
+        elif item.model:  # with none, the text was only revised
+            self._attempts += 1
+            self._chunks.clear()
+            retry = {"error.type": item.reason, "agentloop.retry.delay": item.delay}
+            self._span.add_event("agentloop.retry", retry)
+        self._emit(item)
+
+    def finish(self, scope: Scope, labels: Attributes, error: BaseException | None) -> None:
+        chunks = self._chunks if self._streamed else []
+        self._span.set_attribute("agentloop.attempts", self._attempts)
+        if chunks:
+            first = chunks[0] - self._started
+            self._span.set_attribute("gen_ai.response.time_to_first_chunk", first)
+        if meters := scope.meters:
+            failed = {"error.type": type(error).__name__} if isinstance(error, Exception) else {}
+            meters.model.record(time.perf_counter() - self._started, labels | failed)
+            if chunks:
+                meters.first_chunk.record(first, labels)
+            for before, after in itertools.pairwise(chunks):
+                meters.next_chunk.record(after - before, labels)
+
+
+def _asked(request: Request) -> Attributes:
+    settings = request.settings
+    return {
+        "agentloop.phase": "plan",
+        "gen_ai.request.stream": settings.stream,
+        "gen_ai.request.max_tokens": settings.max_tokens,
+        "gen_ai.request.temperature": settings.temperature,
+        "gen_ai.request.reasoning.level": settings.reasoning,
+        "gen_ai.output.type": "json" if request.output_schema else None,
+    }
+
+
+def _answered(reply: AssistantMessage) -> Attributes:
+    attributes: Attributes = {"gen_ai.response.finish_reasons": (content.finish_reason(reply),)}
+    if reply.origin:
+        attributes["gen_ai.response.id"] = reply.origin.response_id or None
+    if usage := reply.usage:
+        attributes["gen_ai.response.model"] = usage.model or None
+        attributes["agentloop.usage.estimated"] = usage.estimated or None
+        for name, field in TOKEN_KINDS.items():
+            if (count := getattr(usage, field)) or name == field:  # the two totals, even at 0
+                attributes[f"gen_ai.usage.{name}"] = count
+    return known(attributes)
