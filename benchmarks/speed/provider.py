@@ -1,0 +1,84 @@
+"""A scripted provider that writes each reply once, and from then on only repeats its bytes."""
+
+import asyncio
+import json
+import re
+from collections.abc import AsyncIterator
+from contextlib import suppress
+
+from agentloop.testing import Received, Reply, call
+from agentloop.testing.wires import WRITERS
+from benchmarks.speed.jobs import RESULT_END, Job, named
+
+_WIRES = {b"completions": "openai-chat", b"responses": "openai", b"messages": "anthropic"}
+_HEAD = b"HTTP/1.1 200 OK\r\ncontent-type: %b\r\n%b\r\n\r\n"
+
+
+class Provider:
+    """Tells the turn by the whole results in a request, so a library cannot leave any out."""
+
+    def __init__(self) -> None:
+        self.received = 0
+        self._replies: dict[tuple[bytes, str, int], bytes] = {}
+
+    async def serve(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        try:
+            with suppress(asyncio.IncompleteReadError, ConnectionError):
+                while True:
+                    head = await reader.readuntil(b"\r\n\r\n")
+                    length = int(re.findall(rb"(?i)\ncontent-length: *(\d+)", head)[0])
+                    await self._answer(head.split()[1], await reader.readexactly(length), writer)
+        finally:
+            writer.close()
+
+    async def _answer(self, path: bytes, body: bytes, writer: asyncio.StreamWriter) -> None:
+        self.received += len(body)
+        job = named(re.search(rb"Do the job <(.+?)>", body)[1].decode())
+        turn, stray = divmod(body.count(RESULT_END.encode()), job.calls)
+        if stray:
+            raise ValueError(f"{path.decode()} did not get every result of {job.name} whole")
+        key = (path, job.name, turn)  # the path begins with the library's name
+        if key in self._replies:
+            writer.write(self._replies[key])
+            return
+        wire = _WIRES[path.partition(b"?")[0].rpartition(b"/")[2]]
+        pieces = _http(Received(wire, json.loads(body)), _reply(job, turn))
+        if job.call_seconds:
+            async for piece in pieces:
+                writer.write(piece)
+        else:
+            self._replies[key] = b"".join([piece async for piece in pieces])
+            writer.write(self._replies[key])
+
+
+def _reply(job: Job, turn: int) -> Reply:
+    react = job.feature == "react"
+    if turn == job.turns:
+        return Reply("Final Answer: " * react + job.answer, chunk_size=5)
+    calls = []
+    for number in range(job.calls):
+        arguments = {"item": f"item-{turn}-{number}".ljust(job.argument_bytes, "x")}
+        if job.tool_seconds:
+            arguments["seconds"] = job.tool_seconds[number]
+        calls.append(call(f"look_up_{(turn * job.calls + number) % job.tools}", **arguments))
+    if react:
+        actions = [f"Action: {each.name}\nAction Input: {each.arguments}" for each in calls]
+        return Reply("\n".join(["Thought: I need to look it up.", *actions]))
+    return Reply(calls=calls, call_delay=job.call_seconds)
+
+
+async def _http(request: Received, reply: Reply) -> AsyncIterator[bytes]:
+    writer = WRITERS[request.wire](request, reply)
+    if not request.body.get("stream"):
+        await asyncio.sleep(reply.call_delay * len(reply.calls))
+        body = json.dumps(writer.whole()).encode()
+        yield _HEAD % (b"application/json", b"content-length: %d" % len(body)) + body
+        return
+    yield _HEAD % (b"text/event-stream", b"transfer-encoding: chunked")
+    async for event in writer.content():
+        yield _chunk(event)
+    yield _chunk(writer.ending()) + _chunk(b"")
+
+
+def _chunk(data: bytes) -> bytes:
+    return b"%x\r\n%b\r\n" % (len(data), data)

@@ -1,0 +1,80 @@
+"""Runs one library on one wire: reads a job's name from each line, and prints a sample of it."""
+
+import asyncio
+import gc
+import importlib
+import json
+import os
+import sys
+import time
+from collections import Counter
+from collections.abc import Callable
+from pathlib import Path
+
+from benchmarks.speed.jobs import Job, named
+from benchmarks.speed.tools import called, tools_for
+
+
+def sample(run: Callable, job: Job, runner: asyncio.Runner) -> dict[str, float]:
+    """Milliseconds for each run, or for each batch of runs at once. A wrong run raises."""
+
+    async def batches() -> list[str]:
+        answers = []
+        for _ in range(job.in_a_row):
+            answers += await asyncio.gather(*[run(job.prompt) for _ in range(job.at_once)])
+        return answers
+
+    cpu, wall = time.process_time(), time.perf_counter()
+    if job.feature == "run-sync":
+        answers = [run(job.prompt) for _ in range(job.in_a_row)]
+    else:
+        answers = runner.run(batches())
+    times = {
+        "cpu": (time.process_time() - cpu) * 1000 / job.in_a_row,
+        "wall": (time.perf_counter() - wall) * 1000 / job.in_a_row,
+        "cpu_since_start": time.process_time() * 1000,
+    }
+    check(job, answers, called)
+    called.clear()
+    return times
+
+
+def check(job: Job, answers: list[str], items: list[str]) -> None:
+    runs = job.in_a_row * job.at_once
+    if wrong := [answer for answer in answers if str(answer).strip() != job.answer]:
+        raise ValueError(f"{job.name}: a wrong answer: {wrong[0]!r:.300}")
+    if list(Counter(items).values()) != [runs] * job.turns * job.calls:
+        raise ValueError(f"{job.name}: {len(items)} calls, not {runs * job.turns * job.calls}")
+    if min(map(len, items)) < job.argument_bytes:
+        raise ValueError(f"{job.name}: an argument was cut short")
+
+
+def holdings() -> dict[str, float]:
+    """What the process holds. Unlike `getrusage`, this peak does not start from its parent's."""
+    gc.collect()
+    status = dict(line.split(":", 1) for line in Path("/proc/self/status").read_text().splitlines())
+    return {
+        "peak": int(status["VmHWM"].split()[0]) / 1024,
+        "memory": int(status["VmRSS"].split()[0]) / 1024,
+        "blocks": sys.getallocatedblocks(),
+        "threads": int(status["Threads"]),
+        "files": len(os.listdir("/proc/self/fd")),
+    }
+
+
+def main(library: str, wire: str) -> None:
+    answers, sys.stdout = sys.stdout, sys.stderr  # some libraries print
+    module = importlib.import_module(f"benchmarks.speed.libraries.{library.replace('-', '_')}")
+    runs: dict[str, Callable] = {}
+    with asyncio.Runner() as runner:
+        for line in sys.stdin:
+            job = named(line.strip())
+            whole = named(job.name.removeprefix("tiny-"))  # so that the tiny job warms its agent
+            if whole.name not in runs:
+                runs[whole.name] = module.build(whole, wire, tools_for(whole))
+            times = sample(runs[whole.name], job, runner)
+            print(json.dumps(times | holdings()), file=answers, flush=True)
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
