@@ -1,5 +1,7 @@
 """Aids for testing agents."""
 
+from agentloop.testing.cassettes import cassette
+from agentloop.testing.differences import MismatchError
 from agentloop.testing.provider import FakeProvider
 from agentloop.testing.received import Received
 from agentloop.testing.script import (
@@ -19,6 +21,7 @@ __all__ = [
     "CutStream",
     "FakeProvider",
     "HttpError",
+    "MismatchError",
     "Raw",
     "Received",
     "Reply",
@@ -27,4 +30,5 @@ __all__ = [
     "Stall",
     "StreamError",
     "call",
+    "cassette",
 ]

@@ -1,18 +1,24 @@
 """Compares what was recorded with what happens now, and says briefly what changed."""
 
+import contextlib
+import fnmatch
+import glob
+import hashlib
 import itertools
 import json
 import os
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from agentloop.errors import AgentError, ConfigError
+from agentloop.jsontext import dumps
+from agentloop.messages import Media, Part, ToolResult, text_of
 
 Masks = str | re.Pattern[str] | Iterable[str | re.Pattern[str]]
 """Regular expressions for text that changes from run to run, such as dates."""
 
-MASKED = "<masked>"
+MASKED, SECRET = "<masked>", "<secret>"
 _MOST_PLACES, _MOST_LINES, _WIDTH = 4, 4, 160
 _ABSENT = object()
 
@@ -33,38 +39,54 @@ class Mask:
 
     def __call__(self, value: Any) -> Any:
         """JSON-like data, with all its text masked. Masking twice changes nothing."""
-        if isinstance(value, dict):
-            return {key: self(item) for key, item in value.items()}
-        if isinstance(value, list | tuple):
-            return [self(item) for item in value]
-        if isinstance(value, str):
-            for pattern in self._patterns:
-                pieces = (pattern.sub(_hide, piece) for piece in value.split(MASKED))
-                value = MASKED.join(pieces)
-        return value
+        return with_text(value, self._text) if self._patterns else value
+
+    def _text(self, text: str) -> str:
+        for pattern in self._patterns:
+            text = MASKED.join(pattern.sub(_hide, piece) for piece in text.split(MASKED))
+        return text
 
 
 def _hide(match: re.Match[str]) -> str:
     return MASKED if match.group() else ""
 
 
-def diff(recorded: Any, today: Any, place: str = "") -> str:
+def with_text(value: Any, change: Callable[[str], str]) -> Any:
+    """JSON-like data, with each string value changed."""
+    if isinstance(value, dict):
+        return {key: with_text(item, change) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [with_text(item, change) for item in value]
+    return change(value) if isinstance(value, str) else value
+
+
+def diff(recorded: Any, today: Any) -> str:
     """The first few places where two pieces of JSON-like data differ. Empty if none do."""
-    found = list(itertools.islice(_places(recorded, today, place), _MOST_PLACES + 1))
+    found = list(itertools.islice(places(recorded, today), _MOST_PLACES + 1))
     lines = [line for each in found[:_MOST_PLACES] for line in _shown(*each)]
     return "\n".join([*lines, "  and more"] if found[_MOST_PLACES:] else lines)
 
 
-def _places(old: Any, new: Any, place: str) -> Iterator[tuple[str, Any, Any]]:
+def places(old: Any, new: Any, place: str = "") -> Iterator[tuple[str, Any, Any]]:
+    """Each place where two pieces of data differ, with what each of them has there."""
+    if old == new:
+        return
     if isinstance(old, dict) and isinstance(new, dict):
         for key in old | new:
             inner = f"{place}.{key}" if place else str(key)
-            yield from _places(old.get(key, _ABSENT), new.get(key, _ABSENT), inner)
+            yield from places(old.get(key, _ABSENT), new.get(key, _ABSENT), inner)
     elif isinstance(old, list) and isinstance(new, list):
         for index, (before, after) in enumerate(itertools.zip_longest(old, new, fillvalue=_ABSENT)):
-            yield from _places(before, after, f"{place}[{index}]")
-    elif old != new:
+            yield from places(before, after, f"{place}[{index}]")
+    elif not (isinstance(old, str) and isinstance(new, str) and _fits(old, new)):
         yield place, old, new
+
+
+def _fits(recorded: str, today: str) -> bool:
+    """A credential that was taken out stands for whichever is in use today."""
+    if SECRET not in recorded:
+        return False
+    return fnmatch.fnmatchcase(today, glob.escape(recorded).replace(SECRET, "*"))
 
 
 def _shown(place: str, old: Any, new: Any) -> list[str]:
@@ -89,8 +111,28 @@ def _lines(value: Any, as_text: bool) -> list[str]:
     if value is _ABSENT:
         return []
     if as_text:  # quotes show a change that is only blank space
-        return [line if line and line == line.strip() else f'"{line}"' for line in value.split("\n")]
+        return [
+            line if line and line == line.strip() else f'"{line}"' for line in value.split("\n")
+        ]
     return [json.dumps(value, ensure_ascii=False, default=str)]
+
+
+def comparable(result: ToolResult) -> str:
+    """What a tool said, with the keys of JSON in one order."""
+    if result.is_json and result.whole is None:
+        with contextlib.suppress(ValueError):
+            value = result.value
+            return json.dumps(value, ensure_ascii=False, sort_keys=True, separators=(",", ":"))
+    return text_of(result.content)
+
+
+def media_in(parts: Iterable[Part]) -> list[str]:
+    """A digest of each image or document, whose data is unreadable and whose URL may be signed."""
+    return [
+        f"{part.media_type} {hashlib.sha256(dumps(part.data or part.url)).hexdigest()[:16]}"
+        for part in parts
+        if isinstance(part, Media)
+    ]
 
 
 def printable(text: str, width: int = _WIDTH) -> str:

@@ -1,0 +1,110 @@
+"""Records what models answer, and replays it in tests.
+
+vcrpy keeps the recordings and hands each out once. Its HTTP patches are not used: they would
+catch a tool's own requests, hold a stream back until its end, and lose one that is cut.
+"""
+
+import contextvars
+import functools
+import os
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Protocol
+
+from agentloop.errors import require
+from agentloop.messages import AssistantMessage
+from agentloop.model import Emit, Request
+from agentloop.testing.differences import Mask, Masks, MismatchError
+
+if TYPE_CHECKING:
+    from agentloop.adapters.adapter import Adapter
+
+
+class Deck(Protocol):
+    """Stands between an adapter and its provider."""
+
+    def connect(self, adapter: "Adapter", request: Request) -> AbstractContextManager["Adapter"]:
+        """A copy of the adapter for one request, with another transport."""
+
+
+class Ejected:
+    """What work that outlives its cassette gets, in place of a live model."""
+
+    def connect(self, adapter: "Adapter", request: Request) -> AbstractContextManager["Adapter"]:
+        raise MismatchError(
+            f"{adapter.name} was asked after its cassette had ended. Finish that work inside it."
+        )
+
+
+_open: list[Deck] = []
+_current: contextvars.ContextVar[Deck | None] = contextvars.ContextVar("cassette", default=None)
+
+
+@contextmanager
+def cassette(
+    path: str | os.PathLike[str], record: bool = False, *, masks: Masks = (), origin: str = ""
+) -> Iterator[None]:
+    """Answer every model request in the block from a file. Tools run for real.
+
+    A request that is not in the file raises `MismatchError`, and so does leaving the block with
+    a recording unused. No key, address or network is needed.
+
+    Args:
+        path: The YAML file.
+        record: Ask the real models, and replace the file if the block ends without an error.
+        masks: Regular expressions for text that changes from run to run, such as dates.
+        origin: What is being recorded, for the file to state. Left out, the servers' domains.
+    """
+    require("vcr", "vcrpy")
+    from agentloop.testing.cassettes.player import Player
+    from agentloop.testing.cassettes.recorder import Recorder
+
+    file, mask = Path(path).expanduser().absolute(), Mask(masks)
+    if record:
+        recorder = Recorder(file, mask, origin)
+        with inserted(recorder):
+            yield
+        recorder.save()
+    else:
+        player = Player(file, mask)
+        with player.checked(), inserted(player):
+            yield
+
+
+@contextmanager
+def inserted(deck: Deck) -> Iterator[None]:
+    """Send the block's model requests through a deck."""
+    _intercept()
+    outer = _current.get()
+    _current.set(deck)
+    _open.append(deck)
+    try:
+        yield
+    finally:
+        _open.remove(deck)
+        _current.set(outer)  # not reset(): an async fixture ends in another context
+
+
+def _deck() -> Deck | None:
+    """This context's deck. A plain thread inherits no context, so it gets the latest."""
+    own, decks = _current.get(), list(_open)
+    if own in decks:
+        return own
+    return decks[-1] if decks else own and Ejected()
+
+
+@functools.cache
+def _intercept() -> None:
+    from agentloop.adapters.adapter import Adapter
+
+    respond = Adapter.respond
+
+    @functools.wraps(respond)
+    async def through_deck(adapter: Adapter, request: Request, emit: Emit) -> AssistantMessage:
+        if (deck := _deck()) is None:
+            return await respond(adapter, request, emit)
+        with deck.connect(adapter, request) as connected:
+            return await respond(connected, request, emit)
+
+    Adapter.respond = through_deck  # type: ignore[method-assign, assignment]

@@ -1,0 +1,236 @@
+"""A cassette on disk: vcrpy's YAML layout, with each request written as a step from the last."""
+
+import contextlib
+import json
+import os
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any
+
+import pydantic
+import yaml
+
+from agentloop import errors
+from agentloop.errors import ConfigError, FormatError, ModelError
+from agentloop.jsontext import loads, mend_all
+from agentloop.messages import Json
+from agentloop.testing.differences import Mask, printable
+
+FORMAT = 1
+DONE = "[DONE]"
+RECORD = "run pytest with --record-cassettes for a marked test, or pass record=True."
+_MAX_DEPTH = 210
+_MAX_MESSAGES = 5_000_000
+_Loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
+
+
+@dataclass(frozen=True, slots=True)
+class Failure:
+    """A `ModelError` that the transport raised."""
+
+    type: str
+    message: str
+    status: int | None = None
+    retry_after: float | None = None
+
+
+@dataclass(slots=True)
+class Take:
+    """One attempt: the events of its stream, or its whole body as one, and how it failed."""
+
+    events: list[Any] = field(default_factory=list)
+    streamed: bool = True
+    error: Failure | None = None
+
+    @property
+    def was_refused(self) -> bool:
+        return self.error is not None and self.error.type == "RequestError"
+
+
+@dataclass(slots=True, eq=False)
+class Exchange:
+    """One request to a model, with all its attempts."""
+
+    model: str
+    request: Json
+    provider: str
+    takes: list[Take] = field(default_factory=list)
+    cancelled: bool = False
+    summary: Json = field(default_factory=dict)
+    """The reply in short, for people. Replay does not read it."""
+
+
+def write(path: Path, exchanges: Sequence[Exchange], origin: str) -> None:
+    """Replace the file, whole or not at all."""
+    document = {
+        "version": 1,  # vcrpy's
+        "metadata": {"agentloop_format": FORMAT, "origin": origin},
+        "interactions": list(_interactions(sorted(exchanges, key=_place))),
+    }
+    text = yaml.dump(
+        mend_all(document), None, _Dumper, allow_unicode=True, sort_keys=False, width=100
+    )
+    path = path.resolve()
+    draft = path.with_name(f".{os.urandom(8).hex()}.tmp")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        draft.write_bytes(text.encode())
+        os.replace(draft, path)
+    except OSError as error:
+        raise ConfigError(f"The cassette {path} cannot be written: {error.strerror}.") from None
+    finally:
+        with contextlib.suppress(OSError):
+            draft.unlink()
+
+
+def _place(exchange: Exchange) -> tuple[str, int, str]:
+    """Groups conversations, in an order that does not depend on which run got ahead."""
+    request = exchange.request
+    opening = json.dumps([request["messages"][:1], request.get("instructions")])
+    return opening, len(request["messages"]), json.dumps([exchange.model, request], sort_keys=True)
+
+
+def _interactions(exchanges: Sequence[Exchange]) -> Iterator[Json]:
+    before: Json = {"messages": []}
+    for exchange in exchanges:
+        body = request = exchange.request
+        known = len(before["messages"])
+        if known and before == {**request, "messages": request["messages"][:known]}:
+            body = {"continues": True, "messages": request["messages"][known:]}
+        before = request
+        yield {
+            "request": {"method": "POST", "uri": exchange.model, "headers": {}, "body": body},
+            "response": {
+                "summary": exchange.summary,
+                "provider": exchange.provider,
+                **({"cancelled": True} if exchange.cancelled else {}),
+                "attempts": [_attempt(take) for take in exchange.takes],
+            },
+        }
+
+
+def _attempt(take: Take) -> Json:
+    lines = "".join(f"{_line(event)}\n" for event in take.events)
+    attempt: Json = {"stream" if take.streamed else "body": lines} if lines else {}
+    if take.error:
+        attempt["error"] = {k: v for k, v in asdict(take.error).items() if v is not None}
+    return attempt
+
+
+def _line(event: Any) -> str:
+    """JSON with every invisible character escaped, so that YAML keeps it as a plain line."""
+    text = json.dumps(event, ensure_ascii=False, separators=(",", ":"))
+    if text.isprintable():
+        return text
+    return "".join(c if c.isprintable() else json.dumps(c)[1:-1] for c in text)
+
+
+class _Dumper(yaml.SafeDumper):
+    def ignore_aliases(self, data: Any) -> bool:
+        return True
+
+    def represent_text(self, text: str) -> yaml.ScalarNode:
+        # Quotes keep the line breaks that YAML would otherwise turn into others.
+        style = '"' if not text.replace("\n", "").isprintable() else "|" if "\n" in text else None
+        return self.represent_scalar("tag:yaml.org,2002:str", text, style)
+
+
+_Dumper.add_representer(str, _Dumper.represent_text)
+
+
+class _Attempt(pydantic.BaseModel, extra="forbid"):
+    stream: str = ""
+    body: str = ""
+    error: Failure | None = None
+
+
+class _Response(pydantic.BaseModel):
+    provider: str
+    cancelled: bool = False
+    attempts: list[_Attempt]
+
+
+class _Body(pydantic.BaseModel, extra="allow"):
+    __pydantic_extra__: dict[str, pydantic.JsonValue]
+    continues: bool = False
+    messages: list[pydantic.JsonValue]
+
+
+class _Request(pydantic.BaseModel):
+    uri: str
+    body: _Body
+
+
+class _Interaction(pydantic.BaseModel):
+    request: _Request
+    response: _Response
+
+
+class _File(pydantic.BaseModel):
+    interactions: list[_Interaction]
+
+
+def read(path: Path, mask: Mask) -> list[Exchange]:
+    """The file's exchanges, with their requests masked."""
+    try:
+        data = path.read_bytes()
+    except FileNotFoundError:
+        raise ConfigError(f"There is no cassette {path}. To record it, {RECORD}") from None
+    except OSError as error:
+        raise ConfigError(f"The cassette {path} cannot be read: {error.strerror}.") from None
+    try:
+        return list(_exchanges(_File.model_validate(_document(data, path)), mask))
+    except pydantic.ValidationError as error:
+        fault = error.errors()[0]
+        problem = f"{'.'.join(map(str, fault['loc']))}: {fault['msg']}"
+    except (yaml.YAMLError, ValueError, LookupError, AttributeError, RecursionError) as error:
+        problem = " ".join(str(error).replace('in "<byte string>", ', "at ").split())
+    raise FormatError(
+        f"The cassette {path} is damaged: {printable(problem, 300)}. To record it again, {RECORD}"
+    )
+
+
+def _document(data: bytes, path: Path) -> Any:
+    depth = 0
+    for event in yaml.parse(data, _Loader):  # which neither recurses nor expands anything
+        depth += isinstance(event, yaml.CollectionStartEvent)
+        depth -= isinstance(event, yaml.CollectionEndEvent)
+        if depth > _MAX_DEPTH:
+            raise ValueError(f"it is nested more than {_MAX_DEPTH} deep")
+        if isinstance(event, yaml.AliasEvent):
+            raise ValueError("it has a YAML alias, which no cassette uses")
+    document = yaml.load(data, _Loader)
+    metadata = document.get("metadata") if isinstance(document, dict) else None
+    found = metadata.get("agentloop_format") if isinstance(metadata, dict) else None
+    if found is None:
+        raise FormatError(f"{path} is not a cassette of agentloop's. To record one, {RECORD}")
+    if found != FORMAT:
+        raise FormatError(
+            f"The cassette {path} has format {printable(repr(found))}, from a newer version of "
+            f"agentloop. This one reads format {FORMAT}: upgrade it."
+        )
+    return document
+
+
+def _exchanges(document: _File, mask: Mask) -> Iterator[Exchange]:
+    request: Json = {"messages": []}
+    size = 0
+    for each in document.interactions:
+        body, response = each.request.body, each.response
+        before = request if body.continues else {"messages": []}
+        messages = before["messages"] + mask(body.messages)
+        if (size := size + len(messages)) > _MAX_MESSAGES:
+            raise ValueError(f"its requests hold more than {_MAX_MESSAGES:,} messages")
+        request = {**before, **mask(body.model_extra), "messages": messages}
+        takes = [_take(attempt) for attempt in response.attempts]
+        yield Exchange(each.request.uri, request, response.provider, takes, response.cancelled)
+
+
+def _take(attempt: _Attempt) -> Take:
+    if error := attempt.error:
+        kind = getattr(errors, error.type, None)
+        if not (isinstance(kind, type) and issubclass(kind, ModelError)):
+            raise ValueError(f"{error.type!r} is not a kind of ModelError")
+    lines = (attempt.stream or attempt.body).split("\n")
+    return Take([loads(line) for line in lines if line.strip()], not attempt.body, error)

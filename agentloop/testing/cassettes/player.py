@@ -1,0 +1,144 @@
+"""Answers requests from a cassette, and says how one that is not in it differs."""
+
+import asyncio
+import copy
+import itertools
+from collections.abc import AsyncGenerator, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, NoReturn
+
+import vcr
+from vcr.cassette import Cassette
+from vcr.errors import UnhandledHTTPRequestError
+
+from agentloop import errors
+from agentloop.adapters.adapter import Adapter, Attempt
+from agentloop.adapters.reader import END_OF_STREAM
+from agentloop.messages import Json
+from agentloop.model import Request
+from agentloop.testing.cassettes import file
+from agentloop.testing.cassettes.file import RECORD
+from agentloop.testing.cassettes.requests import describe
+from agentloop.testing.differences import Mask, MismatchError, diff, places, printable
+
+CANCEL_SECONDS = 60.0
+"""How long a request that was cancelled while it was recorded waits to be cancelled again."""
+
+
+def _same(today: Any, recorded: Any) -> bool:
+    old, new = recorded.body, today.body
+    return len(old["messages"]) == len(new["messages"]) and not any(places(old, new))
+
+
+class Player:
+    """A `Deck` that replays. After one mismatch it answers nothing, so none can be swallowed."""
+
+    def __init__(self, path: Path, mask: Mask) -> None:
+        self._path, self._mask = path, mask
+        self._exchanges = file.read(path, mask)
+        self._mismatch = ""
+        self._tape = Cassette(str(path), record_mode=vcr.mode.NONE, match_on=[_same])
+        for number, exchange in enumerate(self._exchanges):
+            self._tape.append(_asking(exchange.model, exchange.request), number)
+
+    @contextmanager
+    def checked(self) -> Iterator[None]:
+        """Fail the block if it hid a mismatch, or left a recording unused."""
+        try:
+            yield
+        except Exception as error:
+            if self._mismatch and not isinstance(error, MismatchError):
+                raise MismatchError(self._mismatch) from error
+            raise
+        unused = [n for n in self._unplayed() if not self._exchanges[n].cancelled]
+        if self._mismatch or unused:
+            self._fail(self._unused(unused) if unused else "")
+
+    @contextmanager
+    def connect(self, adapter: Adapter, request: Request) -> Iterator[Adapter]:
+        number = self._claim(adapter.name, self._mask(describe(adapter, request)))
+        exchange = self._exchanges[number]
+        takes = list(exchange.takes)
+
+        async def send(attempt: Attempt) -> AsyncGenerator[Json, None]:
+            last = exchange.takes[-1:]
+            # Asked again with a field less, the model refused again, or that would be recorded.
+            take = takes.pop(0) if takes else next((t for t in last if t.was_refused), None)
+            if take:
+                attempt.streamed = take.streamed
+                for event in take.events:
+                    yield END_OF_STREAM if event == file.DONE else event
+                    await asyncio.sleep(0)  # whoever reads the stream sees it grow
+                if error := take.error:
+                    kind = getattr(errors, error.type)
+                    raise kind(error.message, status=error.status, retry_after=error.retry_after)
+            if exchange.cancelled and not takes:
+                await asyncio.sleep(CANCEL_SECONDS)
+                self._fail(f"Request {number + 1} was cancelled then, and is not now.")
+            if not take:
+                self._fail(f"Request {number + 1} is tried more often than was recorded.")
+
+        connected = copy.copy(adapter)
+        target = adapter._target  # with no address to tell, who bills comes from the recording
+        vars(connected).update(
+            _send=send,
+            _retries=replace(adapter._retries, max_wait=0),
+            _target=replace(target, quirks=replace(target.quirks, provider=exchange.provider)),
+        )
+        try:
+            yield connected
+        except errors.ModelError:
+            if takes:
+                self._fail(f"Request {number + 1} is tried less often than was recorded.")
+            raise
+
+    def _claim(self, model: str, request: Json) -> int:
+        if self._mismatch:
+            self._fail("")
+        today = _asking(model, request)
+        try:
+            return int(self._tape.play_response(today))
+        except UnhandledHTTPRequestError:
+            pass
+        self._fail(self._nearest(today.body))
+
+    def _unplayed(self) -> list[int]:
+        return [n for n in range(len(self._exchanges)) if not self._tape.play_counts[n]]
+
+    def _nearest(self, today: Json) -> str:
+        recorded = {n: self._tape.data[n][0].body for n in self._unplayed()}
+        if not recorded:
+            return (
+                f"It makes a request more than the {len(self._exchanges)} recorded: {_end(today)}"
+            )
+
+        def distance(number: int) -> tuple[int, int]:
+            old = recorded[number]
+            changes = len(list(itertools.islice(places(old, today), 100)))
+            return abs(len(old["messages"]) - len(today["messages"])), changes
+
+        number = min(recorded, key=distance)
+        return f"Request {number + 1} differs (- recorded, + now):\n{diff(recorded[number], today)}"
+
+    def _unused(self, numbers: list[int]) -> str:
+        return (
+            f"{len(numbers)} of the {len(self._exchanges)} recorded requests went unused. The first "
+            f"is request {numbers[0] + 1}: {_end(self._exchanges[numbers[0]].request)}"
+        )
+
+    def _fail(self, what: str) -> NoReturn:
+        self._mismatch = self._mismatch or (
+            f"This run does not match the cassette {self._path}. {what}\n"
+            f"If the change is meant, record it again: {RECORD}"
+        )
+        raise MismatchError(self._mismatch) from None
+
+
+def _asking(model: str, request: Json) -> Any:
+    return vcr.Request("POST", model, {"model": model, **request}, {})
+
+
+def _end(request: Json) -> str:
+    return f"it ends with {printable(str(request['messages'][-1:])[1:-1])}"
