@@ -68,7 +68,7 @@ def read_action(cursor: Cursor, tools: Tools) -> Reading[Action]:
 
 def _read_calls(cursor: Cursor, tools: Tools, name: str) -> Reading[list[ToolCall]]:
     """What follows a tool's name: brackets, an input, or both, and any more `name(...)`."""
-    calls = []
+    calls: list[ToolCall] = []
     while name:
         opener = yield from cursor.peek()
         inline = (yield from read_bracketed(cursor)) if opener in _BRACKETS else ""

@@ -12,14 +12,13 @@ from agentloop.messages import (
     Media,
     Message,
     Origin,
-    Part,
     Reasoning,
     Text,
     ToolCall,
     ToolResult,
     UserMessage,
 )
-from agentloop.react.parser import THINKING, THOUGHT
+from agentloop.react.parser import THOUGHT
 
 _WIRE = "react:"
 _LABEL_LIKE = re.compile(r"(?:thought|action|input|observation|answer)[ *_\d]{0,8}[:：]", re.I)
@@ -44,7 +43,8 @@ class Transcript:
         if source[: len(self._source)] != self._source:
             self._source, self._written, self._demand = [], [], ""
         new = _write(source[len(self._source) :])
-        if demand and new and isinstance(last := new[-1], UserMessage) and last.author == "user":
+        last = new[-1] if new else None
+        if demand and isinstance(last, UserMessage) and last.author in ("user", "harness"):
             new[-1] = replace(last, content=(*last.content, Text(f"\n\n{demand}")))
         elif demand and (new or demand != self._demand):
             new.append(UserMessage((Text(demand),), "harness"))
@@ -66,11 +66,10 @@ def _write(messages: list[Message]) -> list[Message]:
 
 
 def _reply(message: AssistantMessage) -> AssistantMessage:
-    origin = message.origin
-    ours = origin is not None and origin.wire.startswith(_WIRE)
+    """A provider's own reasoning is left out: it is tied to the text that this replaces."""
+    ours = message.origin is not None and message.origin.wire.startswith(_WIRE)
     acts = bool(message.tool_calls)
     lines: list[str] = []
-    private: list[Part] = []
     for part in message.content:
         if isinstance(part, ToolCall):
             arguments = part.broken or json.dumps(part.arguments, ensure_ascii=False)
@@ -82,14 +81,11 @@ def _reply(message: AssistantMessage) -> AssistantMessage:
                 lines.append(f"Thought: {part.text}")
         elif part.private == THOUGHT and isinstance(part, Reasoning):
             lines.append(f"Thought: {part.text}")
-        elif isinstance(part, Media) or (ours and part.private != THINKING):
-            private.append(part)
     answer = "".join(p.text for p in message.content if isinstance(p, Text) and not p.commentary)
     if answer and not acts:
         lines.append(f"Final Answer: {answer}")
-    inner = replace(origin, wire=origin.wire.removeprefix(_WIRE)) if origin and ours else None
-    text = (Text("\n".join(lines)),) if lines else ()
-    return AssistantMessage((*private, *text), origin=inner)
+    media = [part for part in message.content if isinstance(part, Media)]
+    return AssistantMessage((*media, Text("\n".join(lines))) if lines else tuple(media))
 
 
 def _observations(results: list[ToolResult]) -> tuple[Content, ...]:

@@ -10,7 +10,8 @@ from agentloop.model import Emit, Model, Request, StopReply
 from agentloop.react.calls import Tools
 from agentloop.react.history import Transcript, wrap_origin
 from agentloop.react.parser import Parser, Piece
-from agentloop.react.prompt import DEFAULT, REMINDER, demand, guidance
+from agentloop.react.prompt import DEFAULT, REMINDER, Guide, demand
+from agentloop.usage import Usage
 
 
 class ReAct:
@@ -35,10 +36,20 @@ class ReAct:
     def window(self) -> int | None:
         return self._resolve().window
 
+    @property
+    def billing(self) -> Usage | None:
+        return getattr(self._resolve(), "billing", None)
+
     async def respond(self, request: Request, emit: Emit) -> AssistantMessage:
-        if (state := request.memo.get(self)) is None:
-            state = request.memo[self] = (self._resolve(), Transcript())
-        model, transcript = state
+        state: tuple[Model, Transcript, Guide] | None = request.memo.get(self)
+        if state is None:
+            state = request.memo[self] = (self._resolve(), Transcript(), Guide(self.prompt))
+        model, transcript, guide = state
+        if request.original is not None and not request.tools:
+            # Another ReAct, further out, has written the history and will read the reply.
+            if self.prompt != DEFAULT:
+                request = replace(request, guidance=guide.write(request.original))
+            return await model.respond(request, emit)
         rewritten = replace(
             request,
             messages=transcript.update(request.messages, demand(request)),
@@ -46,7 +57,7 @@ class ReAct:
             settings=replace(request.settings, tool_choice=None),
             parallel_tool_calls=True,
             output_schema=None,  # a server that enforced it would leave no way to write an action
-            guidance=guidance(self.prompt, request),
+            guidance=guide.write(request),
             original=request,
         )
         reader = _Reader(request, emit)

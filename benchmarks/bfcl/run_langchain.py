@@ -28,7 +28,9 @@ def first_turn(model, case):
         for f in case.functions
     ]
     # The default renderer would not even name the tools' arguments.
-    agent = create_react_agent(model, tools, PROMPT, tools_renderer=render_text_description_and_args)
+    agent = create_react_agent(
+        model, tools, PROMPT, tools_renderer=render_text_description_and_args
+    )
     try:
         step = agent.invoke({"input": case.question, "intermediate_steps": []})
     except OutputParserException as error:

@@ -127,7 +127,10 @@ def test_an_action_is_read_however_it_is_written(before, thought, action, after)
         ("Action: now\nThought: And.\nAction: square[2]", [("now", {}), ("square", {"n": 2})]),
         ("Action: square(1), square(2)", [("square", {"n": 1}), ("square", {"n": 2})]),
         ('<tool_call>{"name": "now"}</tool_call>' * 2, [("now", {})] * 2),
-        ('Action: search\nInput: {"q": "a\nObservation: }"}', [("search", {"q": "a\nObservation: }"})]),
+        (
+            'Action: search\nInput: {"q": "a\nObservation: }"}',
+            [("search", {"q": "a\nObservation: }"})],
+        ),
         ('Action: search(q="""say "hi")\n""")', [("search", {"q": 'say "hi")\n'})]),
         ("Action: search\nInput:\n```py\nif a:\n  b\n```", [("search", {"q": "if a:\n  b"})]),
     ],
