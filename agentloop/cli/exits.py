@@ -1,6 +1,8 @@
 """How a command ends: its exit code, and an error as one sentence."""
 
 import enum
+import logging
+import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -20,12 +22,16 @@ class Exit(enum.IntEnum):
 
 @contextmanager
 def reported() -> Iterator[None]:
-    """Turn an `AgentError` or a Ctrl-C into a message and an exit code. Every command is in it."""
-    from agentloop.errors import AgentError, ConfigError, SessionBusyError
+    """Turn an error or a Ctrl-C into a message and an exit code. Every command is in it."""
+    from agentloop.errors import ConfigError, SessionBusyError
 
+    if logging.lastResort:  # it prints tools' tracebacks, which quote the model's arguments
+        logging.lastResort.setFormatter(_SafeFormatter())
     try:
         yield
-    except AgentError as error:
+    except (click.ClickException, click.Abort, click.exceptions.Exit, BrokenPipeError):
+        raise
+    except Exception as error:
         report(error)
         if isinstance(error, SessionBusyError):
             raise SystemExit(Exit.BUSY) from None
@@ -36,5 +42,14 @@ def reported() -> Iterator[None]:
 
 
 def report(error: Exception) -> None:
-    """Say what went wrong on standard error. The text may quote a model or a provider."""
-    click.echo(f"{click.style('Error:', fg='red', bold=True)} {safe(str(error))}", err=True)
+    """Say what went wrong on standard error: our errors as a sentence, others as a traceback."""
+    from agentloop.errors import AgentError
+
+    ours = isinstance(error, AgentError)
+    text = str(error) if ours else "".join(traceback.format_exception(error)).rstrip()
+    click.echo(f"{click.style('Error:', fg='red', bold=True)} {safe(text)}", err=True)
+
+
+class _SafeFormatter(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        return safe(super().format(record))

@@ -1,15 +1,16 @@
-"""Which store a command uses, and reading a session from it or from an exported file."""
+"""Which store a command uses, and the files that sessions are read from and written to."""
 
 import asyncio
 import os
+import tempfile
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
-from agentloop.errors import FormatError, StoreError
+from agentloop.errors import StoreError
 from agentloop.events import Entry
-from agentloop.formats import entries_from_json
+from agentloop.formats import entries_from_file, entries_from_json
 from agentloop.stores import SqliteStore, Store
 
 if TYPE_CHECKING:
@@ -29,8 +30,19 @@ def choose_store(option: str | None, agent: "Agent[Any] | None" = None) -> Store
         return SqliteStore(option)
     if agent and agent._store is not None:
         return agent._store
+    return SqliteStore(os.environ.get("AGENTLOOP_STORE") or _default_path())
+
+
+def store_arguments(store: Store | None) -> list[str]:
+    """What another command needs, in any folder or shell, to find the same store."""
+    if isinstance(store, SqliteStore) and store.path != _default_path():
+        return ["--store", str(store.path)]
+    return []
+
+
+def _default_path() -> Path:
     state = os.environ.get("XDG_STATE_HOME") or Path.home() / ".local" / "state"
-    return SqliteStore(os.environ.get("AGENTLOOP_STORE") or Path(state, "agentloop", "sessions.db"))
+    return Path(state, "agentloop", "sessions.db").resolve()
 
 
 def session_lines(store: Store, session: str) -> list[str]:
@@ -47,15 +59,18 @@ def session_lines(store: Store, session: str) -> list[str]:
 
 def read_session(store: Store, session: str) -> list[Entry]:
     """The entries of SESSION: an exported file if it ends in .jsonl, else a name in the store."""
-    if not session.lower().endswith(".jsonl"):
-        return entries_from_json(session_lines(store, session), f"the session {session!r}")
+    if session.lower().endswith(".jsonl"):
+        return entries_from_file(session)
+    return entries_from_json(session_lines(store, session), f"the session {session!r}")
+
+
+def write_private(path: str, text: str) -> None:
+    """Write a file that holds a conversation: whole or not at all, and for its owner alone."""
     try:
-        # Not splitlines(), which also breaks at separators that JSON leaves inside strings.
-        lines = Path(session).read_text(encoding="utf-8-sig").split("\n")
+        with tempfile.TemporaryDirectory(dir=Path(path).parent) as folder:
+            draft = Path(folder, "draft")
+            draft.touch(0o600)
+            draft.write_bytes(text.encode())
+            draft.replace(path)
     except OSError as error:
-        raise StoreError(f"{session} cannot be read: {error.strerror}.") from None
-    except UnicodeDecodeError:
-        raise FormatError(f"{session} is not UTF-8 text. Save it as UTF-8.") from None
-    if entries := entries_from_json(lines, session):
-        return entries
-    raise FormatError(f"{session} is empty. `agentloop sessions export` writes a session to it.")
+        raise StoreError(f"{path} cannot be written: {error.strerror}.") from None

@@ -5,7 +5,9 @@ Markup is a separate matter: give rich a `Text`, never a `str`.
 """
 
 import json
+import os
 import re
+import shlex
 from typing import Any
 
 # C0 and C1 controls but tab and newline, line separators, bidi overrides, lone surrogates.
@@ -25,7 +27,16 @@ def safe_line(text: str) -> str:
 def safe_json(value: Any, indent: int | None = None) -> str:
     """JSON that hides nothing from someone who approves it, and still parses to `value`."""
     text = json.dumps(value, ensure_ascii=False, indent=indent)
+    if text.isprintable():
+        return text
     return "".join(c if c.isprintable() or c == "\n" else json.dumps(c)[1:-1] for c in text)
+
+
+def shell_word(word: str) -> str:
+    """A word of a command to copy. One with invisible characters is written as `$'\\x1b'`."""
+    if word.isprintable():
+        return shlex.quote(word)
+    return "$'" + "".join(f"\\x{byte:02x}" for byte in os.fsencode(word)) + "'"
 
 
 def _visible(character: str) -> str:

@@ -1,0 +1,83 @@
+"""`agentloop chat`."""
+
+import io
+import sys
+from contextlib import suppress
+from typing import Any
+
+import click
+
+from agentloop.cli import approvals
+from agentloop.cli.conversation import Conversation, agent_options, session_option
+from agentloop.cli.exits import Exit, report
+from agentloop.config import resolve_model
+from agentloop.core.log import Log
+from agentloop.inputs import Decisions
+from agentloop.stores.sessions import read_log
+from agentloop.tools.threads import run_blocking
+
+
+@click.command()
+@agent_options
+@session_option
+def command(**options: Any) -> None:
+    """Talk to an agent, and approve its calls as they come.
+
+    Ctrl-C stops a reply, and Ctrl-D or /exit leaves.
+    """
+    conversation = Conversation.open(**options)
+    console, model = conversation.console, resolve_model(conversation.agent, None)
+    console.print(f"Session {conversation.session!r} on {model.name}. Ctrl-D leaves.", style="dim")
+    if sys.stdin.isatty():
+        with suppress(ImportError):
+            import readline  # noqa: F401 (it gives `input` editing and history)
+    elif isinstance(sys.stdin, io.TextIOWrapper):
+        sys.stdin.reconfigure(encoding="utf-8-sig", errors="strict", newline=None)
+
+    failed = False
+    while True:
+        try:
+            # From the store, so that a pause left by another process is taken up too.
+            assert conversation.agent._store is not None
+            log = run_blocking(read_log(conversation.agent._store, conversation.session))
+            if (step := _next_step(conversation, log)) is None:
+                break
+            failed |= not _take(conversation, step)
+        except KeyboardInterrupt:
+            console.print("\nInterrupted. Ctrl-D leaves.", style="dim")
+    if failed and not sys.stdin.isatty():
+        raise SystemExit(Exit.FAILED)
+
+
+def _next_step(conversation: Conversation, log: Log) -> str | Decisions | None:
+    """What the user does next: says something, decides the pending calls, or leaves."""
+    console, pending = conversation.console, log.pending()
+    try:
+        if pending:
+            return approvals.ask(console, log)
+        while not (line := approvals.read_line(console, "\n> ")):
+            pass
+        return None if line == "/exit" else line
+    except KeyboardInterrupt:
+        if not pending:
+            raise
+        console.print()
+        return dict.fromkeys(pending, False)
+    except EOFError:
+        console.print()
+        if pending:
+            conversation.pause({call_id: call for call_id, (_, call) in pending.items()})
+        return None
+    except UnicodeDecodeError:
+        raise click.UsageError("Standard input is not UTF-8. Save it as UTF-8.") from None
+
+
+def _take(conversation: Conversation, step: str | Decisions) -> bool:
+    try:
+        result = conversation.say(step) if isinstance(step, str) else conversation.resume(step)
+    except Exception as error:
+        report(error)
+        return False
+    if result.status == "done":
+        conversation.answer(result)
+    return True

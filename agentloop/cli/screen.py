@@ -1,0 +1,47 @@
+"""The console that commands draw on, and the pieces that they all draw."""
+
+import sys
+from typing import Any, TextIO
+
+from rich.console import Console
+from rich.text import Text
+
+from agentloop.cli.text import safe_json, safe_line
+from agentloop.messages import ToolCall
+from agentloop.timeline.words import bounded
+
+_ASCII = str.maketrans("✓✗→█·╱", "+x>#./")
+_MARKS = {"ok": ("✓", "green"), "pending": ("?", "yellow"), "unfinished": ("→", "dim")}
+
+
+def console_on(stream: TextIO) -> Console:
+    """A console that reads no markup, and stays on this stream whatever is redirected later."""
+    return Console(file=stream, markup=False, emoji=False, highlight=False)
+
+
+def glyphs(console: Console, text: str) -> str:
+    """Our own symbols, in ASCII if the console has no others."""
+    return text.translate(_ASCII) if console.options.ascii_only else text
+
+
+def mark(console: Console, outcome: str) -> Text:
+    """The symbol before a call."""
+    symbol, style = _MARKS.get(outcome, ("✗", "red"))
+    return Text(glyphs(console, symbol), style)
+
+
+def one_line(text: str, limit: int = 200) -> str:
+    return safe_line(" ".join(bounded(text, limit).split()))
+
+
+def call_line(call: ToolCall, limit: int = 200) -> Text:
+    """A call, as `name {"argument": 1}`."""
+    arguments = one_line(call.broken or safe_json(call.arguments), limit)
+    return Text.assemble((one_line(call.name), "bold"), " ", (arguments, "cyan"))
+
+
+def print_json(value: Any) -> None:
+    """One line of JSON on standard output, in UTF-8 whatever the locale."""
+    sys.stdout.flush()
+    sys.stdout.buffer.write(f"{safe_json(value)}\n".encode())
+    sys.stdout.buffer.flush()

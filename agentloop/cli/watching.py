@@ -1,0 +1,145 @@
+"""Shows a run as it happens.
+
+A reply that is still being written, and the calls that are running, stay in a part of the screen
+that is redrawn. So text that a retry makes void is erased, and never reaches a file or a pipe.
+"""
+
+import sys
+import time
+from collections.abc import AsyncIterator, Callable
+from contextlib import AbstractAsyncContextManager, redirect_stdout
+from typing import Any, Protocol
+
+from rich.console import Console, Group, RenderableType
+from rich.live import Live
+from rich.padding import Padding
+from rich.spinner import Spinner
+from rich.text import Text
+
+from agentloop import events
+from agentloop.cli.screen import call_line, mark, one_line
+from agentloop.cli.text import safe
+from agentloop.events import Event
+from agentloop.result import Result
+from agentloop.timeline.rows import readable
+from agentloop.timeline.words import duration
+from agentloop.tools.threads import run_blocking
+
+_RUNNING_SHOWN = 8
+
+
+class Events(Protocol):
+    """A run's stream, in this process or on Temporal."""
+
+    def __aiter__(self) -> AsyncIterator[Event]: ...
+
+    @property
+    def result(self) -> Result[Any]: ...
+
+
+Start = Callable[[], AbstractAsyncContextManager[Events]]
+
+
+def watch(console: Console, start: Start) -> Result[Any]:
+    """Run to an answer or a pause, showing all but the answer itself. Ctrl-C cancels the run."""
+    view = _View(console)
+
+    async def follow() -> Result[Any]:
+        async with start() as stream:
+            async for event in stream:
+                view.take(event)
+        return stream.result
+
+    live = Live(console=console, get_renderable=view.now, transient=True, refresh_per_second=15)
+    try:
+        with redirect_stdout(sys.stderr), live:  # a tool's `print` must not pass for the answer
+            return run_blocking(follow())
+    except KeyboardInterrupt:
+        view.say((), view.drafts.get((), ""), "dim")
+        raise
+
+
+class _View:
+    def __init__(self, console: Console) -> None:
+        self._console = console
+        self.drafts: dict[tuple[str, ...], str] = {}
+        """The reply that each agent is writing, by the calls that it is inside."""
+        self._running: dict[tuple[str, ...], tuple[events.ToolStarted, float]] = {}
+        self._spinner = Spinner("line" if console.options.ascii_only else "dots", style="yellow")
+
+    def take(self, event: Event) -> None:
+        match event:
+            case events.TextDelta():
+                self.drafts[event.parent] = self.drafts.get(event.parent, "") + event.text
+            case events.Retrying():
+                void = ", so the partial reply is void" if self.drafts.pop(event.parent, "") else ""
+                when = f" in {duration(event.delay)}" if event.delay else ""
+                self._note(event, f"{event.reason}{void}. Asking {event.model} again{when}.")
+            case events.Replied(message=reply):
+                self.drafts.pop(event.parent, None)
+                if reply.stop == "pause" or (
+                    reply.stop == "end" and (reply.tool_calls or event.parent)
+                ):
+                    self.say(event.parent, _by(event) + reply.text if reply.text else "")
+            case events.Compacted():
+                self._note(event, "The conversation was compacted to fit the model's window.")
+            case events.ApprovalAsked():
+                self._line(event, "pending", Text(f"{one_line(event.call.name)} needs approval"))
+            case events.ToolStarted():
+                self._running[*event.parent, event.call.id] = event, time.monotonic()
+                if not self._console.is_interactive:
+                    self._line(event, "unfinished", call_line(event.call))
+            case events.ToolFinished():
+                self._finished(event)
+
+    def say(self, parent: tuple[str, ...], text: str, style: str = "") -> None:
+        if text.strip():
+            said = Text(safe(text.strip()), "dim" if parent else style)
+            self._console.print(Padding.indent(said, 4 * len(parent)))
+
+    def now(self) -> RenderableType:
+        """What is under way. It is called on the thread that redraws, so it reads copies."""
+        console, lines = self._console, []
+        room = max(console.height - _RUNNING_SHOWN - 3, 1)
+        for parent, draft in self.drafts.copy().items():
+            text = Text(safe(draft[-room * console.width :]), "dim" if parent else "")
+            lines += list(text.wrap(console, console.width))
+        lines = lines[-room:]
+        running, frame = list(self._running.copy().values()), self._spinner.render(time.monotonic())
+        assert isinstance(frame, Text)
+        for event, since in running[:_RUNNING_SHOWN]:
+            took = (f" {duration(time.monotonic() - since)}", "dim")
+            lines.append(_fitted(event, frame, call_line(event.call), took))
+        if len(running) > _RUNNING_SHOWN:
+            lines.append(Text(f"  and {len(running) - _RUNNING_SHOWN} more", "dim"))
+        return Group(*lines) if lines else Text.assemble("  ", frame)
+
+    def _finished(self, event: events.ToolFinished) -> None:
+        result = event.result
+        started, _ = self._running.pop((*event.parent, result.call_id), (None, 0))
+        line = Text.assemble((one_line(result.name), "bold"))
+        if started:
+            line = call_line(started.call, 60) if self._console.is_interactive else line
+            line.append(f" {duration(event.at - started.at)}", "dim")
+        if result.is_error:
+            line.append(f" {result.outcome}:", "red")
+        line.append(f" {one_line(readable(result.parts))}", "dim")
+        self._line(event, result.outcome, line, whole=result.is_error)
+
+    def _note(self, event: Event, text: str) -> None:
+        self.say(event.parent, one_line(_by(event) + text), "yellow")
+
+    def _line(self, event: Event, outcome: str, text: Text, *, whole: bool = False) -> None:
+        console = self._console
+        line = _fitted(event, mark(console, outcome), text)
+        overflow = "crop" if console.options.ascii_only else "ellipsis"
+        console.print(line, soft_wrap=whole, no_wrap=True, overflow=None if whole else overflow)
+
+
+def _by(event: Event) -> str:
+    return f"{event.agent}: " if event.agent else ""
+
+
+def _fitted(event: Event, symbol: Text, *parts: Text | tuple[str, str]) -> Text:
+    indent, by = "  " + "    " * len(event.parent), one_line(event.agent)
+    return Text.assemble(indent, symbol, (f" {by}: " if by else " ", "dim"), *parts, no_wrap=True)
