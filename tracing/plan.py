@@ -19,15 +19,11 @@ from agentloop.usage import Usage
 
 _PROVIDERS = {
     "openai-chat": "openai",
-    "azure": "azure.ai.openai",
     "aws": "aws.bedrock",
-    "bedrock": "aws.bedrock",
+    "azure": "azure.ai.openai",
     "google": "gcp.gen_ai",
-    "gemini": "gcp.gemini",
-    "vertex_ai": "gcp.vertex_ai",
-    "mistral": "mistral_ai",
+    "moonshotai": "moonshot_ai",
     "x-ai": "x_ai",
-    "xai": "x_ai",
 }
 """Where the conventions spell a provider's name differently."""
 

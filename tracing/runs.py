@@ -131,8 +131,8 @@ def _emit_logged(calls: Calls, entries: Sequence[Entry], first: int, path: Path)
     """Emit a span for each observe phase, and for each call that did not reach its tool."""
     part = entries[first:]
     # A sub-agent's run sees to its own entries. A script's are ours.
-    agents = {entry.parent for entry in part if isinstance(entry, events.RunStarted)}
-    paths = {path} | (calls.inside.keys() - agents)
+    agents = {path} | {entry.parent for entry in part if isinstance(entry, events.RunStarted)}
+    paths = {place for place in {entry.parent for entry in part} if _agent(place, agents) == path}
     ran: set[tuple[Path, str]] = set()
     asked: dict[tuple[Path, str], events.ApprovalAsked] = {}
     unrun: list[events.ToolFinished] = []
@@ -162,6 +162,13 @@ def _emit_logged(calls: Calls, entries: Sequence[Entry], first: int, path: Path)
         calls.end(span, entry.call, "awaiting_approval", entry.at)
     if unrun:
         _emit_unrun(calls, unrun, entries)
+
+
+def _agent(place: Path, agents: set[Path]) -> Path | None:
+    """The innermost of the agents' paths that holds this one."""
+    while place and place not in agents:
+        place = place[:-1]
+    return place if place in agents else None
 
 
 def _emit_unrun(calls: Calls, unrun: list[events.ToolFinished], entries: Sequence[Entry]) -> None:
