@@ -4,8 +4,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from agentloop.core.log import Log
-from agentloop.errors import ConfigError, PauseError
-from agentloop.events import Decided
+from agentloop.errors import ConfigError, PauseError, StoreError
+from agentloop.events import Decided, RunStarted
 from agentloop.messages import Content, Media, Message, Text, UserMessage
 
 Prompt = str | Content | Sequence[str | Content] | None
@@ -32,6 +32,38 @@ def opening(prompt: Prompt, history: Iterable[Message] | None) -> tuple[Message,
     if not any(isinstance(part, Media) or part.text.strip() for part in parts):
         raise ConfigError("The prompt is empty.")
     return (*messages, UserMessage(parts))
+
+
+def admit(
+    log: Log,
+    session: str | None,
+    opening: Sequence[Message],
+    decisions: Decisions | None,
+    position: tuple[str, int] | None,
+) -> None:
+    """Raise unless the log can take this new run, or this resume if there is no `opening`."""
+    if opening:
+        if pending := log.pending():
+            raise PauseError(
+                f"The session {session!r} is paused for a decision on {', '.join(pending)}. "
+                "Resume it first."
+            )
+        if log.messages and len(opening) > 1:
+            raise ConfigError(f"The session {session!r} has a history: pass no other.")
+    elif not log.entries:
+        raise StoreError(f"There is no session {session!r} in the store.")
+    elif position not in (None, (log.start.run_id, len(log.entries))):
+        raise PauseError("This pause is stale: the run has been resumed since.")
+    verdicts(log, decisions)
+
+
+def begin(log: Log, started: RunStarted, decisions: Decisions | None) -> None:
+    """Log the start of a run that was admitted."""
+    if not started.resumed:
+        log.observe()  # a crash may have left a turn open
+    log.add(started)
+    for inner, decided in verdicts(log, decisions):
+        inner.add(decided)
 
 
 def verdicts(log: Log, decisions: Decisions | None) -> list[tuple[Log, Decided]]:

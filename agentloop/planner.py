@@ -44,7 +44,8 @@ class LocalPlanner:
         if not log.steps and (billing := getattr(self.model, "billing", None)):
             require_price(log, billing)  # before anything is spent
         request = replace(self.template, messages=tuple(log.messages))
-        if log.steps and request.settings.tool_choice not in (None, "auto", "none"):
+        forced = request.settings.tool_choice not in (None, "auto", "none")
+        if forced and log.steps > log.corrections:
             # A choice that stayed forced would never let the model answer.
             request = replace(request, settings=replace(request.settings, tool_choice=None))
         name, listened = log.namer(), log.listener is not None

@@ -13,9 +13,9 @@ from agentloop import config as setup
 from agentloop.context import Context
 from agentloop.core.log import Log
 from agentloop.core.loop import Loop
-from agentloop.errors import AgentError, ConfigError, PauseError, StoreError
+from agentloop.errors import AgentError, ConfigError
 from agentloop.events import Event, RunStarted
-from agentloop.inputs import Decisions, verdicts
+from agentloop.inputs import Decisions, admit, begin
 from agentloop.messages import Json, Message
 from agentloop.model import Request
 from agentloop.planner import LocalPlanner, answer_text
@@ -95,20 +95,7 @@ class Run:
         self.log.journal = Journal(store, self.session, self.log.entries)
 
     def _check(self) -> None:
-        log = self.log
-        if self.opening:
-            if pending := log.pending():
-                raise PauseError(
-                    f"The session {self.session!r} is paused for a decision on "
-                    f"{', '.join(pending)}. Resume it first."
-                )
-            if log.messages and len(self.opening) > 1:
-                raise ConfigError(f"The session {self.session!r} has a history: pass no other.")
-        elif not log.entries:
-            raise StoreError(f"There is no session {self.session!r} in the store.")
-        elif self.position not in (None, (log.start.run_id, len(log.entries))):
-            raise PauseError("This pause is stale: the run has been resumed since.")
-        verdicts(log, self.decisions)
+        admit(self.log, self.session, self.opening, self.decisions, self.position)
 
     def _begin(self, planner: LocalPlanner, listener: Callable[[Event], None] | None) -> None:
         log = self.log
@@ -118,8 +105,6 @@ class Run:
             if not log.outer:
                 log.listener = listener
             traceparent = self._trace.begin(log, self.session)
-            if self.opening:
-                log.observe()  # a crash may have left a turn open
             entry = RunStarted(
                 os.urandom(16).hex() if self.opening else log.start.run_id,
                 self.opening,
@@ -130,9 +115,7 @@ class Run:
                 window=planner.model.window,
                 trace=traceparent,
             )
-            log.add(entry)
-            for inner, decided in verdicts(log, self.decisions):
-                inner.add(decided)
+            begin(log, entry, self.decisions)
         self._begun = True
 
     def _result(self, planner: LocalPlanner | None) -> Result[Any]:

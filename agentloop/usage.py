@@ -24,6 +24,8 @@ class Usage:
     """The provider reported no counts, so they were worked out from the text's length."""
     calls: tuple["Usage", ...] = field(default=(), repr=False)
     """The calls behind a total. Prices have tiers, so each is priced alone."""
+    price: float | None = field(default=None, repr=False)
+    """One call's dollars, where they had to be fixed when it was made."""
 
     @classmethod
     def total(cls, usages: Iterable["Usage"]) -> "Usage":
@@ -56,8 +58,8 @@ class Usage:
 
 @lru_cache(maxsize=4096)
 def _price(usage: Usage) -> float | None:
-    if not usage.model:
-        return None
+    if usage.price is not None or not usage.model:
+        return usage.price
     import genai_prices
 
     counts = genai_prices.Usage(

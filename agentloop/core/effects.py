@@ -37,6 +37,8 @@ class Job:
     idempotency_key: str
     doubts: tuple[str, ...] = ()
     """The idempotency keys of this conversation's writes that may still be running."""
+    waits: tuple[Wait, ...] = ()
+    """What it has waited for so far: earlier calls, and its approval."""
 
 
 Begin = Callable[[Sequence[Wait]], Awaitable[None]]

@@ -182,7 +182,7 @@ class Turn:
                     log.add(ToolFinished(ToolResult(call.id, call.name, (), "cancelled", notice)))
                 raise
 
-        job = Job(plan, key, tuple(filter(None, root.doubts.values())))
+        job = Job(plan, key, tuple(filter(None, root.doubts.values())), tuple(waits))
         finished = await self._executor.run(log, job, begin)
         if finished is None:
             return None
