@@ -30,4 +30,4 @@ def model_from_name(name: str) -> Model:
             f"The model {name!r} names no known provider: write openai:NAME, openai-chat:NAME, "
             "anthropic:NAME or litellm:PROVIDER/NAME."
         )
-    return _ADAPTERS[prefix](model.strip())  # type: ignore[call-arg]
+    return _ADAPTERS[prefix](model.strip())

@@ -118,7 +118,9 @@ def _write(wire: Wire, request: Request, source: Json) -> Json:
 
 
 def _enforces_schema(body: Json) -> bool:
-    return "response_format" in body or "format" in body.get("text", body.get("output_config", ()))
+    return "response_format" in body or any(
+        "format" in body.get(k, ()) for k in ("text", "output_config")
+    )
 
 
 def _wire(name: str) -> Wire:

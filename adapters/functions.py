@@ -40,7 +40,7 @@ def answer_format(brief: Brief, target: Target) -> Json | None:
 def temperature(brief: Brief, target: Target, effort: str | None) -> float | None:
     quirks = target.quirks
     reasons = effort != "none" if effort else quirks.reasons_by_default
-    if reasons and not quirks.temperature_while_reasoning:
+    if quirks.temperature == "never" or (reasons and quirks.temperature == "unless_reasoning"):
         return None
     return brief.request.settings.temperature
 

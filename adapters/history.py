@@ -84,6 +84,7 @@ class Preparation:
         self._distrusted = distrusted
         self._legal_id = re.compile(target.quirks.call_id).fullmatch
         self._ids: dict[str, int] = {}
+        self._thoughts: set[tuple[str, str]] = set()
         self._unanswered: set[str] = set()
         self._count = 0
         self._last = ""
@@ -166,6 +167,12 @@ class Preparation:
     def _reasoning_holds(self, message: AssistantMessage) -> bool:
         if message.stop not in ("end", "pause"):
             return False
+        for part in message.content:
+            if isinstance(part, Reasoning) and part.private and "id" in part.private:
+                item = (str(part.private["id"]), str(part.private.get("encrypted_content")))
+                if item in self._thoughts:  # the reply is in the history twice
+                    return False
+                self._thoughts.add(item)
         if not (self._target.quirks.binds_reasoning and message.origin):
             return True
         return message.origin.fingerprint.removeprefix(FRESH_START) in ("", self._fingerprint())

@@ -4,7 +4,8 @@ import asyncio
 import os
 import re
 import sys
-from collections.abc import AsyncGenerator, Iterable
+from collections.abc import AsyncGenerator, Awaitable, Iterable
+from contextvars import ContextVar
 from dataclasses import replace
 from functools import cache
 from typing import Any
@@ -23,10 +24,32 @@ from agentloop.usage import Usage
 _OFFLINE = {
     "LITELLM_OFFLINE_MODE": "true",
     "LITELLM_LOCAL_MODEL_COST_MAP": "True",
+    "LITELLM_LOG": "ERROR",
     "LITELLM_MODE": "PRODUCTION",  # otherwise it loads any .env file that it finds
 }
 _SECRET_NAME = re.compile(r"key|token|secret|password|auth", re.I)
 _SIGNED_ID = "__thought__"
+_reasons: ContextVar[list[str] | None] = ContextVar("reasons", default=None)
+
+
+class _Overhearing(dict[str, str]):
+    """LiteLLM's table of stop reasons, which notes the words that our requests look up.
+
+    It turns errors and unknown reasons into "stop", and for many providers keeps no trace of them.
+    """
+
+    def get(self, reason: str, default: Any = None, /) -> Any:
+        if reason and reason not in self.values() and (heard := _reasons.get()) is not None:
+            heard.append(reason)
+        return super().get(reason, default)
+
+
+async def _overheard(step: Awaitable[Any], reasons: list[str]) -> Any:
+    token = _reasons.set(reasons)
+    try:
+        return await step
+    finally:
+        _reasons.reset(token)
 
 
 @cache
@@ -35,6 +58,8 @@ def _litellm() -> Any:
         os.environ.setdefault(name, value)
     litellm: Any = require("litellm", "litellm")
     litellm.suppress_debug_info = True
+    helpers = litellm.litellm_core_utils.core_helpers
+    helpers._FINISH_REASON_MAP = _Overhearing(helpers._FINISH_REASON_MAP)
     return litellm
 
 
@@ -95,15 +120,16 @@ class LiteLLM(Adapter):
         )
         outer = sys.exception()
         stream = None
+        reasons: list[str] = []
         try:
-            reply = await litellm.acompletion(**self._arguments(attempt))
+            reply = await _overheard(litellm.acompletion(**self._arguments(attempt)), reasons)
             if not attempt.body.stream:
                 attempt.streamed = False
-                yield _tidy(reply.model_dump(exclude_none=True, warnings=False))
+                yield _tidy(reply, reasons)
                 return
             stream = reply
-            async for chunk in stream:
-                yield _tidy(chunk.model_dump(exclude_none=True, warnings=False), stream)
+            while (chunk := await _overheard(anext(stream, None), reasons)) is not None:
+                yield _tidy(chunk, reasons, stream)
         except Exception as error:
             raise_ours(error, outer)
             raise self._failure(error) from None
@@ -139,26 +165,32 @@ class LiteLLM(Adapter):
                 f"cannot reach {self._where}: check that the server is up and the base URL "
                 "is right."
             )
-        if not isinstance(status := getattr(error, "status_code", None), int):
+        if not (status := getattr(error, "status_code", None)):
             return ModelError(f"LiteLLM failed ({type(error).__name__}: {said}).")
         # LiteLLM's own message may leave out the provider's code.
         bodies = [body for cause in chain if isinstance(body := getattr(cause, "body", 0), dict)]
         detail = {**(bodies[-1] if bodies else {}), "message": said, "error": None}
         headers = getattr(error, "litellm_response_headers", None)
-        return classify(detail, status if status >= 400 else None, headers)
+        if not isinstance(status, int):  # the code of an error inside a 200
+            return classify({**detail, "code": status})
+        invented = status < 400 or (status == 500 and "MidStream" in kinds)
+        return classify(detail, None if invented else status, headers)
 
 
-def _tidy(reply: Json, stream: Any = None) -> Json:
+def _tidy(response: Any, reasons: list[str], stream: Any = None) -> Json:
     """Undo what LiteLLM invents: a "stop" for any ending, and ids that hold signatures."""
+    reply: Json = response.model_dump(exclude_none=True, warnings=False)
     for choice in reply.get("choices", ()):
-        if choice.get("finish_reason"):
+        if reason := choice.get("finish_reason"):
             native = choice.get("provider_specific_fields", {}).get("native_finish_reason")
+            native = native or (reasons[-1] if reasons else None)
             if stream is not None:
-                received = stream.received_finish_reason or stream.intermittent_finish_reason
-                native = native or received
+                native = (
+                    native or stream.received_finish_reason or stream.intermittent_finish_reason
+                )
                 if not (native or stream.received_any_finish_reason):
                     choice["finish_reason"] = None
-            if native and choice["finish_reason"] == "stop" and native.lower() not in STOPS:
+            if native and STOPS.get(reason) == "end" and native.lower() not in STOPS:
                 choice["finish_reason"] = native
             choice["provider_specific_fields"] = {"native_finish_reason": native}
         for call in (choice.get("delta") or choice.get("message") or {}).get("tool_calls", ()):

@@ -38,7 +38,7 @@ class Quirks:
 
     efforts: tuple[str, ...] = EFFORTS
     reasons_by_default: bool = False
-    temperature_while_reasoning: bool = True
+    temperature: Literal["always", "unless_reasoning", "never"] = "always"
     chat_tools_while_reasoning: bool = True
     thinking: Literal["adaptive", "budget"] = "budget"
     thinking_off: str = "disabled"
@@ -81,7 +81,7 @@ _TABLE = (
     _row("model", r"(^|/)gpt-[34]", efforts=()),
     _row("model", r"(^|/)gpt-4(o|-turbo)", window=128_000),
     _row("model", r"(^|/)gpt-4\.1", window=1_047_576),
-    _row("model", r"(^|/)(gpt-[5-9]|o\d)", temperature_while_reasoning=False),
+    _row("model", r"(^|/)(gpt-[5-9]|o\d)", temperature="unless_reasoning"),
     _row("model", r"(^|/)o\d", window=200_000, reasons_by_default=True, efforts=EFFORTS[2:5]),
     _row("model", r"(^|/)gpt-5", window=272_000),
     _row("model", r"(^|/)gpt-5($|-)", reasons_by_default=True, efforts=EFFORTS[1:5]),
@@ -110,6 +110,7 @@ _TABLE = (
     _row("model", r"claude-[a-z]+-4[-.]6", efforts=("none", "low", "medium", "high", "max")),
     _row("model", r"claude-((opus|sonnet)-5[-.][56]|(fable|mythos)-5[-.][12]\b)", forcing=False),
     _row("model", r"claude-(fable|mythos|opus-5[-.][5-9]|sonnet-5[-.][6-9])", efforts=EFFORTS[2:]),
+    _row("model", r"claude-([a-z]+-(4[-.][7-9]|[5-9])|mythos)", temperature="never"),
     _row("model", r"claude-sonnet-5[-.]5", thinking_off="between_tools"),
     # Other models
     _row("model", "gemini-[2-9]", window=1_000_000),

@@ -29,11 +29,14 @@ MALFORMED = "Your last reply could not be read as valid tool calls, and nothing 
 _ESCAPE = re.compile(r"\\.", re.DOTALL)
 
 
+Kind = Literal["text", "reasoning", "call", "opaque"]
+
+
 @dataclass(slots=True, eq=False)
 class Draft:
     """A part that is still being written."""
 
-    kind: Literal["text", "reasoning", "call", "opaque"]
+    kind: Kind
     pieces: list[str] = field(default_factory=list)
     private: Json = field(default_factory=dict)
     id: str = ""
@@ -97,7 +100,7 @@ class Reader(ABC):
     def body(self, body: Json) -> None:
         """Take a whole response, or just its message."""
 
-    def open(self, kind: Literal["text", "reasoning", "call", "opaque"]) -> Draft:
+    def open(self, kind: Kind) -> Draft:
         self._drafts.append(draft := Draft(kind))
         if kind == "call":
             self._calls.append(draft)
@@ -124,7 +127,7 @@ class Reader(ABC):
         elif draft.kind == "reasoning":
             self.news.append(ReasoningDelta(mend(text)))
         elif draft.kind == "call":
-            if draft.whole and draft.pieces[:-1] == ["{}"] and text.lstrip().startswith("{"):
+            if draft.whole and draft.pieces == ["{}", text] and text.lstrip().startswith("{"):
                 del draft.pieces[0]  # some gateways open every call with a placeholder
             if not draft.whole and draft.closes():
                 self.complete(draft)
@@ -158,7 +161,7 @@ class Reader(ABC):
         self.stop = stop
         self.problem = {
             "malformed": f"{MALFORMED} ({reason})",
-            "length": f"The reply reached its limit of tokens ({reason}). Raise max_tokens.",
+            "length": f"The reply reached its limit of tokens ({reason}).",
             "refusal": f"The provider gave this reason: {reason}",
             "incomplete": f"The reply is not known to be whole: its stop reason is {reason!r}.",
         }.get(stop, "")

@@ -65,6 +65,7 @@ def without_refused(target: Target, fields: Json, said: str) -> tuple[Target, st
         value = fields
         for step in path.split("."):
             value = value.get(step) if isinstance(value, dict) else None
-        if value is not None and names(step):
+        # A gateway passes `stop` on under the name that its provider has for it.
+        if value is not None and names("stop(_sequences)?" if step == "stop" else step):
             return replace(target, refused=target.refused | {(path, dumps(value))}), path
     return None

@@ -58,11 +58,10 @@ def _content(content: Any) -> tuple[Content, ...]:
 
 def _part(block: Json) -> Content:
     kind = block["type"]
-    value = block.get(kind)
     if kind == "text":
         return Text(block["text"])
     if kind == "image_url":
-        image = value if isinstance(value, dict) else {"url": value}
+        image = block[kind] if isinstance(block[kind], dict) else {"url": block[kind]}
         return from_url(image["url"], "image/*", detail=image.get("detail"))
     if kind == "document_url":
         return from_url(block[kind], PDF)

@@ -10,7 +10,8 @@ from agentloop.errors import ContextOverflowError, UnavailableError
 from agentloop.messages import Json, Stop
 
 _REASONS: dict[Stop, str] = {
-    "end": "stop tool_calls function_call end_turn stop_sequence tool_use eos eos_token",
+    "end": "stop tool_calls function_call end_turn stop_sequence tool_use eos eos_token complete "
+    "completed tool_call finish",
     "pause": "pause_turn compaction",
     "length": "length max_tokens model_length max_output_tokens",
     "refusal": "content_filter refusal safety recitation prohibited_content blocklist sensitive",
@@ -20,6 +21,8 @@ STOPS = {reason: stop for stop, reasons in _REASONS.items() for reason in reason
 _FAILED = ("error", "network_error", "insufficient_system_resource", "abort")
 _OVERFLOWED = "model_context_window_exceeded"
 _CALL_EXTRAS = ("extra_content", "provider_specific_fields")
+_SERVER_WORK = ("server_tool_calls", "web_search_results", "tool_results", "compaction_blocks")
+"""Where LiteLLM puts the blocks of a provider's own tools."""
 
 
 class ChatReader(Reader):
@@ -27,6 +30,7 @@ class ChatReader(Reader):
         super().__init__(names)
         self._text: Draft | None = None
         self._thought: Draft | None = None
+        self._served: Draft | None = None
         self._by_index: dict[Any, Draft] = {}
         self._by_id: dict[str, Draft] = {}
         self._refusal: list[str] = []
@@ -100,12 +104,19 @@ class ChatReader(Reader):
                 self._add_block(kept, block, streamed)
         if content := delta.get("content"):
             self._content(content)
+        if fields := delta.get("provider_specific_fields"):
+            self._server_work(fields)
         if refusal := delta.get("refusal"):
             self._refusal.append(str(refusal))
         for call in delta.get("tool_calls") or ():
             self._tool_call(call, streamed)
         if (legacy := delta.get("function_call")) and not delta.get("tool_calls"):
             self._tool_call({"function": legacy}, streamed)
+
+    def _server_work(self, fields: Json) -> None:
+        if work := {name: fields[name] for name in _SERVER_WORK if fields.get(name)}:
+            self._served = self._served or self.open("opaque")
+            self._served.private.setdefault("provider_specific_fields", {}).update(work)
 
     def _thinking(self) -> Draft:
         self._thought = self._thought or self.open("reasoning")
@@ -126,7 +137,8 @@ class ChatReader(Reader):
                 last[key] = last.get(key, "") + value
 
     def _content(self, content: Any) -> None:
-        for block in [{"text": content}] if isinstance(content, str) else content:
+        blocks: list[Json] = [{"text": content}] if isinstance(content, str) else content
+        for block in blocks:
             if block.get("type") == "thinking":
                 for piece in block["thinking"]:
                     self.write(self._thinking(), piece.get("text"))

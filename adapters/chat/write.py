@@ -6,7 +6,7 @@ from agentloop.adapters.media import PDF, as_url, blocks, is_image, text_or_bloc
 from agentloop.adapters.quirks import Target
 from agentloop.adapters.wire import Brief, present
 from agentloop.jsontext import dumps
-from agentloop.messages import AssistantMessage, Content, Json, Media, Reasoning, ToolCall
+from agentloop.messages import AssistantMessage, Content, Json, Media, Opaque, Reasoning, ToolCall
 from agentloop.model import ToolSpec
 
 _AUDIO = {"audio/wav": "wav", "audio/x-wav": "wav", "audio/mpeg": "mp3", "audio/mp3": "mp3"}
@@ -56,6 +56,8 @@ def _assistant(reply: AssistantMessage, target: Target) -> Json:
             message.update(part.private.get("fields", ()))
             if name := part.private.get("text_field"):
                 message[name] = part.text
+        elif isinstance(part, Opaque):
+            message.update(part.private)
     if calls:
         message["tool_calls"] = calls
         if target.quirks.calls_need == "reasoning_content":

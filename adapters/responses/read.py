@@ -1,19 +1,19 @@
 """Reads Responses replies."""
 
 from collections.abc import Mapping
-from typing import Any, Literal
+from typing import Any
 
 from agentloop.adapters.failures import classify
 from agentloop.adapters.functions import arguments_text, read_usage
-from agentloop.adapters.reader import Draft, Reader
+from agentloop.adapters.reader import Draft, Kind, Reader
 from agentloop.messages import Json, Stop
 
-_KINDS: dict[str, Literal["text", "reasoning", "call"]] = {
+_KINDS: dict[str, Kind] = {
     "message": "text",
     "reasoning": "reasoning",
     "function_call": "call",
 }
-_DELTAS: dict[str, Literal["text", "reasoning", "call"]] = {
+_DELTAS: dict[str, Kind] = {
     "response.output_text.delta": "text",
     "response.function_call_arguments.delta": "call",
     "response.reasoning_summary_text.delta": "reasoning",
@@ -64,13 +64,7 @@ class ResponsesReader(Reader):
         elif kind == "error" or event.get("error"):
             raise classify(event)
 
-    def _draft(
-        self,
-        kind: Literal["text", "reasoning", "call", "opaque"],
-        event: Json,
-        id: Any,
-        item: Json | None = None,
-    ) -> Draft:
+    def _draft(self, kind: Kind, event: Json, id: Any, item: Json | None = None) -> Draft:
         """The item that an event is about. Some servers give no index, and some no steady id."""
         index = event.get("output_index")
         draft = self._by_id.get(id) if index is None else self._by_index.get(index)
@@ -122,10 +116,12 @@ class ResponsesReader(Reader):
         if response.get("error") or status == "failed":
             raise classify(response.get("error") or "the response failed")
         # The last event repeats every item, and is all that some servers send of them.
-        streamed = {kind: iter(self._of(kind)) for kind in (*_KINDS.values(), "opaque")}
+        streamed: dict[Kind, list[Draft]] = {}
+        for draft in reversed(self._drafts):
+            streamed.setdefault(draft.kind, []).append(draft)
         for item in response.get("output") or ():
             kind = _KINDS.get(item.get("type", "message"), "opaque")
-            draft = next(streamed[kind], None) or self.open(kind)
+            draft = streamed[kind].pop() if streamed.get(kind) else self.open(kind)
             if draft not in self._done:
                 self._item(draft, item)
         self.over = True
@@ -139,6 +135,3 @@ class ResponsesReader(Reader):
             self.end(_INCOMPLETE.get(reason or "", "incomplete"), reason)
         else:
             self.end("end" if status in ("completed", "complete") else "incomplete", status)
-
-    def _of(self, kind: str) -> list[Draft]:
-        return [draft for draft in self._drafts if draft.kind == kind]

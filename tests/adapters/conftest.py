@@ -1,0 +1,85 @@
+import gzip
+import json
+import socket
+from contextlib import AsyncExitStack
+from dataclasses import dataclass
+
+import pytest
+from aiohttp import web
+
+from agentloop import Agent, Settings
+from agentloop.adapters import Retries
+from tests.adapters.exchanges import ADAPTERS
+
+
+@dataclass
+class Bench:
+    """One adapter, streamed or not, in front of a FakeProvider."""
+
+    route: str
+    stream: bool
+    serve: object
+    fake: object = None
+
+    @property
+    def wire(self):
+        """The format that reaches the server."""
+        return ADAPTERS[self.route][2]
+
+    @property
+    def prefix(self):
+        return ADAPTERS[self.route][0].wire.name
+
+    @property
+    def bodies(self):
+        return [request.body for request in self.fake.requests]
+
+    def model(self, script, name=None, window=None, **options):
+        self.fake = self.serve(script, window=window)
+        kind, usual, _ = ADAPTERS[self.route]
+        name = usual.rpartition("/")[0] + "/" + name if name and "/" in usual else name
+        return kind(name or usual, **{"retries": Retries(max_wait=0), **options})
+
+    def agent(self, script, *tools, name=None, settings=None, **options):
+        settings = Settings(stream=self.stream, **settings or {})
+        return Agent(self.model(script, name), tools=tools, settings=settings, **options)
+
+
+@pytest.fixture(autouse=True)
+def nothing_learned(monkeypatch):
+    """What one test's server refused must not spare the next test a refusal."""
+    monkeypatch.setattr("agentloop.adapters.adapter._learned", {})
+
+
+@pytest.fixture(params=ADAPTERS)
+def route(request):
+    return request.param
+
+
+@pytest.fixture(params=[True, False], ids=["streamed", "whole"])
+def bench(request, route, serve):
+    return Bench(route, request.param, serve)
+
+
+@pytest.fixture
+async def listen():
+    """Serves one aiohttp handler on a loopback port, for what FakeProvider cannot play."""
+
+    async def start(handler):
+        runner = web.ServerRunner(
+            web.Server(handler, access_log=None, handler_cancellation=True), shutdown_timeout=0.01
+        )
+        await runner.setup()
+        stack.push_async_callback(runner.cleanup)
+        listener = socket.create_server(("127.0.0.1", 0))
+        await web.SockSite(runner, listener).start()
+        return f"http://127.0.0.1:{listener.getsockname()[1]}"
+
+    async with AsyncExitStack() as stack:
+        yield start
+
+
+@pytest.fixture(scope="session")
+def recorded(corpus):
+    with gzip.open(corpus / "exchanges.jsonl.gz") as lines:
+        return [json.loads(line) for line in lines]

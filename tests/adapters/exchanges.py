@@ -1,0 +1,64 @@
+"""The models, tools and shorthands that the adapters' tests share."""
+
+import json
+
+from agentloop import Media, Request, Settings, Text, ToolError, UserMessage, tool
+from agentloop.adapters import Anthropic, LiteLLM, OpenAIChat, OpenAIResponses
+
+# Each route's adapter, model, and the wire that reaches the server.
+ADAPTERS = {
+    "openai": (OpenAIResponses, "gpt-6.2-sol", "openai"),
+    "openai-chat": (OpenAIChat, "local-model", "openai-chat"),
+    "anthropic": (Anthropic, "claude-sonnet-5-6", "anthropic"),
+    "litellm-chat": (LiteLLM, "openai/local-model", "openai-chat"),
+    "litellm-anthropic": (LiteLLM, "anthropic/claude-sonnet-5-6", "anthropic"),
+}
+WIRES = ("openai", "openai-chat", "anthropic")
+
+PNG = Media.from_bytes(b"\x89PNG\r\n\x1a\n a picture", "image/png")
+PDF = Media.from_bytes(b"%PDF-1.7 a document", "application/pdf", "tides.pdf")
+
+
+@tool(read_only=True)
+def tide(port: str) -> str:
+    """The tide at a port."""
+    return f"high at {port}"
+
+
+@tool(read_only=True)
+def wind(port: str) -> str:
+    """The wind at a port."""
+    raise ToolError("the mast is down")
+
+
+def said(text, author="user"):
+    return UserMessage((Text(text),), author)
+
+
+async def ask(model, heard=None, **settings):
+    """One reply to a greeting. What is emitted on the way is added to `heard`."""
+    request = Request([said("Hello")], settings=Settings(**settings))
+    return await model.respond(request, ([] if heard is None else heard).append)
+
+
+def sse(*events):
+    """Events as a stream's body. Text is taken as an event's data, as it is."""
+    return "".join(
+        (f"event: {event['type']}\n" if isinstance(event, dict) and "type" in event else "")
+        + f"data: {event if isinstance(event, str) else json.dumps(event)}\n\n"
+        for event in events
+    )
+
+
+def chunk(finish_reason=None, **delta):
+    """A chunk of a Chat Completions stream."""
+    return {"choices": [{"index": 0, "delta": delta, "finish_reason": finish_reason}]}
+
+
+def objects(value):
+    """Every JSON object inside some data, in the order written."""
+    if isinstance(value, dict):
+        yield value
+        value = list(value.values())
+    for item in value if isinstance(value, list) else ():
+        yield from objects(item)
