@@ -1,0 +1,108 @@
+"""Makes the `run_code` tool, and words what a script did for the model."""
+
+from collections.abc import AsyncIterator, Iterable, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Unpack
+
+from agentloop.code.calls import Calls
+from agentloop.code.signatures import declarations, functions_of
+from agentloop.context import Context
+from agentloop.errors import ConfigError, require
+from agentloop.messages import Text, ToolResult
+from agentloop.tools.definition import (
+    Options,
+    Tool,
+    ToolLike,
+    Toolset,
+    by_name,
+    gather_tools,
+    open_tools,
+)
+
+if TYPE_CHECKING:
+    from agentloop.code.sandbox import Limits
+
+GUIDE = """\
+Run a Python script that calls the functions below. You get back only what it prints and the value \
+of its last expression, so filter and count in the script. No variable outlives the script.
+- Await each call. Top-level await works, and asyncio.gather(*calls) runs calls side by side.
+- A call that fails raises ToolError. gather has no return_exceptions: catch inside an async def.
+- Results are plain dicts, lists and strings.
+- It is a subset of Python, with no yield, files or network. You may import asyncio, collections, \
+csv, datetime, decimal, functools, itertools, json, math, random, re, statistics and time.
+- The clock is in UTC and stands still. A script may make {calls} calls."""
+
+
+def code_tool(
+    tools: Iterable[ToolLike],
+    *,
+    max_seconds: float = 10.0,
+    max_memory: int = 256 * 2**20,
+    max_calls: int = 1000,
+    **options: Unpack[Options],
+) -> Tool | Toolset:
+    """One tool, `run_code(code)`, whose script calls `tools` as async functions.
+
+    Args:
+        tools: Functions, `@tool` functions, sub-agents and toolsets. With a toolset among them,
+            the result is a toolset too.
+        max_seconds: Of a script's own computing. Waiting for calls does not count.
+        max_memory: Bytes that a script may hold.
+        max_calls: Calls that a script may make.
+        options: As for `tool`. A `description` goes before the standard one.
+    """
+    require("pydantic_monty", "pydantic-monty")
+    from agentloop.code.sandbox import Limits
+
+    items = gather_tools([tools])
+    if not items or min(max_seconds, max_memory, max_calls) <= 0:
+        raise ConfigError("code_tool needs at least one tool, and limits above 0.")
+    limits = Limits(max_seconds, max_memory, max_calls)
+    plain = [item for item in items if isinstance(item, Tool)]
+    if len(plain) == len(items):
+        return _build(plain, limits, options)
+    return _CodeToolset(items, limits, options)
+
+
+@dataclass(frozen=True, slots=True)
+class _CodeToolset:
+    """`run_code` over tools that are not known until their toolsets are open."""
+
+    items: Sequence[Tool | Toolset]
+    limits: "Limits"
+    options: Options
+
+    @asynccontextmanager
+    async def open_tools(self) -> AsyncIterator[Sequence[Tool]]:
+        async with AsyncExitStack() as stack:
+            yield [_build(await open_tools(self.items, stack), self.limits, self.options)]
+
+
+def _build(tools: Sequence[Tool], limits: "Limits", options: Options) -> Tool:
+    from agentloop.code.sandbox import Script
+
+    named = by_name(tools)
+    functions = functions_of(named.values())
+
+    async def run_code(ctx: Context, code: str) -> ToolResult:
+        calls = Calls(ctx._branch, named)
+        script = Script(functions, calls, limits)
+        async with calls:
+            await script.run(code, seed=ctx.idempotency_key)
+        error = calls.divergence or script.error
+        printed = script.printed and f"Printed:\n{script.printed.rstrip()}"
+        value = script.value and (f"Value:\n{script.value}" if printed else script.value)
+        text = "\n\n".join(filter(None, (error or value, printed)))
+        return ToolResult(
+            "",
+            "",
+            (Text(text or "The script printed nothing, and its last line has no value."),),
+            "error" if error else "ok",
+            calls.log.writes_made() if error else calls.failed_writes(),
+        )
+
+    parts = options.get("description"), GUIDE.format(calls=limits.calls), declarations(functions)
+    defaults = {"read_only": all(tool.policy.read_only for tool in tools), "timeout": None}
+    description = "\n\n".join(filter(None, parts))
+    return Tool(run_code, **{**defaults, **options, "description": description}, nested=True)

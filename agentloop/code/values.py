@@ -1,0 +1,59 @@
+"""Turns a script's values into JSON data, and tools' results into a script's values."""
+
+from typing import Any
+
+from pydantic_monty import MontyClassProxy
+
+from agentloop.jsontext import dumps, loads
+from agentloop.messages import Media, ToolResult
+
+MAX_SIZE = 10_000_000
+_ITEM_SIZE = 32
+_MAX_DEPTH = 100
+
+
+def as_data(value: Any) -> Any:
+    """Plain lists, dicts and scalars, or `ValueError`.
+
+    The size is counted on the way: a few lists that share their items unfold into gigabytes.
+    """
+    room = MAX_SIZE
+
+    def plain(item: Any, depth: int) -> Any:
+        nonlocal room
+        room -= _ITEM_SIZE + (len(item) if isinstance(item, str | bytes) else 0)
+        room -= item.bit_length() // 3 if isinstance(item, int) else 0
+        if room < 0 or depth > _MAX_DEPTH:
+            raise ValueError("the data is too large, or nested too deeply")
+        if isinstance(item, MontyClassProxy):
+            item = item.attributes
+        if isinstance(item, dict):
+            data = {_key(plain(k, depth + 1)): plain(v, depth + 1) for k, v in item.items()}
+            if len(data) < len(item):
+                raise ValueError("two keys of a dict are the same once they are text")
+            return data
+        if isinstance(item, list | tuple):
+            return [plain(each, depth + 1) for each in item]
+        if isinstance(item, set | frozenset):
+            # A set's order differs from one process to the next, and a resume needs the same.
+            return sorted((plain(each, depth + 1) for each in item), key=dumps)
+        return item
+
+    return loads(dumps(plain(value, 0)))
+
+
+def _key(key: Any) -> str:
+    key = loads(dumps(key))
+    return key if isinstance(key, str) else dumps(key).decode()
+
+
+def given(result: ToolResult) -> Any:
+    """What a call that succeeded returns to the script."""
+    if result.is_json:
+        return result.value
+    left_out = [
+        f"[{part.media_type} left out: a script gets no attachments]"
+        for part in result.content
+        if isinstance(part, Media)
+    ]
+    return "\n".join(filter(None, (result.value, *left_out, result.notice)))

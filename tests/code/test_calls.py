@@ -1,0 +1,210 @@
+import asyncio
+import json
+import subprocess
+import sys
+
+import pytest
+
+from agentloop import Agent, tool
+from agentloop.code import code_tool
+from agentloop.testing import ScriptedModel, call
+
+
+@pytest.fixture
+def done():
+    return []
+
+
+@pytest.fixture
+def tools(done):
+    async def note(text: str):
+        done.append(text)
+
+    @tool(approval=True, resource_key=lambda text: text)
+    async def refund(text: str):
+        done.append(f"refund {text}")
+
+    return [note, refund]
+
+
+def agent_for(code, tools, **options):
+    def script(request):
+        return request.results[-1] if request.turns else call("run_code", code=code)
+
+    return Agent(ScriptedModel(script), tools=[code_tool(tools)], **options)
+
+
+async def approve(agent, paused, decision=True):
+    return await agent.resume(paused, {each.id: decision for each in paused.pending})
+
+
+async def test_a_resume_repeats_nothing_that_finished(tools, done):
+    code = "print('hi')\nawait note('a')\nawait refund('1')\nawait note('b')\nawait refund('2')"
+    agent = agent_for(code, tools)
+    first = await agent.run("Go.")
+    assert [(each.name, each.arguments) for each in first.pending] == [("refund", {"text": "1"})]
+    second = await approve(agent, first)
+    assert done == ["a", "refund 1", "b"]
+    assert (await approve(agent, second)).output == "Printed:\nhi"
+    assert done == ["a", "refund 1", "b", "refund 2"]
+
+
+async def test_gathered_approvals_are_asked_together_and_decided_one_by_one(tools, done):
+    code = """
+import asyncio
+async def attempt(text):
+    try:
+        await refund(text)
+    except ToolError as error:
+        return str(error)
+await asyncio.gather(*[attempt(text) for text in 'abc'])
+"""
+    agent = agent_for(code, tools)
+    paused = await agent.run("Go.")
+    a, b, c = paused.pending
+    paused = await agent.resume(paused, {b.id: True, c.id: "Too much."})
+    assert paused.pending == [a] and done == ["refund b"]
+    assert "Too much." in (await approve(agent, paused)).output
+    assert done == ["refund b", "refund a"]
+
+
+async def test_the_clock_and_randomness_are_the_same_on_a_resume(tools, done):
+    code = """
+import datetime, random, time
+random.seed()
+text = f"{datetime.datetime.now()} {time.time()} {time.monotonic()} {random.random()}"
+await note(text)
+await refund(text)
+"""
+    agent = agent_for(code, tools)
+    paused = await agent.run("Go.")
+    await approve(agent, paused)
+    assert done == [done[0], f"refund {done[0]}"]
+    await agent.run("Go.")
+    assert done[2].split()[-1] != done[0].split()[-1]
+
+
+async def test_the_order_in_which_calls_finish_does_not_reach_the_script(tools, done):
+    last_ended = asyncio.Event()
+
+    @tool(read_only=True)
+    async def look(text: str) -> str:
+        if text == "a":
+            await last_ended.wait()
+            await asyncio.sleep(0.02)
+        last_ended.set()
+        return text
+
+    code = """
+import asyncio
+async def work(text):
+    await note(await look(text))
+await asyncio.gather(work('a'), work('b'))
+await refund('c')
+"""
+    agent = agent_for(code, [*tools, look])
+    await approve(agent, await agent.run("Go."))
+    assert done == ["a", "b", "refund c"]
+
+
+async def test_a_resumed_script_that_makes_other_calls_is_stopped(tools, done, tmp_path):
+    @tool(name="refund", approval=True)
+    async def changed(account: str):
+        done.append("changed")
+
+    code, store = "await note('a')\nawait refund('1')\nawait note('b')", tmp_path / "s.db"
+    paused = await agent_for(code, tools, store=store).run("Go.")
+    result = await approve(agent_for(code, [tools[0], changed], store=store), paused)
+    assert done == ["a"]
+    assert "did not make the calls" in result.output and 'note({"text":"a"}): ok' in result.output
+
+
+async def test_a_write_that_moves_to_another_place_is_not_repeated(done, tmp_path):
+    @tool(approval=True, resource_key=lambda: "gate")
+    async def gate(): ...
+
+    @tool(resource_key=lambda: "gate")
+    async def extra(): ...
+
+    @tool(resource_key=lambda: "note")
+    async def note():
+        done.append("note")
+
+    code = """
+import asyncio
+calls = [gate()]
+try:
+    calls.append(extra())
+except NameError:
+    pass
+await asyncio.gather(*calls, note())
+"""
+    paused = await agent_for(code, [gate, extra, note], store=tmp_path / "s.db").run("Go.")
+    result = await approve(agent_for(code, [gate, note], store=tmp_path / "s.db"), paused)
+    assert done == ["note"] and "did not make the calls" in result.output
+
+
+async def test_a_sub_agent_in_a_script_pauses_and_resumes_it(tools, done):
+    steps = [call("note", text="inner"), call("refund", text="1"), "Refunded."]
+    clerk = Agent(ScriptedModel(steps), tools=tools, name="clerk")
+    agent = agent_for("await note('a')\nawait clerk('Refund.')", [tools[0], clerk.as_tool()])
+    assert (await approve(agent, await agent.run("Go."))).output == "Refunded."
+    assert done == ["a", "inner", "refund 1"]
+
+
+async def test_a_cancel_stops_inner_calls_and_leaves_a_write_in_doubt():
+    began, stopped = asyncio.Event(), asyncio.Event()
+
+    async def send():
+        began.set()
+        try:
+            await asyncio.Event().wait()
+        finally:
+            stopped.set()
+
+    agent = agent_for("await send()", [send])
+    async with agent.stream("Go.") as events:
+        await began.wait()
+    assert stopped.is_set() and events.messages[-1].outcome == "unknown"
+    again = Agent(ScriptedModel([call("send")]), tools=[send])
+    assert (await again.run("Again.", history=events.messages)).status == "paused"
+
+
+CRASH = '''
+import os, sys
+from agentloop import Agent
+from agentloop.code import code_tool
+from agentloop.testing import ScriptedModel, call
+
+CODE = """
+import random, time
+await write([str(random.random()), str(time.time())], set("abcdefgh"))
+try:
+    await write(["crash"], set())
+except ToolError as error:
+    print(error)
+"done"
+"""
+
+def write(words: list[str], letters: list[str]):
+    with open("writes", "a") as file:
+        print(words[0], file=file)
+    if words == ["crash"]:
+        os._exit(3)
+
+model = ScriptedModel(lambda r: r.results[-1] if r.turns else call("run_code", code=CODE))
+agent = Agent(model, tools=[code_tool([write])], store="s.db")
+result = agent.resume_sync("s") if sys.argv[1:] else agent.run_sync("Go.", session="s")
+print(__import__("json").dumps(result.output))
+'''
+
+
+def test_after_a_crash_another_process_repeats_no_write(tmp_path):
+    def start(*arguments):
+        command = [sys.executable, "-c", CRASH, *arguments]
+        return subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+
+    assert start().returncode == 3
+    output = json.loads(start("resume").stdout)
+    assert output.startswith("Value:\ndone") and "Outcome unknown" in output
+    assert len((tmp_path / "writes").read_text().splitlines()) == 2
