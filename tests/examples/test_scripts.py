@@ -71,3 +71,39 @@ def test_the_provider_switch_carries_calls_and_results_to_another_wire(serve, sc
     assert script("provider_switch", "anthropic:claude-sonnet-5-6") == "Rain, and sun.\nIn Oslo.\n"
     assert [each.wire for each in fake.requests] == ["openai-chat", "openai-chat", "anthropic"]
     assert fake.requests[2].results == ["4 °C, rain", "19 °C, sun"]
+
+
+def test_the_fixed_chain_asks_the_model_once_with_all_four_results(serve, script):
+    fake = serve(["Yes: it is held."])
+
+    assert script("fixed_chain") == "Yes: it is held.\n"
+    [request] = fake.requests
+    facts = dict(line.split(": ", 1) for line in request.last_user.splitlines())
+    assert list(facts) == ["get_order", "get_payment", "get_shipment", "get_tickets"]
+    assert json.loads(facts["get_shipment"])[0]["status"] == "held"
+    assert "tools" not in request.body
+
+
+def test_the_fixed_chain_asks_no_model_about_an_unknown_order(serve, script):
+    fake = serve([])
+
+    assert "no such order" in script("fixed_chain", "ORD-9")
+    assert fake.requests == []
+
+
+def test_the_guardrail_stops_a_card_number_before_it_is_sent(serve, script):
+    fake = serve([])
+
+    assert script("guardrail", "Charge 4242-4242-4242-4242").startswith("Blocked:")
+    assert fake.requests == []
+
+
+def test_the_guardrail_masks_results_and_keeps_mail_in_house(serve, script):
+    addresses = ["a@example.com", "a@elsewhere.test", "a@elsewhere.test, b@example.com"]
+    mails = [call("send_mail", to=to, text="Hi") for to in addresses]
+    fake = serve([call("get_customer", customer_id="C-311"), *mails, "Done."])
+
+    assert script("guardrail") == "Mail to 'a@example.com': 'Hi'\nDone.\n"
+    file, sent, *refused = fake.requests[-1].results
+    assert "[card number]" in file and "4242" not in file
+    assert sent == "Sent." and ["Not sent" in text for text in refused] == [True, True]
