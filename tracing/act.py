@@ -99,14 +99,13 @@ class TracedExecutor(LocalExecutor):
         running: list[tuple[Span, Token[Context], float]] = []
 
         async def begin_span(queued: Sequence[Wait]) -> None:
-            span = calls.start(call, log.path, {"agentloop.tool.read_only": plan.read_only})
+            extra = waited((*job.waits, *queued)) | {"agentloop.tool.read_only": plan.read_only}
+            span = calls.start(call, log.path, extra)
             inside = trace.set_span_in_context(span)
             if plan.nested:
                 calls.inside[*log.path, call.id] = inside
             running.append((span, context.attach(inside), time.perf_counter()))
             await begin(queued)
-            logged = log.started.get(call.id)  # not yet, for a read that starts early
-            span.set_attributes(waited(logged.waits if logged else queued))
 
         # As the log will have it, if the run stops under the call.
         ending: ToolFinished | str = "cancelled" if plan.read_only else "unknown"

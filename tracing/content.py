@@ -1,6 +1,7 @@
 """Messages in the GenAI conventions' JSON form, for users who opt in to content."""
 
 from collections.abc import Iterable
+from contextlib import suppress
 
 from agentloop.jsontext import dumps
 from agentloop.messages import (
@@ -59,9 +60,9 @@ def of_reply(reply: AssistantMessage) -> dict[str, str]:
 
 
 def of_call(call: ToolCall, result: ToolResult | None) -> dict[str, str]:
-    attributes = {"gen_ai.tool.call.arguments": _clip(call.broken or as_json(call.arguments))}
-    if result:
-        attributes["gen_ai.tool.call.result"] = _clip(result.text)
+    attributes = {"gen_ai.tool.call.result": _clip(result.text)} if result else {}
+    with suppress(ValueError):  # a toolbox may be handed arguments that are not JSON
+        attributes["gen_ai.tool.call.arguments"] = _clip(call.broken or as_json(call.arguments))
     return attributes
 
 

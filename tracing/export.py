@@ -30,12 +30,15 @@ def configure() -> None:
     with _lock:
         tracers, meters = installed()
         closers = []
-        if not tracers and _is_wanted("TRACES", by_default=True):
-            closers.append(_export_spans())
         # Jaeger, like other trace stores, answers metrics with an error.
         has_address = bool(_setting("OTEL_EXPORTER_OTLP_METRICS_ENDPOINT"))
-        if not meters and _is_wanted("METRICS", by_default=has_address):
-            closers.append(_export_metrics())
+        try:
+            if not tracers and _is_wanted("TRACES", by_default=True):
+                closers.append(_export_spans())
+            if not meters and _is_wanted("METRICS", by_default=has_address):
+                closers.append(_export_metrics())
+        except ValueError as error:
+            logger.warning("Telemetry is not exported. Check the OTEL_* variables: %s", error)
         if closers:
             _close_at_exit(closers)
             if hasattr(os, "register_at_fork"):

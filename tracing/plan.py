@@ -124,7 +124,7 @@ class _Watch:
         elif item.model:  # with none, the text was only revised
             self._attempts += 1
             self._chunks.clear()
-            retry = {"error.type": item.reason, "agentloop.retry.delay": item.delay}
+            retry: Attributes = {"error.type": item.reason, "agentloop.retry.delay": item.delay}
             self._span.add_event("agentloop.retry", retry)
         self._emit(item)
 
