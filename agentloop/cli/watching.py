@@ -132,8 +132,10 @@ class _View:
     def _line(self, event: Event, outcome: str, text: Text, *, whole: bool = False) -> None:
         console = self._console
         line = _fitted(event, mark(console, outcome), text)
-        overflow = "crop" if console.options.ascii_only else "ellipsis"
-        console.print(line, soft_wrap=whole, no_wrap=True, overflow=None if whole else overflow)
+        if not whole:
+            plain = console.options.ascii_only
+            line.truncate(console.width, overflow="crop" if plain else "ellipsis")
+        console.print(line, soft_wrap=True)
 
 
 def _by(event: Event) -> str:

@@ -1,0 +1,44 @@
+"""The agents that the command's tests run."""
+
+import asyncio
+from dataclasses import dataclass, replace
+
+from agentloop import Agent, MemoryStore, tool
+
+
+@tool(read_only=True)
+def echo(text: str) -> str:
+    """Say it back."""
+    print("a tool's own print")
+    return text
+
+
+@tool(read_only=True)
+def crash(text: str) -> str:
+    """Raise."""
+    raise ValueError(text)
+
+
+@tool(read_only=True)
+async def hang() -> str:
+    """Never return."""
+    await asyncio.Event().wait()
+
+
+@tool(approval=True, resource_key=lambda order: order)
+def refund(order: str) -> str:
+    """Refund an order."""
+    with open("refunds.txt", "a") as file:
+        file.write(f"{order}\n")
+    return "Refunded."
+
+
+@dataclass
+class Verdict:
+    late: bool
+
+
+clerk = Agent(tools=[echo, refund], name="clerk")
+agent = Agent(tools=[echo, crash, hang, refund, clerk.as_tool()])
+typed = Agent(output=Verdict)
+forgetful = replace(agent, store=MemoryStore())

@@ -1,0 +1,233 @@
+"""`run`, `resume` and `chat`."""
+
+import json
+import os
+import re
+import shlex
+import subprocess
+import sys
+import threading
+from pathlib import Path
+
+import pytest
+
+from agentloop import SqliteStore
+from agentloop.testing import Call, CutStream, HttpError, Reply, Stall, call
+from agentloop.tools.threads import run_blocking
+
+REFUND = Call("refund", '{"order": "A1"}', id="c1")
+NASTY = "\x1b]0;title\x07\x1b[2J\x9b2J\u202e[bold]x[/nothing] :smile:"
+
+
+def active(text):
+    """What a terminal would obey in `NASTY`."""
+    return re.findall("\x1b\\]0|\x07|\x1b\\[2J|\x9b|\u202e", text)
+
+
+def test_standard_output_holds_the_answer_and_nothing_else(serve, cli):
+    serve([Reply("Let me look.", [call("echo", text="found it")]), "All done."])
+    result = cli("run", "app:agent", "Hi")
+
+    assert (result.exit_code, result.stdout) == (0, "All done.\n")
+    for progress in ("Let me look.", 'echo {"text": "found it"}', "a tool's own print"):
+        assert progress in result.stderr
+
+
+def test_a_reply_that_broke_off_is_void(serve, cli):
+    serve([CutStream("The wrong half"), "The whole answer."])
+    result = cli("run", "app:agent", "Hi")
+
+    assert result.stdout == "The whole answer.\n"
+    assert "partial reply is void" in result.stderr and "wrong half" not in result.stderr
+
+
+@pytest.mark.parametrize("dash", [[], ["-"]])
+def test_the_prompt_may_come_from_a_windows_file_on_standard_input(serve, cli, dash):
+    fake = serve(["OK"])
+    cli("run", "app:agent", *dash, input="\ufeff保温杯\r\nprice?\r\n".encode())
+    assert fake.requests[0].last_user == "保温杯\nprice?"
+
+
+@pytest.mark.parametrize(
+    ("arguments", "given", "said"),
+    [
+        (["run", "app:agent"], "Hi".encode("utf-16"), "not UTF-8"),
+        (["run", "app:agent"], b"", "prompt is empty"),
+        (["run", "app", "Hi"], b"", "MODULE:AGENT"),
+        (["run", "nowhere:agent", "Hi"], b"", "no module 'nowhere'"),
+        (["run", "app.py:agnet", "Hi"], b"", "Its agents are: clerk, agent"),
+        (["run", "app:agent", "Hi", "--model", "gpt"], b"", "no known provider"),
+        (["run", "app:agent", "Hi", "--session", ""], b"", "printable"),
+        (["run", "app:agent", "Hi", "--temporal", "127.0.0.1:9", "--mode", "react"], b"", "worker"),
+        (["resume", "app:agent", "s", "--approve", "c", "--deny", "c"], b"", "both"),
+        (["resume", "app:agent", "s", "--reason", "no"], b"", "--deny"),
+    ],
+)
+def test_bad_input_gets_a_sentence_and_exit_code_2(cli, arguments, given, said):
+    result = cli(*arguments, input=given)
+    assert result.exit_code == 2 and said in result.stderr and "Traceback" not in result.stderr
+
+
+def test_a_session_goes_on_under_another_model_and_mode(serve, cli):
+    fake = serve(["One.", "Final Answer: Two."])
+    cli("run", "app:agent", "First", "--session", "s")
+    options = ["--model", "openai:other", "--mode", "react"]
+
+    assert cli("run", "app:agent", "Second", "--session", "s", *options).stdout == "Two.\n"
+    second = fake.requests[1]
+    assert (second.wire, second.turns, "tools" in second.body) == ("openai", 1, False)
+
+
+def test_json_gives_one_object_however_the_run_ends(serve, cli):
+    serve(['{"late": true}', REFUND, HttpError(401, "Bad key")])
+    done, paused, failed = (
+        cli("run", target, "Hi", "--json") for target in ("app:typed", "app:agent", "app:agent")
+    )
+
+    assert [each.exit_code for each in (done, paused, failed)] == [0, 3, 1]
+    done, paused, failed = (json.loads(each.stdout) for each in (done, paused, failed))
+    assert (done["status"], done["output"]) == ("done", {"late": True})
+    assert done["usage"]["input_tokens"] > 0 and done["usage"]["cost"] is None
+    assert paused["pending"] == [{"id": "c1", "name": "refund", "arguments": {"order": "A1"}}]
+    assert shlex.split(paused["resume"])[3:] == [paused["session"], "--approve", "c1"]
+    assert (failed["status"], failed["error"]["type"]) == ("failed", "AuthError")
+
+
+def test_the_printed_command_resumes_a_pause_in_a_shell_and_only_once(serve, cli, monkeypatch):
+    serve([Call("refund", '{"order": "A1"}', id="-c'1 $(touch ran)\x1b"), "Done."])
+    monkeypatch.delenv("AGENTLOOP_MODEL")
+    options = ["--session", "-my $session", "--store", "my store.db", "--model", "openai-chat:x"]
+    paused = cli("run", "app.py:agent", "Refund A1", *options)
+    assert (paused.exit_code, paused.stdout, Path("refunds.txt").exists()) == (3, "", False)
+
+    command = paused.stderr.split("To approve:\n")[1].splitlines()[0]
+    script = f'agentloop() {{ {shlex.quote(sys.executable)} -m agentloop "$@"; }}; {command}'
+    first, second = (subprocess.run(["bash", "-c", script], capture_output=True) for _ in "12")
+    assert (first.returncode, first.stdout) == (0, b"Done.\n")
+    assert second.returncode == 1 and b"The pause is over" in second.stderr
+    assert Path("refunds.txt").read_text() == "A1\n" and not Path("ran").exists()
+
+
+def test_a_denial_gives_its_reason_and_an_undecided_call_stays_pending(serve, cli):
+    fake = serve([[REFUND, Call("refund", '{"order": "B2"}', id="c2")], "Done."])
+    cli("run", "app:agent", "Refund both", "--session", "s")
+
+    still = cli("resume", "app:agent", "s", "--deny", "c1", "--reason", "Too old.")
+    assert still.exit_code == 3 and "s --approve c2\n" in still.stderr
+    assert cli("resume", "app:agent", "s", "--approve", "c2").stdout == "Done.\n"
+    assert "Too old." in fake.requests[1].results[0]
+    assert Path("refunds.txt").read_text() == "B2\n"
+
+
+def test_a_pause_in_memory_offers_no_command_that_cannot_work(serve, cli):
+    serve([REFUND])
+    result = cli("run", "app:forgetful", "Refund A1")
+    assert result.exit_code == 3 and "agentloop resume" not in result.stderr
+    assert "store is in memory" in result.stderr
+
+
+def test_a_sub_agents_calls_are_shown_under_its_name_and_can_be_approved(serve, cli):
+    delegate = Call("clerk", '{"prompt": "Refund A1"}', id="outer")
+    serve([delegate, call("echo", text="x"), REFUND, "Clerk is done.", "Done."])
+
+    assert "clerk: echo" in cli("run", "app:agent", "Hi", "--session", "s").stderr
+    resumed = cli("resume", "app:agent", "s", "--approve", "outer/c1")
+    assert resumed.stdout == "Done.\n" and "clerk: Clerk is done." in resumed.stderr
+
+
+def test_a_busy_session_exits_with_4(cli):
+    lock = SqliteStore("s.db").lock("s")
+    run_blocking(lock.__aenter__())
+    result = cli("run", "app:agent", "Hi", "--session", "s", "--store", "s.db")
+    run_blocking(lock.__aexit__(None, None, None))
+    assert result.exit_code == 4 and "busy" in result.stderr
+
+
+def test_no_text_of_a_model_or_tool_is_obeyed_by_the_terminal(serve, cli, terminal):
+    calls = [call("echo", text=NASTY), call("crash", text=NASTY), Call(NASTY)]
+    serve([Reply(NASTY, calls, chunk_size=1), call("refund", order=NASTY), NASTY])
+    screen = terminal("chat", "app:agent", "--session", "s")
+    screen.expect("> ")
+    screen.type("Hi\n")
+    screen.expect("Run it?")
+    screen.type("n\n")
+    screen.expect("\n> ")
+
+    shown = screen.output.decode()
+    assert active(NASTY) and not active(shown)
+    assert "ValueError" in shown and "[bold]x[/nothing] :smile:" in shown
+    for command in (["show", "s"], ["sessions", "export", "s"]):
+        printed = cli(*command).output
+        assert "[bold]x[/nothing]" in printed and not active(printed)
+
+
+def test_json_keeps_the_exact_text_even_where_the_locale_is_ascii(serve):
+    serve([f"保温杯 é {NASTY}"])
+    command = [sys.executable, "-m", "agentloop", "run", "app:agent", "Hi", "--json"]
+    env = os.environ | {"PYTHONIOENCODING": "ascii"}
+    printed = subprocess.run(command, capture_output=True, env=env, check=True).stdout.decode()
+    assert json.loads(printed)["output"] == f"保温杯 é {NASTY}" and not active(printed)
+
+
+def test_text_and_running_calls_show_at_once_and_ctrl_c_leaves_a_session_to_resume(
+    serve, cli, terminal
+):
+    written = threading.Event()
+    serve([Reply("Half a thought", [call("hang")], hold=written, hold_after=0), "Gave up."])
+    screen = terminal("run", "app:agent", "Hi", "--session", "s")
+    screen.expect("Half a thought")
+    written.set()
+    screen.expect("hang")
+    screen.type("\x03")
+
+    assert screen.exit_code() == 130 and b"Traceback" not in screen.output
+    assert screen.output.rfind(b"\x1b[?25h") > screen.output.rfind(b"\x1b[?25l")  # the cursor
+    assert cli("resume", "app:agent", "s").stdout == "Gave up.\n"
+
+
+def test_chat_survives_ctrl_c_and_errors_and_asks_for_approvals(serve, terminal):
+    second, shown = Call("refund", '{"order": "B2"}'), threading.Event()
+    held = Reply("Checking", [REFUND], hold=shown)
+    fake = serve([Stall("Thinking"), HttpError(401, "Bad key"), held, "Paid.", second, "Left."])
+    screen = terminal("chat", "app:agent")
+    for awaited, keys in [
+        ("> ", "One\n"),
+        ("Thinking", "\x03"),
+        ("Interrupted", ""),
+        ("\n> ", "Two\n"),
+        ("Bad key", ""),
+        ("\n> ", "Three\n"),
+        ("Checking", "typed ahead\n"),
+        ("typed ahead", None),
+        ('"order": "A1"', ""),
+        ("Run it?", "y\n"),
+        ("\n> ", "Four\n"),
+        ("Run it?", "\x03"),
+        ("Left.", ""),
+        ("\n> ", "\x04"),
+    ]:
+        screen.expect(awaited)
+        shown.set() if keys is None else screen.type(keys)
+
+    assert screen.exit_code() == 0
+    assert Path("refunds.txt").read_text() == "A1\n"
+    assert "denied" in fake.requests[-1].results[-1]
+
+
+def test_chat_leaves_a_pause_at_the_end_of_input_and_takes_it_up_later(serve, cli):
+    fake = serve([REFUND, "As you wish.", "Bye."])
+    left = cli("chat", "app:agent", "--session", "s", input="Refund A1\n")
+    assert left.exit_code == 3 and "agentloop resume app:agent s --approve c1" in left.stderr
+
+    typed = b"\xef\xbb\xbfyes, but later\r\n\r\nThanks\r\n/exit\r\nUnsent\r\n"
+    later = cli("chat", "app:agent", "--session", "s", "--json", input=typed)
+    outputs = [json.loads(line)["output"] for line in later.stdout.splitlines()]
+    assert (later.exit_code, outputs) == (0, ["As you wish.", "Bye."])
+    assert fake.requests[1].results[0].startswith("yes, but later\n")
+    assert not Path("refunds.txt").exists()
+
+
+def test_chat_without_a_model_stops_before_the_first_prompt(cli, monkeypatch):
+    monkeypatch.delenv("AGENTLOOP_MODEL")
+    result = cli("chat", "app:agent", input="Hi\n")
+    assert result.exit_code == 2 and "No model is set" in result.stderr
