@@ -119,3 +119,11 @@ async def test_the_calls_of_a_script_nest_under_it_whether_they_run_or_not(spans
     await Toolbox([script]).run([("script", {})])
     inner = ["execute_tool slow", "execute_tool missing"]
     assert spans.tree() == [("toolbox", [("execute_tool script", inner)])]
+
+
+async def test_code_mode_nests_its_calls_under_run_code(spans):
+    pytest.importorskip("pydantic_monty")
+    from agentloop.code import code_tool
+
+    await Toolbox([code_tool([slow])]).run([("run_code", {"code": "await slow()\nawait slow()"})])
+    assert spans.tree() == [("toolbox", [("execute_tool run_code", ["execute_tool slow"] * 2)])]
