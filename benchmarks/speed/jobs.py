@@ -83,13 +83,15 @@ def _with(feature: str, title: str, peers: tuple[str, ...], calls: int = 3) -> J
     return Job(feature, title, feature=feature, peers=peers, calls=calls, in_a_row=10, samples=5)
 
 
+_LITELLM = _with("litellm", "Through LiteLLM", ("agno", "openai-agents"))
 _MANY_CALLS = {"turns": 1, "calls": 500, "result_bytes": 100}  # under the cap on a turn's results
 WIDE = (
     _with("sync-tools", "Sync tools", FRAMEWORKS),
     _with("run-sync", "`run_sync`, with sync tools", FRAMEWORKS),
     _with("sqlite", "A new SQLite session each run", ("agno", "openai-agents", "langchain")),
     _with("react", "ReAct, 2 turns of 1 call", ("langchain",), calls=1),
-    _with("litellm", "Through LiteLLM", ("agno", "openai-agents")),
+    _LITELLM,
+    replace(_LITELLM, name="litellm-streamed", title="Through LiteLLM, streamed", streamed=True),
     _with("tracing", "Tracing on", ("pydantic-ai",)),
     _with("cassette", "Replay of a cassette", ("pydantic-ai",)),
     Job("tools", "200 tools", tools=200, in_a_row=3),

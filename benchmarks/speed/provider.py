@@ -23,7 +23,7 @@ class Provider:
 
     async def serve(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         try:
-            with suppress(asyncio.IncompleteReadError, ConnectionError):
+            with suppress(asyncio.IncompleteReadError, asyncio.CancelledError, ConnectionError):
                 while True:
                     head = await reader.readuntil(b"\r\n\r\n")
                     length = int(re.findall(rb"(?i)\ncontent-length: *(\d+)", head)[0])

@@ -4,6 +4,7 @@ from agentloop import Agent, tool
 from agentloop.events import TextDelta
 from benchmarks.speed.jobs import INSTRUCTIONS, MODELS
 from benchmarks.speed.libraries import litellm_name, new_file
+from benchmarks.speed.libraries.wrappers import replayed, traced
 
 
 def build(job, wire, tools):
@@ -27,6 +28,12 @@ def build(job, wire, tools):
         async with agent.stream(prompt) as events:
             return "".join([event.text async for event in events if isinstance(event, TextDelta)])
 
+    if job.feature == "tracing":
+        return traced(run, job)
+    if job.feature == "cassette":
+        from agentloop.testing import cassette
+
+        return replayed(run, job, cassette)
     if job.feature == "run-sync":
         return lambda prompt: agent.run_sync(prompt).output
     return stream if job.streamed else run
