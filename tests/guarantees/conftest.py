@@ -1,7 +1,7 @@
-"""Each guarantee is tested on every wire and in ReAct mode, against the strict fake provider."""
+"""Each guarantee is tested on every wire, in ReAct mode and on Temporal, against a strict fake."""
 
 import json
-from contextlib import ExitStack
+from contextlib import AsyncExitStack
 from dataclasses import replace
 
 import pytest
@@ -9,6 +9,7 @@ import pytest
 from agentloop import Agent
 from agentloop.testing import FakeProvider, Reply
 from agentloop.testing.script import CutStream, Stall, StreamError, as_reply
+from tests.temporal.server import address, served  # noqa: F401
 
 
 class Runtime:
@@ -43,17 +44,36 @@ class Runtime:
         return replace(reply, text=text, calls=(), hold_after=None)
 
 
+class OnTemporal(Runtime):
+    """Gives a client in place of each agent. Its worker is in this process, as its tools are."""
+
+    def __init__(self, server, *arguments):
+        super().__init__(*arguments)
+        self._server = server
+
+    async def agent(self, script, **options):
+        agent = await super().agent(script, **options)
+        return await self._stack.enter_async_context(served(self._server, agent))
+
+
 RUNTIMES = {
     "responses": ("openai:test", "native"),
     "chat": ("openai-chat:test", "native"),
     "anthropic": ("anthropic:test", "native"),
     "react": ("openai-chat:test", "react"),
+    "temporal": ("anthropic:test", "native"),
 }
 
 
 @pytest.fixture(params=RUNTIMES)
-def runtime(request, monkeypatch):
-    with ExitStack() as stack:
-        made = Runtime(*RUNTIMES[request.param], stack, monkeypatch)
+async def runtime(request, monkeypatch):
+    async with AsyncExitStack() as stack:
+        arguments = *RUNTIMES[request.param], stack, monkeypatch
+        if request.param != "temporal":
+            made = Runtime(*arguments)
+        elif request.node.get_closest_marker("in_process"):
+            pytest.skip("it concerns only runs in the caller's own process")
+        else:
+            made = OnTemporal(request.getfixturevalue("address"), *arguments)
         yield made
         assert made.provider.refusals == []

@@ -1,0 +1,44 @@
+"""Connects a command to the Temporal server that `--temporal` names."""
+
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from typing import TYPE_CHECKING, Any
+
+from agentloop.agent import Agent
+from agentloop.errors import ConfigError, StoreError, require
+
+if TYPE_CHECKING:
+    import temporalio.client
+
+    from agentloop.temporal import Client
+
+
+async def connect(address: str) -> "temporalio.client.Client":
+    """The namespace, API key and TLS come from Temporal's own variables and profile file."""
+    profiles = require("temporalio.envconfig", "temporalio").ClientConfig
+    from temporalio.client import Client
+
+    try:
+        settings = profiles.load_client_connect_config() | {"target_host": address}
+    except RuntimeError:  # its text can quote the file, which holds keys
+        raise ConfigError(
+            "Temporal's settings cannot be read. Check the TEMPORAL_* variables, and that its "
+            "profile file is UTF-8 TOML and has the profile."
+        ) from None
+    try:
+        return await Client.connect(**settings)
+    except ValueError:
+        raise ConfigError(f"{address!r} is not a Temporal address. Write HOST:PORT.") from None
+    except RuntimeError as error:
+        raise StoreError(
+            f"Temporal cannot be reached at {address}. Is it running? For a local one: "
+            f"temporal server start-dev ({error})"
+        ) from None
+
+
+@asynccontextmanager
+async def remote(agent: Agent[Any], address: str) -> AsyncIterator["Client[Any]"]:
+    """The agent as its workers serve it."""
+    from agentloop.temporal import Client
+
+    yield Client(await connect(address), agent)

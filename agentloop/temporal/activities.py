@@ -1,0 +1,246 @@
+"""Carries out a workflow's effects on a worker, with the planner and executor of a local run."""
+
+import asyncio
+import logging
+import math
+from collections import OrderedDict
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from contextlib import AsyncExitStack
+from dataclasses import dataclass, replace
+from typing import Any
+
+from temporalio import activity
+from temporalio.exceptions import ApplicationError
+from temporalio.service import RPCError
+
+from agentloop import config as setup
+from agentloop.context import Context
+from agentloop.core.effects import Plan
+from agentloop.core.log import Log
+from agentloop.errors import AgentError, ConfigError, StoreError
+from agentloop.events import Compacted, RunStarted, ToolFinished, Wait
+from agentloop.messages import ToolCall, ToolResult
+from agentloop.model import MAX_CALLS_PER_TURN
+from agentloop.planner import LocalPlanner
+from agentloop.temporal.protocol import Asked, Opened, Task, to_failure, unpack
+from agentloop.temporal.transfer import Handle, Mirror, Parcel, send
+from agentloop.tools.definition import DEFAULT_TIMEOUT, Tool
+from agentloop.tools.executor import LocalExecutor
+from agentloop.tools.locks import Claim
+from agentloop.tracing import remote
+from agentloop.tracing.hook import Trace, installed
+from agentloop.usage import Usage
+
+logger = logging.getLogger("agentloop")
+
+HEARTBEAT_SECONDS = 1.0
+CACHE_BYTES = 64_000_000
+CACHE_SESSIONS = 1_000
+
+
+@dataclass(slots=True)
+class _Cached:
+    mirror: Mirror
+    planner: LocalPlanner | None = None
+    """It remembers what it has encoded, for as long as the run that `start` began."""
+    start: RunStarted | None = None
+
+
+class Activities:
+    """One worker's activities. `grace` is how long it lets them run once it is told to stop."""
+
+    def __init__(self, agents: Mapping[str, setup.Config[Any]], deps: Any, grace: float) -> None:
+        self._agents, self._deps, self._grace = agents, deps, grace
+        self._cache: OrderedDict[str | None, _Cached] = OrderedDict()
+
+    def definitions(self) -> list[Callable[[bytes], Awaitable[Parcel]]]:
+        works = self.open, self.ask, self.compact, self.prepare, self.tool, self.trace
+        return [_define(work) for work in works]
+
+    async def open(self, task: Task) -> Opened:
+        config, executor = self._config(task), await self._executor(task)
+        model = setup.resolve_model(config, task.model)
+        if task.resumed and callable(config.instructions):
+            instructions = (await self._fetch(task)).mirror.log.start.instructions
+        else:
+            instructions = await setup.resolve_instructions(config, executor.context)
+        setup.build_planner(config, model, instructions, executor)  # it checks the settings
+        with self._traced(task):
+            span, _ = remote.reserve()
+        started = RunStarted(
+            "", (), task.resumed, model.name, instructions, window=model.window, trace=span
+        )
+        patience = {n: t.policy.timeout or DEFAULT_TIMEOUT for n, t in executor.tools.items()}
+        limits = config.max_steps, config.max_concurrency, executor.serial, config._budget
+        return Opened(started, *limits, patience, any(installed()))
+
+    async def ask(self, task: Task) -> Asked:
+        log, planner = await self._planner(task)
+        with self._traced(task) as trace:
+            reply = await trace.planner(planner).ask(log, lambda _: None)
+        plans = _plans(planner.plan, reply.tool_calls[:MAX_CALLS_PER_TURN])
+        return Asked(replace(reply, usage=_priced(reply.usage, log)), plans)
+
+    async def compact(self, task: Task) -> Compacted | None:
+        log, planner = await self._planner(task)
+        with self._traced(task) as trace:
+            entry = await trace.planner(planner).compact(log, task.overflowed)
+        return entry and replace(entry, usage=_priced(entry.usage, log))
+
+    async def prepare(self, task: Task) -> list[Plan]:
+        log = (await self._fetch(task)).mirror.log
+        return _plans((await self._executor(task)).plan, log.calls)
+
+    async def tool(self, task: Task) -> ToolFinished:
+        job, executor, log = task.job, await self._executor(task), Log()
+        assert job is not None
+        call, tool = job.plan.call, executor.tools.get(job.plan.call.name)
+        if tool is None or not _is_as_planned(tool, job.plan):
+            notice = "Not run: the tool was changed after this call was checked. Call it again."
+            return ToolFinished(ToolResult(call.id, call.name, (), "error", notice), 1)
+        if task.by_reference or tool.spec.builtin:
+            log = (await self._fetch(task)).mirror.log
+            [call] = [each for each in log.calls if each.id == call.id]
+            job = replace(job, plan=replace(job.plan, call=call))
+        try:
+            with self._traced(task) as trace:
+                finished = await trace.executor(executor).run(log, job, _begun)
+            assert finished is not None
+            # The workflow has logged a start, so it reads no attempts as one that was lost.
+            lost = activity.info().attempt - 1
+            count = finished.attempts + lost if finished.attempts else int(not lost)
+            finished = replace(finished, attempts=count)
+            if finished.result.outcome == "unknown":
+                await _handle().signal("report", args=[call.id, await send(_handle(), finished)])
+                await self._outlast(job.idempotency_key)
+            return finished
+        except asyncio.CancelledError:
+            if (why := activity.cancellation_details()) and why.cancel_requested:
+                await self._outlast(job.idempotency_key)
+            raise
+
+    async def trace(self, task: Task) -> None:
+        entries = (await self._fetch(task)).mirror.log.entries[: task.position]
+        remote.emit_run(entries, self._config(task).name, activity.info().workflow_id, task.trace)
+
+    def _traced(self, task: Task) -> Trace:
+        return remote.under(task.trace, self._config(task).name, activity.info().workflow_id)
+
+    async def _outlast(self, key: str) -> None:
+        """Wait while an abandoned write still runs, so that the workflow holds back its rivals."""
+
+        async def stopping() -> None:
+            await activity.wait_for_worker_shutdown()
+            await asyncio.sleep(self._grace)
+
+        claim = Claim(None, True, (), "")
+        waits = asyncio.create_task(claim.acquire([key], math.inf)), asyncio.create_task(stopping())
+        try:
+            await asyncio.wait(waits, return_when=asyncio.FIRST_COMPLETED)
+        finally:
+            for wait in waits:
+                wait.cancel()
+            claim.release()
+
+    def _config(self, task: Task) -> setup.Config[Any]:
+        if task.agent not in self._agents:
+            raise ConfigError(
+                f"A worker on the task queue {activity.info().task_queue!r} does not have the "
+                f"agent {task.agent!r}. Give all the workers of one queue the same agents."
+            )
+        return self._agents[task.agent]
+
+    async def _executor(self, task: Task) -> LocalExecutor:
+        context = Context(self._deps, activity.info().workflow_id)
+        # Nothing is put on the stack, because toolsets were refused when the worker started.
+        return await setup.build_executor(self._config(task), context, AsyncExitStack())
+
+    async def _planner(self, task: Task) -> tuple[Log, LocalPlanner]:
+        config, cached = self._config(task), await self._fetch(task)
+        log = cached.mirror.log
+        if cached.planner is None or cached.start is not log.start:
+            model, executor = setup.resolve_model(config, task.model), await self._executor(task)
+            cached.planner = setup.build_planner(config, model, log.start.instructions, executor)
+            cached.start, log.budget = log.start, config._budget
+        return log, cached.planner
+
+    async def _fetch(self, task: Task) -> _Cached:
+        """The session's log, as far as the task needs it."""
+        cache, key = self._cache, activity.info().workflow_run_id
+        cached = cache[key] = cache.pop(key, None) or _Cached(Mirror(_handle(), Log()))
+        if len(cached.mirror.log.entries) < task.position:
+            await cached.mirror.catch_up()
+        size = sum(each.mirror.size for each in cache.values())
+        while len(cache) > 1 and (size > CACHE_BYTES or len(cache) > CACHE_SESSIONS):
+            size -= cache.popitem(last=False)[1].mirror.size
+        return cached
+
+
+def _define(work: Callable[[Task], Awaitable[Any]]) -> Callable[[bytes], Awaitable[Parcel]]:
+    @activity.defn(name=f"agentloop.{work.__name__}")
+    async def run(data: bytes) -> Parcel:
+        heart = asyncio.create_task(_beat())
+        try:
+            return await _deliver(await work(unpack(data, Task)))
+        except AgentError as error:
+            failure = to_failure(error)
+        except RPCError as error:
+            logger.exception("A request to Temporal failed")
+            failure = ApplicationError(error.status.name, type="RPCError")
+        except Exception as error:  # its text may hold anything, so it stays out of the history
+            logger.exception("A step of the session %s raised", activity.info().workflow_id)
+            said = f"The worker raised {type(error).__name__}. Its log has the traceback."
+            failure = to_failure(AgentError(said))
+        finally:
+            heart.cancel()
+        raise failure
+
+    return run
+
+
+async def _beat() -> None:
+    while True:
+        await asyncio.sleep(HEARTBEAT_SECONDS)
+        activity.heartbeat()
+
+
+async def _deliver(value: Any) -> Parcel:
+    try:
+        return await send(_handle(), value)
+    except StoreError:
+        if not isinstance(value, ToolFinished):
+            raise
+    # The outcome stands, since an error would invite the model to repeat a write.
+    notice = "It ran, but its result is too large to keep. Ask for less."
+    result = ToolResult(value.result.call_id, value.result.name, (), value.result.outcome, notice)
+    return await send(_handle(), replace(value, result=result))
+
+
+def _handle() -> Handle:
+    info = activity.info()
+    return activity.client().get_workflow_handle(
+        info.workflow_id or "", run_id=info.workflow_run_id
+    )
+
+
+async def _begun(waits: Sequence[Wait]) -> None:
+    """The workflow logged the start before it sent the call here."""
+
+
+def _plans(plan: Callable[[ToolCall], Plan], calls: Sequence[ToolCall]) -> list[Plan]:
+    return [replace(plan(call), call=ToolCall("", "")) for call in calls]  # the workflow has them
+
+
+def _is_as_planned(tool: Tool, plan: Plan) -> bool:
+    """During a deployment, one version of a tool may check a call and another be given it."""
+    policy = tool.policy
+    same_kind = (policy.read_only, policy.idempotent) == (plan.read_only, plan.idempotent)
+    return same_kind and (plan.approval or policy.approval is not True)
+
+
+def _priced(usage: Usage | None, log: Log) -> Usage | None:
+    """Fix the price now. List prices change, and a replay must stop where the run did."""
+    if usage is None or log.budget is None or log.budget.dollars is None:
+        return usage
+    priced = [replace(call, price=call.cost) for call in usage.calls or (usage,)]
+    return replace(usage, calls=tuple(priced)) if usage.calls else priced[0]

@@ -1,0 +1,118 @@
+"""Starts, follows and cancels an agent's runs on Temporal, from any process."""
+
+from collections.abc import Iterable
+from typing import Generic, TypedDict, Unpack
+
+import temporalio.client
+
+from agentloop.agent import Agent
+from agentloop.errors import ConfigError, PauseError
+from agentloop.inputs import Decisions, Prompt, opening
+from agentloop.messages import Message
+from agentloop.result import OutputT, Result
+from agentloop.stream import Stream
+from agentloop.temporal.protocol import queue_of
+from agentloop.temporal.remote import Remote, RemoteRun, reaching
+
+
+class RunOptions(TypedDict, total=False):
+    history: Iterable[Message] | None
+    session: str | None
+    model: str | None
+
+
+class Client(Generic[OutputT]):
+    """An agent's own `run`, `resume` and streams, carried out by workers.
+
+    A session's name is its workflow id. Streams carry the log's entries, and no deltas. As in
+    one process, cancelling the caller cancels the run. If the caller dies, the run goes on.
+
+    Args:
+        temporal: A connected Temporal client.
+        agent: It gives the name and the output type. All else is the workers' copy's.
+        task_queue: That of your own worker. Left out, the one that `worker` listens on.
+    """
+
+    def __init__(
+        self,
+        temporal: temporalio.client.Client,
+        agent: Agent[OutputT],
+        *,
+        task_queue: str | None = None,
+    ) -> None:
+        self._agent, self._remote = agent, Remote(temporal, task_queue or queue_of(agent))
+
+    async def run(self, prompt: Prompt = None, **options: Unpack[RunOptions]) -> Result[OutputT]:
+        """Run until the model answers or a call needs approval."""
+        return await self._new(prompt, **options).execute()
+
+    def stream(self, prompt: Prompt = None, **options: Unpack[RunOptions]) -> Stream[OutputT]:
+        """`run`, as events."""
+        return Stream(self._new(prompt, **options))
+
+    async def start(self, prompt: Prompt = None, **options: Unpack[RunOptions]) -> str:
+        """Begin a run, and return its session's name as soon as a worker has accepted it."""
+        return await self._new(prompt, **options).detach()
+
+    async def resume(
+        self,
+        paused: Result[OutputT] | str,
+        decisions: Decisions | None = None,
+        *,
+        model: str | None = None,
+    ) -> Result[OutputT]:
+        """Go on with a run that paused, failed or was cancelled."""
+        return await self._resumed(paused, decisions, model).execute()
+
+    def resume_stream(
+        self,
+        paused: Result[OutputT] | str,
+        decisions: Decisions | None = None,
+        *,
+        model: str | None = None,
+    ) -> Stream[OutputT]:
+        """`resume`, as events."""
+        return Stream(self._resumed(paused, decisions, model))
+
+    def follow(self, session: str) -> Stream[OutputT]:
+        """The events and result of a session's latest run. Leaving early does not cancel it."""
+        return Stream(RemoteRun(self._agent, session=session, remote=self._remote, follows=True))
+
+    async def cancel(self, session: str) -> None:
+        """Ask a session's live run, if it has one, to stop. It can be resumed."""
+        with reaching(session):
+            await (await self._remote.find(session)).signal("cancel", "")
+
+    async def close(self, session: str) -> None:
+        """End a session for good, cancelling its live run or its pause."""
+        with reaching(session):
+            await (await self._remote.find(session)).cancel()
+
+    def _new(
+        self,
+        prompt: Prompt,
+        *,
+        history: Iterable[Message] | None = None,
+        session: str | None = None,
+        model: str | None = None,
+    ) -> RemoteRun:
+        messages = opening(prompt, history)
+        return RemoteRun(self._agent, messages, None, session, _name(model), remote=self._remote)
+
+    def _resumed(
+        self, paused: Result[OutputT] | str, decisions: Decisions | None, model: str | None
+    ) -> RemoteRun:
+        run = RemoteRun(self._agent, (), decisions, model=_name(model), remote=self._remote)
+        if isinstance(paused, str):
+            run.session = paused
+        elif paused.status == "paused" and paused.session:
+            run.session, run.position = paused.session, paused._position
+        else:
+            raise PauseError("This result is not paused on Temporal, so it cannot be resumed.")
+        return run
+
+
+def _name(model: str | None) -> str | None:
+    if not isinstance(model, str | None):
+        raise ConfigError('A Model cannot be sent to a worker. Name it: model="openai:NAME".')
+    return model

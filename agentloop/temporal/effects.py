@@ -1,0 +1,166 @@
+"""The loop's `Planner` and `Executor` inside a workflow, where each effect is an activity."""
+
+import asyncio
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from datetime import timedelta
+
+from temporalio import workflow
+from temporalio.common import RetryPolicy
+from temporalio.exceptions import ActivityError
+from typing_extensions import TypeForm
+
+from agentloop.core.effects import Begin, Early, Job, Plan
+from agentloop.core.keys import Keys, overlap
+from agentloop.core.log import UNKNOWN, Log
+from agentloop.errors import AgentError, UnavailableError
+from agentloop.events import Compacted, ToolFinished, Wait
+from agentloop.jsontext import dumps
+from agentloop.messages import AssistantMessage, Outcome, ToolCall, ToolResult
+from agentloop.temporal.protocol import Asked, Opened, T, Task, from_failure, pack, unpack
+from agentloop.temporal.transfer import Parcel, require_room
+
+Activity = workflow.ActivityHandle[Parcel]
+
+HEARTBEAT_TIMEOUT = timedelta(seconds=10)
+ATTEMPTS = 5
+"""For what is safe to repeat. Only a lost worker uses one up: errors are never retried here."""
+_INLINE_BYTES = 16_000
+
+
+@dataclass(slots=True)
+class Inbox:
+    """What activities and clients have signalled, and what may still be running."""
+
+    pieces: dict[str, bytearray] = field(default_factory=dict)
+    reports: dict[str, Parcel] = field(default_factory=dict)
+    """By call id, the answers of writes whose activities go on until the writes really end."""
+    lingering: list[tuple[Keys, Activity]] = field(default_factory=list)
+
+    def open(self, parcel: Parcel, kind: TypeForm[T], *, keep: bool = False) -> T:
+        if isinstance(parcel, str):
+            parcel = self.pieces[parcel] if keep else self.pieces.pop(parcel)
+        return unpack(parcel, kind)
+
+
+class Effects:
+    """One run's effects."""
+
+    def __init__(self, log: Log, task: Task, inbox: Inbox) -> None:
+        self._log, self._task, self._inbox = log, task, inbox
+        self._report: Task | None = None
+        self._plans: list[Plan] | None = None
+
+    async def open(self) -> Opened:
+        """Have a worker set the run up. This comes before any other effect."""
+        opened = await self._call("open", Opened, self._task)
+        self._slots, self._patience = asyncio.Semaphore(opened.max_concurrency), opened.patience
+        self._report = self._task if opened.traced else None
+        self._task = replace(self._task, trace=opened.started.trace)
+        return opened
+
+    async def close(self) -> None:
+        """Have a worker emit the run's span. From here, every replay would emit it again."""
+        if self._report:
+            with suppress(AgentError):
+                await self._call("trace", type(None), self._report, attempts=1)
+
+    async def ask(self, log: Log, early: Early) -> AssistantMessage:
+        asked = await self._call("ask", Asked, self._task)
+        self._plans = asked.plans
+        return asked.reply
+
+    async def compact(self, log: Log, overflowed: bool) -> Compacted | None:
+        task = replace(self._task, overflowed=overflowed)
+        return await self._call("compact", Compacted | None, task)
+
+    async def prepare(self, calls: Sequence[ToolCall]) -> list[Plan]:
+        plans = self._plans or await self._call("prepare", list[Plan], self._task)
+        return [replace(plan, call=call) for plan, call in zip(plans, calls, strict=True)]
+
+    async def run(self, log: Log, job: Job, begin: Begin) -> ToolFinished:
+        call, since = job.plan.call, log.clock()
+        if not await self._outwait(job.plan):
+            notice = "Not run: it had to wait for an earlier call that timed out and still runs."
+            return _answer(call, "skipped", notice, attempts=0)
+        free = log.clock()
+        async with self._slots:
+            queued = [
+                Wait("unknown_outcome", free - since),
+                Wait("max_concurrency", log.clock() - free),
+            ]
+            _require_room()
+            await begin([wait for wait in queued if wait.seconds])
+            return await self._run(replace(job, waits=log.started[call.id].waits))
+
+    async def _outwait(self, plan: Plan) -> bool:
+        """Wait for conflicting writes that were given up on, whichever workers they run on."""
+        lingering = self._inbox.lingering
+        lingering[:] = [(keys, activity) for keys, activity in lingering if not activity.done()]
+        if ahead := [activity for keys, activity in lingering if overlap(keys, plan.keys)]:
+            try:
+                await workflow.wait_condition(
+                    lambda: all(activity.done() for activity in ahead),
+                    timeout=self._patience.get(plan.call.name),
+                )
+            except TimeoutError:
+                return False
+        return True
+
+    async def _run(self, job: Job) -> ToolFinished:
+        plan, call, reports = job.plan, job.plan.call, self._inbox.reports
+        task = replace(self._task, job=job)
+        if len(dumps(call)) > _INLINE_BYTES:
+            bare = replace(plan, call=ToolCall(call.id, call.name))
+            task = replace(task, job=replace(job, plan=bare), by_reference=True)
+        attempts = ATTEMPTS if plan.read_only or plan.idempotent else 1
+        activity = self._start("tool", task, attempts, call.name)
+        try:
+            await workflow.wait_condition(lambda: activity.done() or call.id in reports)
+            parcel = reports.pop(call.id) if call.id in reports else activity.result()
+            return self._inbox.open(parcel, ToolFinished)
+        except ActivityError:
+            why = "the worker that had this call stopped or failed"
+            if plan.read_only:
+                return _answer(call, "error", f"Error: {why}.")
+            return _answer(call, "unknown", UNKNOWN.format(why=why))
+        finally:
+            # Once it is cancelled, Temporal will not give it to another worker.
+            if activity.cancel() and not plan.read_only:
+                self._inbox.lingering.append((plan.keys, activity))
+
+    async def _call(self, name: str, kind: TypeForm[T], task: Task, attempts: int = ATTEMPTS) -> T:
+        _require_room()
+        activity = self._start(name, task, attempts)
+        try:
+            # Awaiting the activity itself would turn a cancel or a deadline into its failure.
+            await workflow.wait_condition(activity.done)
+            return self._inbox.open(activity.result(), kind)
+        except ActivityError as error:
+            lost = f"{attempts} workers in turn stopped or failed on this step. See their logs."
+            raise from_failure(error.cause) or UnavailableError(lost) from None
+        finally:
+            activity.cancel()
+
+    def _start(self, name: str, task: Task, attempts: int, summary: str | None = None) -> Activity:
+        activity: Activity = workflow.start_activity(
+            f"agentloop.{name}",
+            pack(replace(task, position=len(self._log.entries))),
+            summary=summary,
+            start_to_close_timeout=timedelta(days=365),  # tools and models have their own limits
+            heartbeat_timeout=HEARTBEAT_TIMEOUT,
+            retry_policy=RetryPolicy(maximum_attempts=attempts),
+            cancellation_type=workflow.ActivityCancellationType.WAIT_CANCELLATION_COMPLETED,
+        )
+        activity.add_done_callback(lambda done: done.cancelled() or done.exception())
+        return activity
+
+
+def _require_room() -> None:
+    info = workflow.info()
+    require_room(info.get_current_history_size(), info.get_current_history_length())
+
+
+def _answer(call: ToolCall, outcome: Outcome, notice: str, attempts: int = 1) -> ToolFinished:
+    return ToolFinished(ToolResult(call.id, call.name, (), outcome, notice), attempts)

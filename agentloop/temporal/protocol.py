@@ -1,0 +1,151 @@
+"""What clients, workflows and activities say to each other.
+
+Histories hold these as JSON, so a new field needs a default, and no field may be renamed.
+"""
+
+import functools
+import hashlib
+import zlib
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+import pydantic
+from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
+from typing_extensions import TypeForm
+
+from agentloop import errors
+from agentloop.config import Config
+from agentloop.core.effects import Job, Plan
+from agentloop.events import RunStarted
+from agentloop.jsontext import dumps
+from agentloop.messages import AssistantMessage, Json, Message
+from agentloop.usage import Budget
+
+T = TypeVar("T")
+
+WORKFLOW = "agentloop"
+
+
+def address_of(config: Config[Any]) -> str:
+    """What workers know an agent by. Unnamed agents must not answer for each other."""
+    if config.name != "agent":
+        return config.name
+    tools = sorted(getattr(tool, "name", "") for tool in config._tools)
+    return f"agent-{hashlib.sha256(dumps(tools)).hexdigest()[:8]}"
+
+
+def queue_of(config: Config[Any]) -> str:
+    """An agent's default task queue."""
+    return f"agentloop-{address_of(config)}"
+
+
+@dataclass(frozen=True, slots=True)
+class Order:
+    """A client's request for a run. With no `opening` messages, the latest run is resumed."""
+
+    agent: str
+    model: str | None = None
+    opening: tuple[Message, ...] = ()
+    decisions: dict[str, bool | str] | None = None
+    position: tuple[str, int] | None = None
+    trace: str = ""
+    """The caller's span, as a W3C `traceparent`."""
+
+
+@dataclass(frozen=True, slots=True)
+class Task:
+    """What an activity is given. It fetches the log itself, so histories grow linearly."""
+
+    agent: str
+    model: str | None
+    resumed: bool = False
+    trace: str = ""
+    """The span that its own spans go under."""
+    position: int = 0
+    """The length of the log."""
+    overflowed: bool = False
+    job: Job | None = None
+    by_reference: bool = False
+    """The job's call is too large to repeat here, so it is looked up in the log."""
+
+
+@dataclass(frozen=True, slots=True)
+class Opened:
+    """All that a workflow knows of an agent. It is recorded, so editing one breaks no replay."""
+
+    started: RunStarted
+    max_steps: int
+    max_concurrency: int
+    serial: bool
+    budget: Budget | None
+    patience: dict[str, float]
+    """How long each tool waits behind a write that timed out and still runs."""
+    traced: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Asked:
+    """A reply, and its calls' plans, which saves an activity a step."""
+
+    reply: AssistantMessage
+    plans: list[Plan]
+
+
+@dataclass(frozen=True, slots=True)
+class Fault:
+    """An `AgentError` in transit."""
+
+    kind: str
+    message: str
+    details: Json = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, error: errors.AgentError) -> "Fault":
+        kind = next(kind for kind in type(error).__mro__ if kind.__module__ == errors.__name__)
+        names = vars(kind("")).keys() - {"messages", "session"}
+        return cls(kind.__name__, str(error), {n: getattr(error, n, None) for n in sorted(names)})
+
+    def error(self) -> errors.AgentError:
+        error: errors.AgentError = getattr(errors, self.kind, errors.AgentError)(self.message)
+        vars(error).update(self.details)
+        return error
+
+
+@dataclass(frozen=True, slots=True)
+class Outcome:
+    """How a run ended."""
+
+    fault: Fault | None = None
+    log: str | None = None
+    """The whole log, from a workflow that is closing: a query would have to replay it."""
+
+
+def to_failure(error: errors.AgentError) -> ApplicationError:
+    """An error as Temporal carries it. Our own layer has done whatever retrying is right."""
+    fault = Fault.of(error)
+    benign = ApplicationErrorCategory.BENIGN  # the caller is told, so the worker need not log it
+    return ApplicationError(
+        fault.kind, pack(fault), type=WORKFLOW, non_retryable=True, category=benign
+    )
+
+
+def from_failure(cause: BaseException | None) -> errors.AgentError | None:
+    """The error that `to_failure` was given, if this came from there."""
+    if isinstance(cause, ApplicationError) and cause.type == WORKFLOW:
+        return unpack(cause.details[0], Fault).error()
+    return None
+
+
+def pack(value: Any) -> bytes:
+    """Compressed JSON. Bytes pass through any data converter, and through its encryption."""
+    return zlib.compress(dumps(value), 1)
+
+
+def unpack(data: bytes, kind: TypeForm[T]) -> T:
+    value: T = _adapter(kind).validate_json(zlib.decompress(data))
+    return value
+
+
+@functools.cache
+def _adapter(kind: Any) -> pydantic.TypeAdapter[Any]:
+    return pydantic.TypeAdapter(kind)

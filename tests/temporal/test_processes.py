@@ -1,0 +1,71 @@
+"""Runs outlive the `agentloop worker` processes that carry them out."""
+
+import asyncio
+import json
+import subprocess
+import sys
+from collections import Counter
+
+import pytest
+
+from agentloop.temporal import Client
+from tests.histories import outcomes
+from tests.temporal import ledger
+from tests.temporal.server import worker_process
+
+TARGET = f"{ledger.__file__}:agent"
+
+
+@pytest.fixture
+def lines(tmp_path, monkeypatch):
+    """Gives the `(session, key, process)` of each time that a tool has run."""
+    monkeypatch.setenv("LEDGER", str(tmp_path))
+    (file := tmp_path / "lines").touch()
+    return lambda kind: [
+        tuple(line.split()[1:]) for line in file.read_text().splitlines() if line.startswith(kind)
+    ]
+
+
+def agentloop(*words):
+    command = [sys.executable, "-m", "agentloop", *words]
+    return subprocess.run(command, capture_output=True, text=True, check=False)
+
+
+@pytest.mark.timeout(300)
+async def test_100_runs_end_and_repeat_no_write_when_one_of_two_workers_is_killed(
+    address, temporal, lines, tmp_path
+):
+    client = Client(temporal, ledger.agent)
+    (tmp_path / "hold").touch()
+    with worker_process(TARGET, address) as doomed, worker_process(TARGET, address):
+        runs = asyncio.gather(*(client.run("5") for _ in range(100)))
+        while len(lines("pay") + lines("put")) < 200 and not runs.done():
+            await asyncio.sleep(0.1)
+        doomed.kill()
+        doomed.wait()
+        (tmp_path / "hold").unlink()
+        ended = await runs
+
+    assert [result.output for result in ended] == ["Done."] * 100
+    assert Counter(session for session, _, _ in lines("pay")) == {r.session: 1 for r in ended}
+    lost = {session for session, _, process in lines("pay") if int(process) == doomed.pid}
+    assert 0 < len(lost) < 100
+    for result in ended:
+        assert outcomes(result.messages) == ["unknown" if result.session in lost else "ok", "ok"]
+    # Idempotent writes were done again, under the same keys.
+    assert len(lines("put")) > len({key for _, key, _ in lines("put")}) == 100
+
+
+def test_a_pause_survives_a_restart_of_every_worker(address, lines, session):
+    options = "--temporal", address, "--json"
+    with worker_process(TARGET, address) as first:
+        paused = agentloop("run", TARGET, "500", "--session", session, *options)
+        assert paused.returncode == 3, paused.stderr
+        first.terminate()
+        assert first.wait() == 0
+    assert lines("pay") == []
+    [pending] = json.loads(paused.stdout)["pending"]
+    with worker_process(TARGET, address):
+        done = agentloop("resume", TARGET, session, "--approve", pending["id"], *options)
+    assert json.loads(done.stdout)["output"] == "Done."
+    assert (len(lines("pay")), len(lines("put"))) == (1, 1)

@@ -1,0 +1,81 @@
+"""Saved histories still replay. If one does not, the change would break runs in flight.
+
+Guard such a change with `workflow.patched`, and keep the old histories. To add one:
+`python -m tests.temporal.test_replay NAME`, with `temporal` on PATH.
+"""
+
+import asyncio
+import json
+import sys
+import threading
+from pathlib import Path
+
+import pytest
+import temporalio.client
+from temporalio.worker import Replayer
+from temporalio.workflow import NondeterminismError
+
+from agentloop import Agent, QuotaError, tool
+from agentloop.core import scheduler
+from agentloop.temporal import Client, worker
+from agentloop.temporal.session import Session
+from agentloop.testing import HttpError, ScriptedModel, call
+from tests.temporal.server import dev_server
+
+FOLDER = Path(__file__).parent / "histories"
+
+
+async def replay(path):
+    history = temporalio.client.WorkflowHistory.from_json("saved", path.read_text())
+    await Replayer(workflows=[Session]).replay_workflow(history)
+
+
+@pytest.mark.parametrize("path", sorted(FOLDER.glob("*.json")), ids=lambda path: path.stem)
+async def test_a_saved_history_replays(path):
+    await replay(path)
+
+
+async def test_a_change_of_ordering_is_caught(monkeypatch):
+    monkeypatch.setattr(scheduler, "conflict", lambda first, second: True)
+    with pytest.raises(NondeterminismError):
+        await replay(FOLDER / "session.json")
+
+
+async def record(address):
+    """Overlap, order, a pause, an error, a write that outlives its timeout, and a cancel."""
+    gate = threading.Event()
+    tools = [
+        tool(lambda: "seen", name="look", read_only=True),
+        tool(lambda: "paid", name="pay", approval=True),
+        tool(lambda: gate.wait(), name="hang", timeout=0.05),
+        tool(lambda: "seen", name="hasty", read_only=True, timeout=0.1),
+    ]
+    turn = [call("look"), call("look"), call("pay"), call("look")]
+    script = [turn, HttpError(402), call("hang"), call("hasty"), "Done.", call("look")]
+    agent = Agent(ScriptedModel(script), tools=tools, name="saved", budget={"seconds": 60})
+    temporal = await temporalio.client.Client.connect(address, identity="test")
+    client = Client(temporal, agent)
+    async with worker(temporal, agent):
+        paused = await client.run("First.", session="saved")
+        with pytest.raises(QuotaError):
+            await client.resume(paused, {paused.pending[0].id: True})
+        await client.resume("saved")
+        async with client.stream("Second.", session="saved") as stream:
+            await anext(aiter(stream))
+        gate.set()
+        await client.close("saved")
+        with pytest.raises(temporalio.client.WorkflowFailureError):
+            await temporal.get_workflow_handle("saved").result()
+    return await temporal.get_workflow_handle("saved").fetch_history()
+
+
+def without_paths(fields):
+    return {name: value for name, value in fields.items() if name != "stackTrace"}
+
+
+if __name__ == "__main__":
+    with dev_server("temporal") as server:
+        text = asyncio.run(record(server)).to_json()
+    events = json.loads(text, object_hook=without_paths)["events"]
+    lines = ",\n".join(json.dumps(event, separators=(",", ":")) for event in events)
+    (FOLDER / f"{sys.argv[1]}.json").write_text(f'{{"events":[\n{lines}\n]}}\n')

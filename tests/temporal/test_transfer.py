@@ -1,0 +1,60 @@
+"""Long runs and large values stay within the server's default limits."""
+
+import base64
+import random
+
+import pytest
+
+from agentloop import StoreError, tool
+from agentloop.temporal import activities, transfer
+from agentloop.testing import call
+from tests.histories import assert_valid, outcomes, results
+
+
+def noise(size, seed=0):
+    """Text that compression barely shortens."""
+    return base64.b85encode(random.Random(seed).randbytes(size * 4 // 5)).decode()
+
+
+@tool(read_only=True)
+def dump(size: int, seed: int = 0) -> str:
+    return noise(size, seed)
+
+
+@pytest.mark.timeout(600)
+async def test_500_turns_of_10_kb_fill_under_a_quarter_of_a_history(durable, temporal):
+    script = [call("dump", size=10_000, seed=turn) for turn in range(500)]
+    result = await (await durable([*script, "Done."], tools=[dump], max_steps=501)).run("go")
+    assert [each.text for each in results(result.messages)] == [
+        noise(10_000, n) for n in range(500)
+    ]
+    used = (await temporal.get_workflow_handle(result.session).describe()).raw_info
+    assert used.history_size_bytes < 50_000_000 / 4
+    assert used.history_length < 51_200 / 4
+
+
+async def test_5_mb_results_and_large_prompts_and_arguments_arrive_whole(durable, monkeypatch):
+    monkeypatch.setattr(activities, "CACHE_BYTES", 0)
+    large = noise(2_600_000)
+
+    def same(text: str) -> bool:
+        return text == large
+
+    def script(request):
+        if request.turns:
+            return str(request.last_user == large)
+        return [call("dump", size=5_000_000), call("same", text=large)]
+
+    result = await (await durable(script, tools=[dump, same])).run(large)
+    assert [each.value for each in results(result.messages)] == [noise(5_000_000), True]
+    assert result.output == "True"
+
+
+async def test_a_session_stops_with_its_messages_before_the_server_ends_it(durable, monkeypatch):
+    monkeypatch.setattr(transfer, "MAX_HISTORY_BYTES", 300_000)
+    script = [call("dump", size=900_000)] + [call("dump", size=200_000)] * 3
+    with pytest.raises(StoreError, match="outgrown") as caught:
+        await (await durable(script, tools=[dump])).run("go")
+    assert_valid(caught.value.messages)
+    assert outcomes(caught.value.messages) == ["ok"] * 3
+    assert "too large to keep" in results(caught.value.messages)[0].text
