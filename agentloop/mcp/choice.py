@@ -1,0 +1,53 @@
+"""Decides which of the servers' tools the model gets, and under which options."""
+
+from collections.abc import Collection, Mapping
+from fnmatch import fnmatchcase
+from typing import TypedDict
+
+from agentloop.errors import ConfigError
+from agentloop.tools.definition import Options
+
+Patterns = str | Collection[str]
+
+
+class Choice(TypedDict, total=False):
+    """The keyword arguments of `Servers`."""
+
+    include: Patterns
+    exclude: Patterns
+    trust_hints: bool | Patterns
+    options: Mapping[str, Options]
+    connect_timeout: float
+
+
+def listed(patterns: bool | Patterns) -> list[str]:
+    if isinstance(patterns, bool):
+        return ["*"] if patterns else []
+    return [patterns] if isinstance(patterns, str) else list(patterns)
+
+
+def _matches(name: str, patterns: bool | Patterns) -> bool:
+    return any(name == pattern or fnmatchcase(name, pattern) for pattern in listed(patterns))
+
+
+def check(choice: Choice, names: Collection[str]) -> None:
+    """Refuse a pattern that matches nothing: a misspelt one would drop an approval unnoticed."""
+    for key in ("include", "exclude", "trust_hints", "options"):
+        for pattern in listed(choice.get(key, ())):  # type: ignore[arg-type]
+            if pattern != "*" and not any(_matches(name, pattern) for name in names):
+                raise ConfigError(
+                    f"{pattern!r} in {key} matches no MCP tool. There are: {', '.join(names)}."
+                )
+
+
+def options_for(choice: Choice, name: str, read_only_hint: bool) -> Options | None:
+    """The options of a tool, or `None` if it is left out."""
+    if not _matches(name, choice.get("include", "*")) or _matches(name, choice.get("exclude", ())):
+        return None
+    trusted = _matches(name, choice.get("trust_hints", False))
+    options: Options = {"read_only": read_only_hint and trusted}
+    given = choice.get("options", {})
+    for pattern in sorted(given, key=lambda pattern: (pattern == name, pattern != "*")):
+        if _matches(name, pattern):
+            options |= given[pattern]
+    return options

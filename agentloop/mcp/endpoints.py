@@ -1,0 +1,59 @@
+"""Says how a server is reached, and which of those details are secret."""
+
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import TextIO
+from urllib.parse import parse_qsl, urlsplit
+
+from agentloop.errors import AgentError, ConfigError
+
+_SHORTEST_SECRET = 8
+
+
+class ServerError(AgentError):
+    """An MCP server could not be started or reached, or did not list its tools."""
+
+
+@dataclass(frozen=True, slots=True, repr=False)
+class Endpoint:
+    """A command to run, or else a URL."""
+
+    name: str
+    prefix: str = ""
+    command: str = ""
+    args: Sequence[str] = ()
+    env: Mapping[str, str] = field(default_factory=dict)
+    cwd: str | None = None
+    stderr: TextIO | None = None
+    url: str = ""
+    headers: Mapping[str, str] = field(default_factory=dict)
+    only: Sequence[str] | None = None
+    """The tools that its entry in a file switches on, if it names them."""
+    without: Sequence[str] = ()
+    """The tools that its entry switches off."""
+    secrets: Sequence[str] = ()
+    """The values of the variables in its entry, which may have gone into its arguments."""
+
+    def __post_init__(self) -> None:
+        if not (self.command or self.url.lower().startswith(("http://", "https://"))):
+            raise ConfigError(
+                f"The MCP server {self.name} needs a command, or a URL that starts with "
+                "http:// or https://."
+            )
+        texts = (self.command, *self.args, *self.env.values(), *self.headers.values())
+        if not all(isinstance(text, str) for text in texts):
+            raise ConfigError(
+                f"The command, arguments, env and headers of the MCP server {self.name} must "
+                "each be text."
+            )
+
+    def redact(self, text: str) -> str:
+        """An error's text without the credentials, which servers like to quote."""
+        values = [*self.secrets, *self.env.values(), *self.headers.values(), self.url]
+        values += [word for value in self.headers.values() for word in value.split()]
+        values += [value for _, value in parse_qsl(urlsplit(self.url).query)]
+        for value in sorted(values, key=len, reverse=True):
+            if len(value) >= _SHORTEST_SECRET and not os.path.exists(value):
+                text = text.replace(value, "[hidden]")
+        return text

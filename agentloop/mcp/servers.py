@@ -1,0 +1,212 @@
+"""The toolset of one or more MCP servers, and the three ways to make one."""
+
+import asyncio
+import os
+import threading
+from collections.abc import AsyncIterator, Collection, Mapping, Sequence
+from contextlib import asynccontextmanager
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Self, TextIO, Unpack
+from urllib.parse import urlsplit
+
+from agentloop.errors import ConfigError, require
+from agentloop.mcp.choice import Choice, check, listed, options_for
+from agentloop.mcp.config import read_config
+from agentloop.mcp.endpoints import Endpoint
+from agentloop.messages import ToolResult
+from agentloop.tools.attempts import logger
+from agentloop.tools.definition import Options, Tool
+from agentloop.tools.threads import run_blocking
+
+if TYPE_CHECKING:
+    from mcp import types
+
+    from agentloop.mcp.link import Link
+
+
+class Servers:
+    """A toolset whose servers run while any run uses it. `with` or `async with` holds them open.
+
+    Patterns are as for `fnmatch`, and match a tool's name with its prefix.
+
+    Args:
+        include: The tools to use. Left out, all.
+        exclude: The tools not to use.
+        trust_hints: `True`, or the tools, for which a server's read-only hint is believed.
+        options: Patterns, each to options as for `tool`.
+        connect_timeout: Seconds for a server to start, and to list its tools. 60 by default.
+    """
+
+    def __init__(self, endpoints: Sequence[Endpoint], **choice: Unpack[Choice]) -> None:
+        require("mcp", "mcp")
+        if unknown := choice.keys() - Choice.__annotations__.keys():
+            raise ConfigError(
+                f"MCP servers have no option {min(unknown)}. For their tools' options, pass "
+                'options={"*": {...}}.'
+            )
+        self._endpoints, self._choice = endpoints, choice
+        self._lock = threading.Lock()
+        self._users = 0
+        self._links: list[Link] = []
+        self._built: tuple[object, list[Tool]] = None, []
+
+    def __repr__(self) -> str:
+        return f"Servers({[endpoint.name for endpoint in self._endpoints]})"
+
+    @asynccontextmanager
+    async def open_tools(self) -> AsyncIterator[Sequence[Tool]]:
+        """The tools as the servers list them now, for as long as one run lasts."""
+        tools = await self._open()
+        try:
+            yield tools
+        finally:
+            await self._close()
+
+    async def __aenter__(self) -> Self:
+        await self._open()
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self._close()
+
+    def __enter__(self) -> Self:
+        return run_blocking(self.__aenter__())
+
+    def __exit__(self, *_: object) -> None:
+        run_blocking(self._close())
+
+    async def _open(self) -> list[Tool]:
+        from agentloop.mcp.link import Link
+
+        with self._lock:
+            if not self._users:
+                timeout = self._choice.get("connect_timeout", 60.0)
+                self._links = [Link(endpoint, timeout) for endpoint in self._endpoints]
+            self._users += 1
+        tasks = [asyncio.create_task(link.list_tools()) for link in self._links]
+        try:
+            lists = await asyncio.gather(*tasks)
+            if lists != self._built[0]:
+                self._built = lists, self._build(lists)
+            return self._built[1]
+        except BaseException:
+            for task in tasks:
+                task.cancel()
+            await self._close()
+            raise
+
+    async def _close(self) -> None:
+        with self._lock:
+            self._users -= 1
+            if self._users:
+                return
+            links, self._links = self._links, []
+        for link in links:
+            link.close()
+        for link in links:
+            await asyncio.to_thread(link.join)
+
+    def _build(self, lists: Sequence[Sequence["types.Tool"]]) -> list[Tool]:
+        offered = {
+            (index, endpoint.prefix + item.name): item
+            for index, endpoint in enumerate(self._endpoints)
+            for item in lists[index]
+            if item.name not in endpoint.without
+            and (endpoint.only is None or item.name in endpoint.only)
+        }
+        check(self._choice, [name for _, name in offered])
+        tools = []
+        for (index, name), item in offered.items():
+            hint = bool(item.annotations and item.annotations.read_only_hint)
+            options = options_for(self._choice, name, hint)
+            if options is not None and (tool := self._tool(index, name, item, options)):
+                tools.append(tool)
+        return tools
+
+    def _tool(self, index: int, name: str, item: "types.Tool", options: Options) -> Tool | None:
+        from agentloop.mcp.results import failure_of, result_of, value_schema
+
+        endpoint = self._endpoints[index]
+
+        async def call(**arguments: Any) -> ToolResult:
+            if not (links := self._links):
+                raise ConfigError(f"The MCP tool {name} was called after its server was closed.")
+            try:
+                answer = await links[index].call_tool(item.name, arguments)
+            except Exception as error:
+                return failure_of(error, endpoint, options["read_only"])
+            return result_of(answer, item, endpoint)
+
+        vars(call)["output_schema"] = value_schema(item)  # for code mode's signatures
+        definition = {"name": name, "description": item.description or ""}
+        try:
+            plain = Tool.from_schema(definition | {"parameters": item.input_schema}, call)
+        except ConfigError as error:  # the server's fault, and its other tools still work
+            logger.warning("A tool of the MCP server %s is left out. %s", endpoint.name, error)
+            return None
+        return Tool(call, plain.spec.parameters, **{**definition, **options})
+
+
+def stdio(
+    command: str | os.PathLike[str],
+    *args: str | os.PathLike[str],
+    env: Mapping[str, str] | None = None,
+    cwd: str | os.PathLike[str] | None = None,
+    stderr: TextIO | None = None,
+    prefix: str = "",
+    **choice: Unpack[Choice],
+) -> Servers:
+    """A server that is run as a child process, without a shell. `Servers` has the other options.
+
+    Args:
+        env: Its variables. Of this process's own, it gets only a few such as `PATH` and `HOME`.
+        stderr: An open file for its error output, which is otherwise discarded.
+        prefix: Goes before its tools' names, to tell them from others.
+    """
+    words = [
+        os.fspath(word) if isinstance(word, os.PathLike) else word for word in (command, *args)
+    ]
+    name = prefix.strip("_") or os.path.basename(command).partition(" ")[0]
+    folder = os.fspath(cwd) if cwd else None
+    endpoint = Endpoint(name, prefix, words[0], words[1:], dict(env or {}), folder, stderr)
+    return Servers([endpoint], **choice)
+
+
+def http(
+    url: str,
+    *,
+    headers: Mapping[str, str] | None = None,
+    prefix: str = "",
+    **choice: Unpack[Choice],
+) -> Servers:
+    """A server that speaks streamable HTTP. `Servers` has the other options.
+
+    Args:
+        headers: Sent with each request, such as `Authorization`.
+        prefix: Goes before its tools' names, to tell them from others.
+    """
+    name = prefix.strip("_") or urlsplit(url).hostname or "given"
+    return Servers([Endpoint(name, prefix, url=url, headers=dict(headers or {}))], **choice)
+
+
+def from_config(
+    path: str | os.PathLike[str],
+    *,
+    servers: Collection[str] | None = None,
+    inputs: Mapping[str, str] | None = None,
+    stderr: TextIO | None = None,
+    **choice: Unpack[Choice],
+) -> Servers:
+    """The servers in an editor's `mcpServers` file, whose tools are named `SERVER__TOOL`.
+
+    Its commands are run, so trust the file as you would a script. `Servers` has the other options.
+
+    Args:
+        servers: The entries to use. Left out, all that are not disabled.
+        inputs: The values for VS Code's `${input:ID}`.
+        stderr: An open file for the servers' error output, which is otherwise discarded.
+    """
+    names = None if servers is None else listed(servers)
+    endpoints = read_config(Path(path).expanduser(), names, inputs or {})
+    return Servers([replace(endpoint, stderr=stderr) for endpoint in endpoints], **choice)

@@ -1,0 +1,146 @@
+"""A server made with the official SDK. With a socket's descriptor, it serves HTTP on that."""
+
+import asyncio
+import os
+import socket
+import sys
+from pathlib import Path
+
+import uvicorn
+from mcp import MCPError, types
+from mcp.server import MCPServer
+from mcp.server.mcpserver import Image
+from pydantic import BaseModel
+
+READS = types.ToolAnnotations(read_only_hint=True)
+
+
+class Shop(MCPServer):
+    """Lists its tools three to a page, with one that has no `properties` and one that is broken."""
+
+    async def _handle_list_tools(self, ctx, params):
+        tools = (await super()._handle_list_tools(ctx, params)).tools
+        for tool in tools:
+            if tool.name == "pid":
+                tool.input_schema = {"type": "object"}
+        broken = {"type": "object", "properties": {"a": {"type": "text"}}}
+        tools.append(types.Tool(name="broken", input_schema=broken))
+        start = int(params.cursor) if params and params.cursor else 0
+        more = str(start + 3) if start + 3 < len(tools) else None
+        return types.ListToolsResult(tools=tools[start : start + 3], next_cursor=more)
+
+
+shop = Shop("shop", log_level="CRITICAL")
+
+
+class Order(BaseModel):
+    id: int
+    items: list[str]
+
+
+@shop.tool(annotations=READS)
+def get_order(order_id: int) -> Order:
+    """Look an order up."""
+    return Order(id=order_id, items=["rope"])
+
+
+@shop.tool()
+def orders() -> list[Order]:
+    return [get_order(1), get_order(2)]
+
+
+@shop.tool(name="harbour.book")
+def book(berth: str) -> str:
+    return f"Booked {berth}."
+
+
+@shop.tool()
+def pid() -> int:
+    return os.getpid()
+
+
+@shop.tool()
+def variable(name: str) -> str:
+    return os.environ.get(name, "unset")
+
+
+@shop.tool(structured_output=False)
+def photo(size: int = 3):
+    return ["A photo.", Image(data=b"x" * size, format="png")]
+
+
+@shop.tool(structured_output=False)
+def files():
+    return [
+        types.EmbeddedResource(resource=types.TextResourceContents(uri="shop://a", text="Hello")),
+        types.EmbeddedResource(
+            resource=types.BlobResourceContents(
+                uri="shop://b/c.pdf", blob="eA==", mime_type="application/pdf"
+            )
+        ),
+        types.ResourceLink(uri="shop://d", name="d"),
+    ]
+
+
+@shop.tool(structured_output=False)
+def narrated():
+    text = types.TextContent(text="Only the first is shown.")
+    return types.CallToolResult(content=[text], structured_content={"ids": [1]})
+
+
+@shop.tool(structured_output=False)
+def refuse(words: str, protocol: bool = False):
+    print(words, file=sys.stderr, flush=True)
+    if protocol:
+        raise MCPError(types.INVALID_PARAMS, words)
+    return types.CallToolResult(content=[types.TextContent(text=words)], is_error=True)
+
+
+@shop.tool(annotations=READS)
+def die(path: str) -> str:
+    """Dies the first time that it is called with a path."""
+    with open(path, "a") as file:
+        file.write("x")
+    if Path(path).read_text() == "x":
+        os._exit(1)
+    return "alive"
+
+
+@shop.tool()
+async def hang(path: str) -> str:
+    Path(path).write_text(str(os.getpid()))
+    try:
+        await asyncio.Event().wait()
+    finally:
+        Path(path).write_text("cancelled")
+
+
+def guarded(app):
+    """A gateway that wants a token. /old hides the newest protocol, and /lossy fails calls."""
+
+    async def gateway(scope, receive, send):
+        headers, path = dict(scope.get("headers", ())), scope.get("path")
+        method, status = headers.get(b"mcp-method"), None
+        if path is None:
+            return await app(scope, receive, send)
+        if headers.get(b"authorization") != b"Bearer open-sesame":
+            status = 401
+        elif path == "/old" and method == b"server/discover":
+            status = 400
+        elif path == "/lossy" and method == b"tools/call":
+            status = 504
+        if status is None:
+            return await app(scope | {"path": "/mcp"}, receive, send)
+        await send({"type": "http.response.start", "status": status})
+        return await send({"type": "http.response.body"})
+
+    return gateway
+
+
+if __name__ == "__main__":
+    if sys.argv[1:]:
+        config = uvicorn.Config(guarded(shop.streamable_http_app()), log_level="critical")
+        uvicorn.Server(config).run([socket.socket(fileno=int(sys.argv[1]))])
+    else:
+        print("Starting with", os.environ.get("TOKEN"), flush=True)  # not JSON, as many servers do
+        shop.run()

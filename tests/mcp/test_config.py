@@ -1,0 +1,106 @@
+import json
+from pathlib import Path
+
+import pytest
+
+from agentloop.errors import ConfigError
+from agentloop.mcp.config import read_config
+
+TYPED = """\
+// Comments and trailing commas, as editors allow.
+{
+  "servers": {
+    /* "old": {"command": "gone"}, */
+    "café": {"command": "run", "args": ["a,]", "/* b */", "c\\\\", 8080, true,], }, // "why"
+    "web": {"type": "http", "url": "http://127.0.0.1:9/mcp"},
+  },
+}
+"""
+
+
+@pytest.fixture
+def read(tmp_path):
+    def read(content, name="mcp.json", names=None, **inputs):
+        path = tmp_path / name
+        path.parent.mkdir(exist_ok=True, parents=True)
+        if isinstance(content, dict):
+            content = json.dumps({"mcpServers": content}).encode()
+        path.write_bytes(content)
+        return read_config(path, names, inputs)
+
+    return read
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+@pytest.mark.parametrize("newline", ["\n", "\r\n", "\r"])
+def test_a_file_is_read_as_people_type_and_save_it(read, encoding, newline):
+    local, web = read(TYPED.replace("\n", newline).encode(encoding))
+    assert (local.name, local.args) == ("café", ["a,]", "/* b */", "c\\", "8080", "true"])
+    assert web.url == "http://127.0.0.1:9/mcp"
+
+
+def test_vs_codes_settings_are_read(read):
+    assert read(b'{"mcp": {"servers": {"a": {"command": "run"}}}}')[0].command == "run"
+
+
+def test_variables_are_expanded_once(read, monkeypatch, tmp_path):
+    monkeypatch.setenv("ONE", "${TWO}")
+    monkeypatch.setenv("EMPTY", "")
+    args = ["${ONE}", "${env:ONE}", "${EMPTY:-b}", "${EMPTY}", "$ONE", "${input:key}"]
+    args += ["${workspaceFolder}${/}x", "${userHome}"]
+    (server,) = read({"a": {"command": "run", "args": args}}, ".vscode/mcp.json", key="password")
+    assert server.args[:6] == ["${TWO}", "${TWO}", "b", "", "$ONE", "password"]
+    assert server.args[6:] == [str(tmp_path / "x"), str(Path.home())]
+    assert server.cwd == str(tmp_path)
+    assert server.redact("Bad password") == "Bad [hidden]"
+
+
+def test_the_workspace_of_a_users_own_file_is_not_their_home(read, monkeypatch, tmp_path):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    (server,) = read({"a": {"command": "run", "args": ["${workspaceFolder}"]}}, ".cursor/mcp.json")
+    assert server.args == [str(Path.cwd())]
+
+
+def test_an_env_file_is_read_and_env_wins(read, tmp_path):
+    (tmp_path / ".env").write_bytes(b'\xef\xbb\xbfA="x y"\r\n# no\r\nB=2\r\n')
+    (server,) = read({"a": {"command": "run", "envFile": ".env", "env": {"B": 3}}}, ".mcp.json")
+    assert server.env == {"A": "x y", "B": "3"}
+
+
+def test_entries_that_are_off_or_not_chosen_need_not_work(read):
+    entries = {
+        "a": {"command": "${UNSET_VARIABLE}", "disabled": True},
+        "b": {"type": "sse", "enabled": False},
+        "c": {"command": "run"},
+    }
+    assert [server.name for server in read(entries)] == ["c"]
+    assert [server.name for server in read(entries | {"d": 1}, names=["c"])] == ["c"]
+    with pytest.raises(ConfigError, match=r"no server 'e'\. It has: a, b, c"):
+        read(entries, names=["e"])
+
+
+@pytest.mark.parametrize(
+    ("content", "words"),
+    [
+        (b'/* a\nb */\n{"mcpServers": {"hunter2" 1}}', "not valid JSON.*line 3"),
+        (b"", "not valid JSON"),
+        (b"[]", 'no "mcpServers"'),
+        ('{"café": 1}'.encode("cp1252"), "not UTF-8"),
+        ({"a": {}}, 'either a "command" or a "url"'),
+        ({"a": {"command": "run", "args": "hunter2"}}, "'a'.*args: Input should be a valid list"),
+        ({"a": {"command": "${UNSET_VARIABLE}"}}, "Set the variable UNSET_VARIABLE"),
+        ({"a": {"command": "${input:key}"}}, "Pass inputs={'key'"),
+        ({"a": {"command": "run", "envFile": "absent.env"}}, "envFile that is missing"),
+        ({"a": {"type": "sse", "url": "http://127.0.0.1:9"}}, "type 'sse'"),
+        ({"a": {"url": "localhost/hunter2"}}, "starts with http"),
+    ],
+)
+def test_a_bad_file_gets_its_cause_named_and_none_of_its_values(read, content, words):
+    with pytest.raises(ConfigError, match=words) as caught:
+        read(content)
+    assert "hunter2" not in str(caught.value)
+
+
+def test_a_missing_file_is_named(tmp_path):
+    with pytest.raises(ConfigError, match=r"absent\.json cannot be read"):
+        read_config(tmp_path / "absent.json", None, {})

@@ -1,0 +1,325 @@
+import asyncio
+import json
+import logging
+import os
+import signal
+import socket
+import subprocess
+import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from pathlib import Path
+
+import pytest
+from opentelemetry.sdk.trace import TracerProvider
+from opentelemetry.sdk.trace.export import SimpleSpanProcessor
+from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
+
+from agentloop import Agent, Media, Toolbox, mcp
+from agentloop.code import code_tool
+from agentloop.errors import ConfigError
+from agentloop.testing import ScriptedModel, call
+
+SHOP = str(Path(__file__).with_name("shop.py"))
+SECRET = "open-sesame"
+HEADERS = {"Authorization": f"Bearer {SECRET}"}
+
+
+def over_stdio(**options):
+    return mcp.stdio(sys.executable, SHOP, env={"TOKEN": SECRET}, **options)
+
+
+class Web:
+    """The shop over HTTP, on a port that it keeps when it is restarted."""
+
+    def __init__(self):
+        self.port = 0
+
+    def start(self):
+        with socket.create_server(("127.0.0.1", self.port)) as listener:
+            self.port, number = listener.getsockname()[1], listener.fileno()
+            self.process = subprocess.Popen([sys.executable, SHOP, str(number)], pass_fds=[number])
+
+    def stop(self):
+        self.process.kill()
+        self.process.wait()
+
+    def tools(self, path="/mcp", headers=HEADERS, **options):
+        return mcp.http(f"http://127.0.0.1:{self.port}{path}", headers=headers, **options)
+
+
+@contextmanager
+def serving():
+    web = Web()
+    web.start()
+    try:
+        yield web
+    finally:
+        web.stop()
+
+
+@pytest.fixture(scope="module")
+def web():
+    with serving() as web:
+        yield web
+
+
+@pytest.fixture(scope="module", params=["stdio", "/mcp", "/old"])
+def shop(request, web):
+    with over_stdio() if request.param == "stdio" else web.tools(request.param) as servers:
+        yield servers
+
+
+async def use(servers, name, /, **arguments):
+    return (await Toolbox([servers]).run([(name, arguments)]))[0]
+
+
+async def tools_of(servers):
+    async with servers.open_tools() as tools:
+        return {tool.name: tool for tool in tools}
+
+
+def is_running(pid):
+    try:
+        os.kill(pid, 0)
+    except ProcessLookupError:
+        return False
+    return True
+
+
+async def until(condition):
+    while not condition():
+        await asyncio.sleep(0.01)
+
+
+async def test_every_page_is_listed_and_a_broken_tool_spoils_no_other(shop):
+    tools = await tools_of(shop)
+    assert len(tools) == 11 and "hang" in tools and "broken" not in tools
+    assert tools["get_order"].spec.description == "Look an order up."
+
+
+@pytest.mark.parametrize("model", ["openai:gpt-6.2-sol", "openai-chat:x", "anthropic:claude-x"])
+async def test_an_illegal_name_and_a_schema_without_properties_suit_every_provider(
+    web, serve, model
+):
+    def script(request):
+        if request.turns:
+            return request.results[0]
+        specs = [spec.get("function", spec) for spec in request.body["tools"]]
+        pid = next(spec for spec in specs if spec["name"] == "pid")
+        assert (pid.get("parameters") or pid["input_schema"])["properties"] == {}
+        return call(next(spec["name"] for spec in specs if "harbour" in spec["name"]), berth="7")
+
+    fake = serve(script)
+    assert (await Agent(model, tools=[web.tools()]).run("Book.")).output == "Booked 7."
+    assert fake.refusals == []
+
+
+async def test_structured_content_is_data_and_is_sent_once(shop):
+    order = await use(shop, "get_order", order_id=4)
+    assert order.value == {"id": 4, "items": ["rope"]} == json.loads(order.text)
+    assert [each["id"] for each in json.loads((await use(shop, "orders")).text)] == [1, 2]
+    assert (await use(shop, "harbour.book", berth="7")).text == "Booked 7."
+    narrated = await use(shop, "narrated")
+    assert narrated.text == 'Only the first is shown.\n{"ids":[1]}'
+    assert narrated.value == {"ids": [1]}
+
+
+async def test_images_files_and_links_are_kept(shop):
+    text, image = (await use(shop, "photo", size=3_000_000)).content
+    assert (text.text, image) == ("A photo.", Media.from_bytes(b"x" * 3_000_000, "image/png"))
+    text, document, link = (await use(shop, "files")).content
+    assert text.text == "shop://a:\nHello" and "shop://d" in link.text
+    assert document == Media("application/pdf", "eA==", name="c.pdf")
+
+
+@pytest.mark.parametrize("protocol", [False, True])
+async def test_the_model_gets_an_error_without_its_secret_and_a_span_gets_none_of_it(
+    shop, protocol, monkeypatch
+):
+    spans, provider = InMemorySpanExporter(), TracerProvider()
+    provider.add_span_processor(SimpleSpanProcessor(spans))
+    monkeypatch.setattr("mcp.shared._otel._tracer", provider.get_tracer("mcp"))
+    result = await use(shop, "refuse", words=f"Bad token {SECRET}", protocol=protocol)
+    assert (result.outcome, result.text) == ("error", "Bad token [hidden]")
+    recorded = "".join(span.to_json() for span in spans.get_finished_spans())
+    assert "tools/call" in recorded and "Bad token" not in recorded
+
+
+async def test_a_script_sees_the_return_types_and_gets_data(shop):
+    tool = code_tool([shop])
+    shown = (await tools_of(tool))["run_code"].spec.description
+    assert "get_order(order_id: int) -> Order:" in shown and "orders() -> list[Order]" in shown
+    code = "await harbour_book((await orders())[0]['items'][0])"
+    assert (await use(tool, "run_code", code=code)).text == "Booked rope."
+
+
+async def test_runs_on_any_thread_or_event_loop_share_a_server_that_is_held_open(shop):
+    model = ScriptedModel(lambda request: request.results[0] if request.turns else call("pid"))
+    agent = Agent(model, tools=[shop])
+    with ThreadPoolExecutor(4) as pool:
+        runs = [pool.submit(agent.run_sync, "Go.") for _ in range(2)]
+        runs += [pool.submit(asyncio.run, agent.run("Go.")) for _ in range(2)]
+        results = await asyncio.gather(*map(asyncio.wrap_future, runs), agent.run("Go."))
+    assert len({int(result.output) for result in results}) == 1
+
+
+async def test_a_hint_counts_only_if_it_is_trusted(web):
+    async def reads(**options):
+        tools = await tools_of(web.tools(**options))
+        return [name for name, tool in tools.items() if tool.policy.read_only]
+
+    assert await reads() == []
+    assert await reads(trust_hints=True) == ["get_order", "die"]
+    assert await reads(trust_hints="get_*") == ["get_order"]
+    assert await reads(trust_hints=True, options={"die": {"read_only": False}}) == ["get_order"]
+
+
+async def test_tools_can_be_filtered_and_given_options(web):
+    options = {"get_order": {"approval": lambda order_id: order_id > 1}, "*": {"approval": True}}
+    servers = web.tools(include=["*order*", "pid"], exclude="orders", options=options)
+    assert list(await tools_of(servers)) == ["get_order", "pid"]
+    calls = [("get_order", {"order_id": 1}), ("pid", {})]
+    assert [result.outcome for result in await Toolbox([servers]).run(calls)] == ["ok", "denied"]
+
+
+async def test_a_misspelt_tool_or_option_is_refused(web):
+    with pytest.raises(ConfigError, match=r"'get_ordr' in options matches no MCP tool.*get_order"):
+        await tools_of(web.tools(options={"get_ordr": {"approval": True}}))
+    with pytest.raises(ConfigError, match="unknown option: aproval"):
+        await tools_of(web.tools(options={"pid": {"aproval": True}}))
+    with pytest.raises(ConfigError, match="no option approval"):
+        web.tools(approval=True)
+
+
+async def test_names_that_clash_are_refused_until_one_has_a_prefix(web):
+    with pytest.raises(ConfigError, match="Two tools are named"):
+        await Toolbox([web.tools(), web.tools()]).run([])
+    both = Toolbox([web.tools(), web.tools(prefix="b_")])
+    assert [r.outcome for r in await both.run([("pid", {}), ("b_pid", {})])] == ["ok", "ok"]
+
+
+async def test_a_files_servers_have_their_names_as_prefixes(web, tmp_path, monkeypatch):
+    monkeypatch.setenv("SHOP_TOKEN", SECRET)
+    entries = {
+        "near": {"command": sys.executable, "args": [SHOP], "env": {"A": "${SHOP_TOKEN}"}},
+        "far": {
+            "url": f"http://127.0.0.1:{web.port}/mcp",
+            "headers": {"Authorization": "Bearer ${env:SHOP_TOKEN}"},
+            "disabledTools": ["die"],
+        },
+    }
+    (tmp_path / "mcp.json").write_text(json.dumps({"mcpServers": entries}))
+    async with mcp.from_config(tmp_path / "mcp.json") as servers:
+        assert (await use(servers, "far__pid")).value == web.process.pid
+        assert (await use(servers, "near__variable", name="A")).text == SECRET
+        assert (await use(servers, "near__variable", name="SHOP_TOKEN")).text == "unset"
+        assert {"near__die", "far__die"} & set(await tools_of(servers)) == {"near__die"}
+
+
+async def test_a_write_that_times_out_is_unknown_and_is_cancelled_on_the_server(web, tmp_path):
+    async with web.tools(options={"hang": {"timeout": 1}}) as servers:
+        mark = tmp_path / "mark"
+        assert (await use(servers, "hang", path=str(mark))).outcome == "unknown"
+        await until(lambda: not mark.exists() or mark.read_text() == "cancelled")
+        assert (await use(servers, "pid")).outcome == "ok"
+
+
+async def test_a_write_in_flight_when_the_server_dies_is_unknown_and_not_repeated(tmp_path):
+    arguments = {"path": str(tmp_path / "mark")}
+    model = ScriptedModel([call("die", **arguments), call("pid"), call("die", **arguments)])
+    result = await Agent(model, tools=[over_stdio()]).run("Go.")
+    lost, pid = model.requests[2].results
+    assert "Outcome unknown" in lost and (tmp_path / "mark").read_text() == "x"
+    assert result.status == "paused"
+    assert not is_running(int(pid))
+
+
+async def test_a_read_is_retried_and_a_write_reconnects_after_the_server_dies(tmp_path):
+    async with over_stdio(trust_hints=True).open_tools() as tools:
+        assert (await use(tools, "die", path=str(tmp_path / "mark"))).text == "alive"
+        first = (await use(tools, "pid")).value
+        os.kill(first, signal.SIGKILL)
+        await until(lambda: not is_running(first))
+        await asyncio.sleep(0.2)  # until its pipe's end has been read
+        assert is_running((await use(tools, "pid")).value)
+
+
+@pytest.mark.parametrize("path", ["/mcp", "/old"])
+async def test_an_http_server_that_dies_and_comes_back(path, tmp_path):
+    with serving() as web:
+        async with web.tools(path).open_tools() as tools:
+            assert (await use(tools, "die", path=str(tmp_path / "mark"))).outcome == "unknown"
+            web.stop()
+            down = await use(tools, "pid")
+            assert down.outcome == "error" and down.text.startswith("Not run")
+            web.start()
+            assert (await use(tools, "pid")).value == web.process.pid
+    assert (tmp_path / "mark").read_text() == "x"
+
+
+async def test_a_gateway_that_gives_up_leaves_a_write_unknown(web):
+    assert (await use(web.tools("/lossy"), "pid")).outcome == "unknown"
+
+
+async def test_a_server_that_cannot_start_says_why(web, tmp_path):
+    for servers, why in [
+        (mcp.stdio(tmp_path / "absent"), "No such file"),
+        (mcp.stdio(sys.executable, "-c", "exit(1)"), "its process ended"),
+        (web.tools(f"/mcp?key={SECRET}", {"Authorization": "wrong"}), "HTTP 401"),
+        (web.tools(headers={"Authorization": f"{SECRET}\n"}), "LocalProtocolError"),
+    ]:
+        with pytest.raises(mcp.ServerError, match=why) as caught:
+            await Agent(ScriptedModel([]), tools=[servers]).run("Go.")
+        assert SECRET not in f"{caught.value} {servers!r}" and caught.value.__cause__ is None
+
+
+@pytest.mark.parametrize("cancel", [False, True])
+async def test_a_server_that_never_answers_is_stopped(tmp_path, cancel):
+    mark = tmp_path / "pid"
+    script = 'echo $$ > "$0.new"; mv "$0.new" "$0"; exec sleep 600'
+    servers = mcp.stdio("sh", "-c", script, mark, connect_timeout=600 if cancel else 0.5)
+    task = asyncio.create_task(use(servers, "pid"))
+    await until(mark.exists)
+    if cancel:
+        task.cancel()
+    with pytest.raises(asyncio.CancelledError if cancel else mcp.ServerError):
+        await task
+    assert not is_running(int(mark.read_text()))
+
+
+async def test_one_task_may_open_a_server_and_another_close_it_leaking_nothing(web, capfd, caplog):
+    caplog.set_level(logging.DEBUG)
+    threads = set(threading.enumerate())
+    servers = await asyncio.create_task(over_stdio().__aenter__())
+    pid = (await use(servers, "pid")).value
+    await use(servers, "refuse", words=SECRET)
+    await asyncio.create_task(servers.__aexit__())
+    assert not is_running(pid)
+    assert not [t for t in set(threading.enumerate()) - threads if t.name == "agentloop-mcp"]
+    await use(web.tools(f"/mcp?key={SECRET}"), "pid")
+    assert SECRET not in caplog.text + "".join(capfd.readouterr())
+
+
+async def test_stderr_goes_to_the_file_that_is_given(tmp_path):
+    with open(tmp_path / "log", "w") as file, pytest.raises(mcp.ServerError):
+        await tools_of(mcp.stdio("sh", "-c", "echo why >&2", stderr=file))
+    assert (tmp_path / "log").read_text() == "why\n"
+
+
+def test_a_server_that_is_never_closed_ends_with_the_process(tmp_path):
+    # The shell outlives the server, so a closed pipe alone would not end it.
+    program = f"""
+from agentloop import mcp
+script = 'echo $$ > pid; "$0" "$1"; exec sleep 600'
+mcp.stdio("sh", "-c", script, {sys.executable!r}, {SHOP!r}).__enter__()
+"""
+    subprocess.run([sys.executable, "-c", program], cwd=tmp_path, check=True)
+    assert not is_running(int((tmp_path / "pid").read_text()))
+
+
+def test_a_missing_extra_is_named(monkeypatch):
+    monkeypatch.setitem(sys.modules, "mcp", None)
+    with pytest.raises(ConfigError, match="pip install mcp"):
+        mcp.stdio("server")
