@@ -79,7 +79,7 @@ def _scripted(console: Console) -> None:
         first = next(iter(script.WIRES))
         _heading(console, f"Over {script.WIRES[first]}")
         shown = play(first, console)
-        _heading(console, "Timeline: the three reads overlap, and the write runs alone")
+        _heading(console, "Timeline: reads run side by side, and a write waits for approval")
         # A script's token counts mean nothing.
         print_waterfall(console, replace(shown, rows=[replace(r, usage=None) for r in shown.rows]))
 

@@ -58,7 +58,7 @@ def print_waterfall(console: Console, timeline: Timeline) -> None:
 def _bar(console: Console, row: Row, scale: Scale, cells: int) -> Text:
     queued, start, end = (round(scale.place(at) * cells) for at in (row.queued, row.start, row.end))
     start = min(start, cells - 1)
-    queued = min(queued, start)
+    queued = min(queued, start) if row.waits or not row.attempts else start
     length = max(end - start, 1) if words.took(row) else 0
     return Text.assemble(
         " " * queued,

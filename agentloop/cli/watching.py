@@ -18,7 +18,7 @@ from rich.text import Text
 
 from agentloop import events
 from agentloop.cli.screen import call_line, mark, one_line
-from agentloop.cli.text import safe
+from agentloop.cli.text import safe, safe_json
 from agentloop.events import Event
 from agentloop.result import Result
 from agentloop.timeline.rows import readable
@@ -119,8 +119,9 @@ class _View:
         started, _ = self._running.pop((*event.parent, result.call_id), (None, 0))
         line = Text.assemble((one_line(result.name), "bold"))
         if started:
-            line = call_line(started.call, 60) if self._console.is_interactive else line
-            line.append(f" {duration(event.at - started.at)}", "dim")
+            line.append(f" {duration(event.at - started.at)}")
+            if self._console.is_interactive:  # where the line of its start has been erased
+                line.append(f" {one_line(safe_json(started.call.arguments), 100)}", "cyan")
         if result.is_error:
             line.append(f" {result.outcome}:", "red")
         line.append(f" {one_line(readable(result.parts))}", "dim")
