@@ -15,6 +15,7 @@ from agentloop.testing.script import (
     call,
 )
 from agentloop.testing.scripted import ScriptedModel, ScriptedRequest
+from agentloop.testing.sessions import Replayed, replay, replay_async
 
 __all__ = [
     "Call",
@@ -24,6 +25,7 @@ __all__ = [
     "MismatchError",
     "Raw",
     "Received",
+    "Replayed",
     "Reply",
     "ScriptedModel",
     "ScriptedRequest",
@@ -31,4 +33,6 @@ __all__ = [
     "StreamError",
     "call",
     "cassette",
+    "replay",
+    "replay_async",
 ]

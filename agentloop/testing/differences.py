@@ -6,9 +6,8 @@ import glob
 import hashlib
 import itertools
 import json
-import os
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 from agentloop.errors import AgentError, ConfigError
@@ -19,6 +18,7 @@ Masks = str | re.Pattern[str] | Iterable[str | re.Pattern[str]]
 """Regular expressions for text that changes from run to run, such as dates."""
 
 MASKED, SECRET = "<masked>", "<secret>"
+OURS = "(agentloop's own words)"
 _MOST_PLACES, _MOST_LINES, _WIDTH = 4, 4, 160
 _ABSENT = object()
 
@@ -93,10 +93,10 @@ def _shown(place: str, old: Any, new: Any) -> list[str]:
     as_text = all(isinstance(value, str) or value is _ABSENT for value in (old, new))
     before, after = _lines(old, as_text), _lines(new, as_text)
     for _ in ("from the start", "from the end"):
-        same = len(os.path.commonprefix([before, after]))
+        same = _shared(before, after)
         before, after = before[same:][::-1], after[same:][::-1]
     # A long line is shown from just before its first change.
-    start = max(len(os.path.commonprefix(["".join(before[:1]), "".join(after[:1])])) - 40, 0)
+    start = max(_shared("".join(before[:1]), "".join(after[:1])) - 40, 0)
     shown = [f"  {printable(place)}"] if place else []
     for sign, lines in (("-", before), ("+", after)):
         for number, line in enumerate(lines[:_MOST_LINES]):
@@ -105,6 +105,12 @@ def _shown(place: str, old: Any, new: Any) -> list[str]:
         if more := len(lines[_MOST_LINES:]):
             shown.append(f"    {sign} ({more} more lines)")
     return shown
+
+
+def _shared(first: Sequence[str], second: Sequence[str]) -> int:
+    """The length of the beginning that both have."""
+    pairs = enumerate(zip(first, second, strict=False))
+    return next((n for n, (a, b) in pairs if a != b), min(len(first), len(second)))
 
 
 def _lines(value: Any, as_text: bool) -> list[str]:
@@ -124,6 +130,14 @@ def comparable(result: ToolResult) -> str:
             value = result.value
             return json.dumps(value, ensure_ascii=False, sort_keys=True, separators=(",", ":"))
     return text_of(result.content)
+
+
+def users_words(description: str) -> str:
+    """A tool's description, without the guide that agentloop puts in that of `run_code`."""
+    from agentloop.code.tool import GUIDE
+
+    guide = r"\d+".join(map(re.escape, re.split(r"\{\w+\}", GUIDE)))
+    return re.sub(guide, OURS, description)
 
 
 def media_in(parts: Iterable[Part]) -> list[str]:

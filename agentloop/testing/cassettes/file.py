@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
@@ -22,6 +23,7 @@ DONE = "[DONE]"
 RECORD = "run pytest with --record-cassettes for a marked test, or pass record=True."
 _MAX_DEPTH = 210
 _MAX_MESSAGES = 5_000_000
+_HUGE_NUMBER = re.compile(r"[-+]?\d+:[\d:_.]{5000,}")  # base 60 takes quadratic time
 _Loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 
 
@@ -32,7 +34,7 @@ class Failure:
     type: str
     message: str
     status: int | None = None
-    retry_after: float | None = None
+    retry_after: pydantic.NonNegativeFloat | None = None
 
 
 @dataclass(slots=True)
@@ -184,7 +186,7 @@ def read(path: Path, mask: Mask) -> list[Exchange]:
     except pydantic.ValidationError as error:
         fault = error.errors()[0]
         problem = f"{'.'.join(map(str, fault['loc']))}: {fault['msg']}"
-    except (yaml.YAMLError, ValueError, LookupError, AttributeError, RecursionError) as error:
+    except (yaml.YAMLError, ValueError, OverflowError, RecursionError) as error:
         problem = " ".join(str(error).replace('in "<byte string>", ', "at ").split())
     raise FormatError(
         f"The cassette {path} is damaged: {printable(problem, 300)}. To record it again, {RECORD}"
@@ -200,6 +202,11 @@ def _document(data: bytes, path: Path) -> Any:
             raise ValueError(f"it is nested more than {_MAX_DEPTH} deep")
         if isinstance(event, yaml.AliasEvent):
             raise ValueError("it has a YAML alias, which no cassette uses")
+        if isinstance(event, yaml.ScalarEvent):
+            if event.tag:
+                raise ValueError("it has a YAML tag, which no cassette uses")
+            if not event.style and _HUGE_NUMBER.fullmatch(event.value):
+                raise ValueError("it has a number too long to read")
     document = yaml.load(data, _Loader)
     metadata = document.get("metadata") if isinstance(document, dict) else None
     found = metadata.get("agentloop_format") if isinstance(metadata, dict) else None

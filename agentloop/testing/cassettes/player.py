@@ -20,6 +20,7 @@ from agentloop.messages import Json
 from agentloop.model import Request
 from agentloop.testing.cassettes import file
 from agentloop.testing.cassettes.file import RECORD
+from agentloop.testing.cassettes.privacy import Secrets
 from agentloop.testing.cassettes.requests import describe
 from agentloop.testing.differences import Mask, MismatchError, diff, places, printable
 
@@ -101,8 +102,7 @@ class Player:
         try:
             return int(self._tape.play_response(today))
         except UnhandledHTTPRequestError:
-            pass
-        self._fail(self._nearest(today.body))
+            self._fail(self._nearest(Secrets(()).hidden(today.body)))
 
     def _unplayed(self) -> list[int]:
         return [n for n in range(len(self._exchanges)) if not self._tape.play_counts[n]]
@@ -124,8 +124,8 @@ class Player:
 
     def _unused(self, numbers: list[int]) -> str:
         return (
-            f"{len(numbers)} of the {len(self._exchanges)} recorded requests went unused. The first "
-            f"is request {numbers[0] + 1}: {_end(self._exchanges[numbers[0]].request)}"
+            f"{len(numbers)} of the {len(self._exchanges)} recorded requests went unused. The "
+            f"first is request {numbers[0] + 1}: {_end(self._exchanges[numbers[0]].request)}"
         )
 
     def _fail(self, what: str) -> NoReturn:

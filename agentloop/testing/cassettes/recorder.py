@@ -7,6 +7,7 @@ from collections.abc import AsyncGenerator, Iterator
 from contextlib import aclosing, contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
 from agentloop.adapters.adapter import Adapter, Attempt
 from agentloop.adapters.reader import END_OF_STREAM
@@ -33,7 +34,7 @@ class Recorder:
 
     @contextmanager
     def connect(self, adapter: Adapter, request: Request) -> Iterator[Adapter]:
-        asked = self.mask(describe(adapter, request))
+        asked = describe(adapter, request)
         exchange = Exchange(adapter.name, asked, adapter._target.quirks.provider)
         self._exchanges.append(exchange)
         where = getattr(adapter, "_where", adapter._target.endpoint)
@@ -50,7 +51,7 @@ class Recorder:
                 async with aclosing(adapter._send(attempt)) as events:
                     async for event in events:
                         take.streamed = attempt.streamed
-                        kept = file.DONE if event is END_OF_STREAM else tidy(event)
+                        kept: Any = file.DONE if event is END_OF_STREAM else tidy(event)
                         take.events.append(json.loads(json.dumps(kept, default=str)))
                         yield event if event is END_OF_STREAM else kept
             except ModelError as error:
@@ -104,4 +105,5 @@ class Recorder:
                 f"{self.path} is not written, because a credential would stay in it: "
                 f"{exchange.model} repeats one. Keep it out of prompts and tools' results."
             )
-        return replace(exchange, request=request, takes=takes, summary=summary)
+        # Masked last: a mask could otherwise change a credential just enough to let it through.
+        return replace(exchange, request=self.mask(request), takes=takes, summary=summary)

@@ -10,7 +10,7 @@ from agentloop.messages import AssistantMessage, Json, Message, ToolResult
 from agentloop.model import Request, Settings
 from agentloop.react import ReAct
 from agentloop.react.prompt import DEFAULT
-from agentloop.testing.differences import comparable, media_in
+from agentloop.testing.differences import OURS, comparable, media_in, users_words
 
 _PRIVATE = re.compile(
     r"(^|[_-])(key|key_id|token|secret|password|authorization|credentials|headers)$"
@@ -39,7 +39,9 @@ def describe(adapter: Adapter, request: Request) -> Json:
         instructions=request.instructions,
         tools={
             spec.name: _filled(
-                description=spec.description, parameters=spec.parameters, strict=spec.strict or None
+                description=users_words(spec.description),
+                parameters=spec.parameters,
+                strict=spec.strict or None,
             )
             for spec in request.tools
             if not spec.builtin
@@ -62,7 +64,7 @@ def _message(message: Message, builtin: set[str]) -> Json:
         outcome = message.outcome if message.is_error else ""
         text = "" if ours else comparable(message)
         return _filled(tool=message.name, outcome=outcome, result=text, media=media)
-    text = "(agentloop's own words)" if message.author == "harness" else message.text
+    text = OURS if message.author == "harness" else message.text
     return {message.author: text, **_filled(media=media)}
 
 

@@ -1,1 +1,122 @@
 """Replays a stored session against today's agent."""
+
+import os
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, TypedDict, Unpack
+
+from agentloop import events
+from agentloop.config import Config
+from agentloop.context import Context
+from agentloop.errors import ConfigError, FormatError, StoreError
+from agentloop.events import Entry
+from agentloop.formats import entries_from_file
+from agentloop.stores.sessions import read_log, replayed
+from agentloop.testing.differences import Mask, Masks, MismatchError, printable
+from agentloop.testing.sessions.record import Record
+from agentloop.testing.sessions.run import ReplayRun
+from agentloop.tools.threads import run_blocking
+
+Session = str | os.PathLike[str]
+_MOST_CHANGES = 10
+
+
+class ReplayOptions(TypedDict, total=False):
+    live: bool | Collection[str]
+    deps: Any
+    masks: Masks
+
+
+@dataclass(frozen=True, slots=True)
+class Replayed:
+    """What a replay checked, and found the same."""
+
+    runs: int
+    steps: int
+    calls: int
+    live_calls: int
+    output: Any
+    """The last answer, as today's `output` type reads it. `None` if there was none."""
+
+
+def replay(agent: Config[Any], session: Session, **options: Unpack[ReplayOptions]) -> Replayed:
+    """Check that today's agent does what a session recorded, or raise `MismatchError`.
+
+    Replies and results come from the session: no model is asked, and no tool or middleware runs.
+
+    Args:
+        session: An exported `.jsonl` file, or a name in the agent's store.
+        live: `True` runs the read-only tools for real, and reports results that changed. A list
+            of names runs just those tools, even if they write.
+        deps: For the agent's instructions, its approval and key functions, and live tools.
+        masks: Regular expressions for text that changes from run to run, such as dates.
+    """
+    return run_blocking(replay_async(agent, session, **options))
+
+
+async def replay_async(
+    agent: Config[Any],
+    session: Session,
+    *,
+    live: bool | Collection[str] = False,
+    deps: Any = None,
+    masks: Masks = (),
+) -> Replayed:
+    """`replay`, for a store or live tools that belong to the running event loop."""
+    name, entries = await _read(agent, session)
+    live = [live] if isinstance(live, str) else live
+    _check(name, entries, () if isinstance(live, bool) else live)
+    mask, runs, live_calls, output = Mask(masks), 0, 0, None
+    problems: list[str] = []
+    difference, cause = "", None
+    # Each start or resume is played from the true history, so no interruption has to be staged.
+    for start, end in _spans(entries):
+        runs += not getattr(entries[start], "resumed", False)
+        record = Record(runs, entries[start:end], mask)
+        run = ReplayRun(record, Context(deps, name), live)
+        await run.check(agent, replayed(entries[: start + record.opening], name))
+        live_calls, output = live_calls + len(record.live), run.output
+        problems += filter(None, (record.live.get(path) for path in record.finished))
+        if difference := record.difference:
+            cause = run.cause
+            break
+    if problems[_MOST_CHANGES:]:
+        problems[_MOST_CHANGES:] = [f"{len(problems) - _MOST_CHANGES} more results changed."]
+    if problems or difference:
+        heading = f"The agent differs from the session {printable(name)} (- recorded, + now)."
+        raise MismatchError("\n".join([heading, *problems, difference]).rstrip()) from cause
+    steps = sum(isinstance(entry, events.Replied) for entry in entries)
+    calls = sum(isinstance(entry, events.ToolFinished) for entry in entries)
+    return Replayed(runs, steps, calls, live_calls, output)
+
+
+async def _read(agent: Config[Any], session: Session) -> tuple[str, Sequence[Entry]]:
+    if not isinstance(session, str) or session.lower().endswith(".jsonl"):
+        return Path(session).stem, entries_from_file(session)
+    if agent._store is None:
+        raise ConfigError(
+            f"The agent has no store to find the session {session!r} in. Give it one, or pass an "
+            "exported .jsonl file."
+        )
+    if entries := (await read_log(agent._store, session)).entries:
+        return session, entries
+    raise StoreError(f"There is no session {session!r} in the agent's store.")
+
+
+def _check(name: str, entries: Sequence[Entry], live: Collection[str]) -> None:
+    first = entries[0]
+    if not isinstance(first, events.RunStarted) or first.parent or first.resumed:
+        raise FormatError(f"The session {name!r} is damaged: its beginning is missing.")
+    replayed(entries, name)
+    called = {entry.call.name for entry in entries if isinstance(entry, events.ToolStarted)}
+    if unknown := set(live) - called:
+        raise ConfigError(
+            f"{', '.join(sorted(unknown))} cannot be run live: the session ran only "
+            f"{printable(', '.join(sorted(called)), 500) or 'the model'}."
+        )
+
+
+def _spans(entries: Sequence[Entry]) -> Iterator[tuple[int, int]]:
+    starts = [n for n, e in enumerate(entries) if isinstance(e, events.RunStarted) and not e.parent]
+    return zip(starts, [*starts[1:], len(entries)], strict=True)

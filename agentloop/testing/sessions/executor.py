@@ -1,97 +1,120 @@
-"""Answers the scheduler with a session's results, through today's checks and middleware."""
+"""Answers the scheduler with a session's results, after today's checks on each call."""
 
-import copy
 import functools
 import inspect
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Collection, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 from agentloop.config import Config
-from agentloop.core.effects import Begin, Job
+from agentloop.core.effects import Begin, Job, Plan
 from agentloop.core.log import Log
-from agentloop.errors import ToolError
 from agentloop.events import ToolFinished
-from agentloop.messages import Json, Media, Text, ToolResult, text_of
-from agentloop.testing.differences import diff
-from agentloop.testing.sessions.record import Record, applied_again, call_place, outcome_of
-from agentloop.tools.attempts import Paused
+from agentloop.messages import Json, ToolCall, ToolResult
+from agentloop.middleware import Around
+from agentloop.testing.differences import comparable, diff, media_in
+from agentloop.testing.sessions.record import Path, Record, outcome_of
 from agentloop.tools.definition import Tool
 from agentloop.tools.executor import LocalExecutor
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class ReplayExecutor(LocalExecutor):
-    """Plans calls as today's agent does, and runs only live tools and scripts."""
+    """Plans calls as today's agent does, and runs only scripts and live tools."""
 
     record: Record
-    is_live: Callable[[Tool], bool]
+    live: bool | Collection[str]
+    around_live: Sequence[Around[ToolCall, Any]]
+    """The tool middleware. A recorded result has been through it already."""
+    unopened: Collection[str]
+    """The tools of toolsets, of which only the record tells."""
     play: Callable[[Config[Any], Log], Awaitable[object]]
     """Replays a sub-agent in its log."""
 
+    def plan(self, call: ToolCall) -> Plan:
+        if call.name not in self.unopened:
+            return LocalExecutor.plan(self, call)
+        return Plan(call, read_only=True, keys=(), approval=call in self.record.asked.values())
+
     async def run(self, log: Log, job: Job, begin: Begin) -> ToolFinished | None:
         record, call = self.record, job.plan.call
-        path, tool = (*log.path, call.id), self.tools[call.name]
-        place, recorded = call_place(path, call), record.finished.get(path)
-        if recorded and not recorded.attempts:
-            if _was_stuck(recorded.result, log, job):
-                return replace(recorded)
-            record.differs(place, f"it would now run, but was {outcome_of(recorded.result)}")
+        path = (*log.path, call.id)
+        place, recorded = record.place(path, call), record.finished.get(path)
+        self._check(log, job, place)
+        if record.difference or path not in record.started:
+            return None if record.difference else recorded and replace(recorded)
+
+        tool = self.tools.get(call.name)
+        source = _innermost(tool) if tool and tool.policy.nested else None
+        if tool and recorded and self._is_live(tool):
+            live = replace(self, middleware=self.around_live)
+            today = await LocalExecutor.run(live, log, job, begin)
+            changed = diff(*(record.mask(_said(e.result)) for e in (recorded, today or recorded)))
+            record.live[path] = changed and record.finding(place, "its result changed", changed)
+        elif _is_script(source) and (path in record.parents or not self.around_live):
+            # Middleware may have answered in its place, if it made no call.
+            await self._run_script(log, job, begin, path)
+        else:
+            await begin(())
+            if (config := _agent_of(source)) and path in record.parts:
+                await self.play(config, log.child(call.id))
+            else:
+                record.opaque.add(path)
+        if record.difference or not recorded:
+            return None
+        cap = tool.policy.max_result_tokens if tool else recorded.max_tokens
+        return replace(recorded, max_tokens=cap)
+
+    def _check(self, log: Log, job: Job, place: str) -> None:
+        """Note a difference if this call, which today's agent would run, did not run then."""
+        record, call = self.record, job.plan.call
+        path = (*log.path, call.id)
+        recorded = record.finished.get(path)
         if before := record.calls.get(path):
             made = ({each.name: each.arguments} for each in (before, call))
             record.compare(place, "the script makes another call", *made)
-        if record.difference or not (recorded or (before and tool.policy.nested)):
-            return None  # the run stopped before this call ended
+        if path in record.asked:
+            record.differs(place, "it no longer needs approval")
+        elif path in record.started or path in record.cancelled or self.unopened:
+            return
+        elif recorded is None:
+            if not record.parts[()].interrupted:
+                record.differs(place, "it would now run, and did not then")
+        elif not (recorded.attempts or _was_stuck(recorded.result, log, job)):
+            record.differs(place, f"it would now run, and was {outcome_of(recorded.result)}")
 
-        live = self.is_live(tool) and not (tool.policy.nested or tool.spec.builtin)
-        runner = tool if live else self._stand_in(tool, log, call.id, recorded)
-        executor = replace(self, tools={**self.tools, call.name: runner})
-        today = await LocalExecutor.run(executor, log, job, begin)
-        if today is None or recorded is None:
-            return None
-        before_said, said = _said(recorded.result), _said(today.result)
-        if live:
-            if changed := diff(record.mask(before_said), record.mask(said)):
-                record.changes[path] = f"Run {record.number}, {place}:\n{changed}"
-        elif _is_own_word(recorded.result) and not _is_same(before_said, said):
-            cause = "the script" if _is_script(tool) else "middleware"
-            record.compare(place, f"{cause} gives another result", before_said, said)
-        return replace(recorded, max_tokens=tool.policy.max_result_tokens)
+    def _is_live(self, tool: Tool) -> bool:
+        if tool.policy.nested or tool.spec.builtin:
+            return False
+        if isinstance(self.live, bool):
+            return self.live and tool.policy.read_only
+        return tool.name in self.live
 
-    def _stand_in(self, tool: Tool, log: Log, call_id: str, recorded: ToolFinished | None) -> Tool:
-        """The tool, with its recorded result in place of its work, and no pool to wait for."""
-        if _is_script(tool):  # it touches nothing but through its calls, which come back here
-            return tool
-
-        async def answer(**_: Any) -> Any:
-            if config := _agent_of(tool):
-                child = log.child(call_id)
-                child.agent = config.name
-                await self.play(config, child)
-            if recorded is None or self.record.difference:
-                raise Paused
-            return _returned(recorded.result)
-
-        stand_in = copy.copy(tool)
-        stand_in.function, stand_in.is_async = answer, True
-        stand_in.policy = replace(tool.policy, pool=None, timeout=None)
-        return stand_in
+    async def _run_script(self, log: Log, job: Job, begin: Begin, path: Path) -> None:
+        """A script touches nothing but through its calls, which come back here."""
+        record = self.record
+        today = await LocalExecutor.run(self, log, job, begin)
+        recorded = record.finished.get(path)
+        ended = recorded and recorded.result.outcome in ("ok", "error")
+        if today and recorded and ended and not self.around_live:
+            results = (_said(each.result) for each in (recorded, today))
+            record.compare(record.place(path), "the script gives another result", *results)
 
 
-def _agent_of(tool: Tool) -> Config[Any] | None:
-    """The agent behind `as_tool`, under any decorators."""
-    function: Any = tool if tool.policy.nested else None
-    while function is not None:
-        for cell in function.__closure__ or () if inspect.isfunction(function) else ():
-            if isinstance(cell.cell_contents, Config) and not hasattr(function, "__wrapped__"):
-                return cell.cell_contents
-        partial = isinstance(function, functools.partial)
-        function = function.func if partial else getattr(function, "__wrapped__", None)
-    return None
+def _innermost(function: Any) -> Any:
+    """The function under any tools, decorators and partials."""
+    function = inspect.unwrap(function)
+    return _innermost(function.func) if isinstance(function, functools.partial) else function
 
 
-def _is_script(tool: Tool) -> bool:
-    return tool.policy.nested and _agent_of(tool) is None
+def _agent_of(function: Any) -> Config[Any] | None:
+    """The agent that `as_tool` made this function for."""
+    held = inspect.getclosurevars(function).nonlocals if inspect.isfunction(function) else {}
+    return next((value for value in held.values() if isinstance(value, Config)), None)
+
+
+def _is_script(function: Any) -> bool:
+    return inspect.isfunction(function) and function.__module__.startswith("agentloop.code.")
 
 
 def _was_stuck(result: ToolResult, log: Log, job: Job) -> bool:
@@ -100,29 +123,9 @@ def _was_stuck(result: ToolResult, log: Log, job: Job) -> bool:
     return result.outcome == "skipped" and (bool(job.doubts) or not failed)
 
 
-def _is_own_word(result: ToolResult) -> bool:
-    """Whether the tool returned it or raised `ToolError`. A crash or timeout cannot be staged."""
-    return result.outcome in ("ok", "error") and not result.notice
-
-
-def _returned(result: ToolResult) -> Any:
-    """What a tool must return, or raise, to get this result."""
-    if result.is_error:
-        raise ToolError(result.text)
-    match result.content:
-        case [Text()] if not result.notice:
-            return result.value
-        case [Media() as media]:
-            return media
-    return result
-
-
 def _said(result: ToolResult) -> Json:
-    media = [part.data or part.url for part in result.content if isinstance(part, Media)]
-    value = result.value if result.is_json else text_of(result.content)
-    return {"outcome": result.outcome, "result": value, **({"media": media} if media else {})}
-
-
-def _is_same(recorded: Json, today: Json) -> bool:
-    texts = (str(said["result"]) for said in (recorded, today))
-    return recorded["outcome"] == today["outcome"] and applied_again(*texts)
+    return {
+        "outcome": result.outcome,
+        "result": comparable(result),
+        "media": media_in(result.content),
+    }

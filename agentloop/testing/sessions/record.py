@@ -1,5 +1,6 @@
-"""One run of a stored session, indexed for replay, and what the replay finds in it."""
+"""A session from one start or resume to the next, indexed for replay, and what replay finds."""
 
+import itertools
 from collections import defaultdict, deque
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -17,7 +18,7 @@ Path = tuple[str, ...]
 
 @dataclass(slots=True)
 class Part:
-    """What one agent did from one start or resume until it stopped."""
+    """What the agent, or one sub-agent, did until it stopped."""
 
     start: events.RunStarted
     steps: deque[events.Replied | events.Compacted] = field(default_factory=deque)
@@ -30,77 +31,75 @@ class Part:
 
 
 class Record:
-    """The entries of one run, with those of its sub-agents and scripts."""
+    """Those entries, with the ones of sub-agents and scripts."""
 
-    def __init__(self, number: int, entries: Sequence[Entry], mask: Mask) -> None:
-        self.number, self.mask = number, mask
-        self.parts: dict[Path, deque[Part]] = defaultdict(deque)
-        self.decisions: list[events.Decided] = []
+    def __init__(self, run: int, entries: Sequence[Entry], mask: Mask) -> None:
+        self.run, self.mask = run, mask
+        decisions = itertools.takewhile(lambda e: isinstance(e, events.Decided), entries[1:])
+        self.opening = 1 + len(list(decisions))
+        """How many of the entries are the user's doing."""
+        self.parts: dict[Path, Part] = {}
         self.calls: dict[Path, ToolCall] = {}
         self.asked: dict[Path, ToolCall] = {}
+        self.started: dict[Path, float] = {}
         self.finished: dict[Path, events.ToolFinished] = {}
-        self.shown: dict[Path, str] = {}
-        """What the model was shown of each result that was cut."""
-        self.observed: set[Path] = set()
-        """The calls whose results the model went on to read."""
-        self._unread: dict[Path, list[Path]] = defaultdict(list)
+        self.parents = {entry.parent for entry in entries}
+        self.cancelled: set[Path] = set()
+        self.observed: dict[Path, deque[events.Observed]] = defaultdict(deque)
         for entry in entries:
             self._index(entry)
 
         self.difference = ""
         """The first that was found."""
-        self.changes: dict[Path, str] = {}
-        """How the results of live tools changed."""
+        self.live: dict[Path, str] = {}
+        """The calls that ran for real, each with how its result changed, if it did."""
+        self.opaque: set[Path] = set()
+        """The calls whose inner calls were not played."""
 
     def _index(self, entry: Entry) -> None:
-        path, parts = entry.parent, self.parts[entry.parent]
+        path, part = entry.parent, self.parts.get(entry.parent)
         match entry:
             case events.RunStarted():
-                parts.append(Part(entry))
-            case events.Replied() | events.Compacted() if parts:
-                parts[-1].steps.append(entry)
-                self.observed.update(self._unread.pop(path, ()))
-            case events.RunEnded() if parts:
-                parts[-1].end = entry
-            case events.Decided():
-                self.decisions.append(entry)
+                self.parts[path] = Part(entry)
+            case events.Replied() | events.Compacted() if part:
+                part.steps.append(entry)
+                if isinstance(entry, events.Replied):
+                    self.calls.update({(*path, c.id): c for c in entry.message.tool_calls})
+            case events.RunEnded() if part:
+                part.end = entry
             case events.ApprovalAsked():
                 self.calls[*path, entry.call.id] = self.asked[*path, entry.call.id] = entry.call
             case events.ToolStarted():
                 self.calls[*path, entry.call.id] = entry.call
-            # A cancelled call says nothing about the agent.
-            case events.ToolFinished() if entry.result.outcome != "cancelled":
+                self.started[*path, entry.call.id] = entry.at
+            case events.ToolFinished() if entry.result.outcome == "cancelled":
+                self.cancelled.add((*path, entry.result.call_id))  # which the agent did not decide
+            case events.ToolFinished():
                 self.finished[*path, entry.result.call_id] = entry
-                self._unread[path].append((*path, entry.result.call_id))
             case events.Observed():
-                self.shown.update({(*path, cut.call_id): cut.text for cut in entry.cuts})
+                self.observed[path].append(entry)
 
     def differs(self, place: str, what: str, detail: str = "") -> None:
         """Note a difference, unless there is an earlier one."""
-        found = f"Run {self.number}, {place}: {what}.\n{detail}"
-        self.difference = self.difference or found.rstrip()
+        self.difference = self.difference or self.finding(place, what, detail)
 
     def compare(self, place: str, what: str, recorded: Any, today: Any) -> None:
         """Note a difference if two pieces of data have one."""
         if changed := diff(self.mask(recorded), self.mask(today)):
             self.differs(place, what, changed)
 
+    def finding(self, place: str, what: str, detail: str) -> str:
+        return f"Run {self.run}, {place}: {what}.\n{detail}".rstrip()
 
-def call_place(path: Path, call: ToolCall) -> str:
-    """Names a call for the user."""
-    arguments = printable(call.broken or dumps(call.arguments).decode(), 80)
-    return f"call {printable('/'.join(path))}, {printable(call.name)}({arguments})"
+    def place(self, path: Path, call: ToolCall | None = None) -> str:
+        """Names a call for the user."""
+        where = f"call {printable('/'.join(path))}"
+        if not (call := call or self.calls.get(path)):
+            return where
+        arguments = printable(call.broken or dumps(call.arguments).decode(), 80)
+        return f"{where}, {printable(call.name)}({arguments})"
 
 
 def outcome_of(result: ToolResult) -> str:
     """How a call ended, for the user."""
     return f"{result.outcome} ({printable(result.text, 300)})" if result.is_error else "ok"
-
-
-def applied_again(recorded: str, today: str) -> bool:
-    """Whether middleware only put around some text what is around it already.
-
-    A log holds what came out of the middleware, so a replay sends that through a second time.
-    """
-    before, found, after = today.partition(recorded) if recorded else (today, "", "")
-    return bool(found) and recorded.startswith(before) and recorded.endswith(after)

@@ -1,147 +1,160 @@
-"""Drives today's loop through one recorded run, and checks each decision that it takes."""
+"""Drives today's loop through one `Record`, and checks each decision that it takes."""
 
-from collections.abc import Callable
+from collections.abc import Collection
 from contextlib import AsyncExitStack
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, cast
 
 from agentloop import config as setup
 from agentloop import events
 from agentloop.context import Context
 from agentloop.core.log import Log
 from agentloop.core.loop import Loop
-from agentloop.messages import Json, ToolCall, ToolResult, text_of
-from agentloop.planner import LocalPlanner
+from agentloop.errors import ConfigError, FormatError
+from agentloop.messages import Json, ToolResult
+from agentloop.model import Model
 from agentloop.run import describe
-from agentloop.testing.differences import printable
+from agentloop.testing.differences import printable, users_words
 from agentloop.testing.sessions.executor import ReplayExecutor
-from agentloop.testing.sessions.planner import Over, RecordedModel, ReplayPlanner, step_place
-from agentloop.testing.sessions.record import Part, Path, Record, call_place, outcome_of
+from agentloop.testing.sessions.planner import Over, ReplayPlanner, step_place
+from agentloop.testing.sessions.record import Part, Path, Record, outcome_of
 from agentloop.tools.definition import Tool
 
 
 @dataclass(slots=True)
 class ReplayRun:
-    """The replay of `record`, on from a `log` that holds all the runs before it."""
+    """One replay, which leaves its findings in `record`."""
 
     record: Record
-    log: Log
     context: Context
-    is_live: Callable[[Tool], bool]
+    live: bool | Collection[str]
+    output: Any = None
     cause: Exception | None = None
     """The error that today's agent ended with, if the recorded one did not."""
-    _asked: set[Path] = field(default_factory=set)
-    _turns: dict[Path, list[ToolResult]] = field(default_factory=dict)
+    _reached: set[Path] = field(default_factory=set)
 
-    async def check(self, config: setup.Config[Any]) -> LocalPlanner | None:
-        """Leave the findings in the record. Returns the planner, which holds a typed answer."""
-        self.log.listener = self._watch
-        return await self._play(config, self.log)
+    async def check(self, config: setup.Config[Any], log: Log) -> None:
+        """Go on from a log that ends where the user started or resumed the run."""
+        record = self.record
+        log.listener = self._watch
+        self.output = await self._play(config, log)
+        for path in (*record.asked, *record.finished):
+            hidden = any(path[:depth] in record.opaque for depth in range(1, len(path)))
+            if path not in self._reached and not hidden:
+                record.differs(record.place(path), "it is no longer reached")
 
-    async def _play(self, config: setup.Config[Any], log: Log) -> LocalPlanner | None:
-        planner, parts = None, self.record.parts[log.path]
-        while parts and not self.record.difference:
-            async with AsyncExitStack() as stack:
-                planner = await self._play_part(config, log, parts.popleft(), stack)
-        return planner
+    async def _play(self, config: setup.Config[Any], log: Log) -> Any:
+        record, part = self.record, self.record.parts[log.path]
+        if log.outer:
+            log.agent = config.name
+            log.add(replace(part.start))
+        async with AsyncExitStack() as stack:
+            executor = await self._set_up(config, log, stack)
+            planner = ReplayPlanner(part, record, config._output)
+            budget = config._budget and replace(config._budget, seconds=None)
+            error = None
+            try:
+                await Loop(log, planner, executor, config.max_steps, budget, executor.serial).run()
+            except Exception as raised:
+                error = raised
+        self._check_end(config, log, part, error)
+        return planner.answer if log.answer else None
 
-    async def _play_part(
-        self, config: setup.Config[Any], log: Log, part: Part, stack: AsyncExitStack
-    ) -> LocalPlanner:
-        record, start = self.record, part.start
-        local = await setup.build_executor(config, self.context, stack)
-        executor = ReplayExecutor(
-            *(local.tools, local.context, local.slots, local.middleware, local.serial),
-            record=record,
-            is_live=self.is_live,
+    async def _set_up(
+        self, config: setup.Config[Any], log: Log, stack: AsyncExitStack
+    ) -> ReplayExecutor:
+        """Today's executor. Notes a difference if the model would be asked something else."""
+        # Opening a toolset starts or calls its server.
+        plain = [item for item in config._tools if isinstance(item, Tool)]
+        closed = not self.live and len(plain) < len(config._tools)
+        opened = replace(config, tools=plain, settings=None) if closed else config
+        local = await setup.build_executor(opened, self.context, stack)
+        instructions = await self._instructions(config, log.start)
+        template = setup.build_planner(opened, cast(Model, None), instructions, local).template
+        recorded = _asked(log.start.instructions, log.setup)
+        today = _asked(instructions, describe(replace(template, settings=config._settings)))
+        theirs = {n: t for n, t in recorded["tools"].items() if closed and n not in local.tools}
+        today["tools"] |= theirs
+        self.record.compare(
+            step_place(log, log.steps + 1), "the model would be asked otherwise", recorded, today
+        )
+        return ReplayExecutor(
+            local.tools,
+            local.context,
+            local.slots,
+            serial=local.serial,
+            record=self.record,
+            live=self.live,
+            around_live=local.middleware,
+            unopened={*theirs, "read_result"} - local.tools.keys() if closed else (),
             play=self._play,
         )
-        instructions = start.instructions
-        if not (start.resumed and callable(config.instructions)):
-            instructions = await setup.resolve_instructions(config, self.context)
-        planner = setup.build_planner(config, RecordedModel(part), instructions, executor)
 
-        self._begin(log, start)
-        record.compare(
-            step_place(log, log.steps + 1),
-            "the model would be asked something else",
-            _asked(start.instructions, log.setup),
-            _asked(instructions, describe(planner.template)),
-        )
-        if record.difference:
-            return planner
-        budget = config._budget and replace(config._budget, seconds=None)
-        replayer = ReplayPlanner(planner, part, record)
-        error: Over | Exception | None = None
+    async def _instructions(self, config: setup.Config[Any], start: events.RunStarted) -> str:
+        if start.resumed and callable(config.instructions):
+            return start.instructions
         try:
-            await Loop(log, replayer, executor, config.max_steps, budget, executor.serial).run()
-        except (Over, Exception) as raised:
-            error = raised
-        self._check_end(config, log, part, error)
-        return planner
-
-    def _begin(self, log: Log, start: events.RunStarted) -> None:
-        log.add(replace(start))
-        for decided in () if log.outer else self.record.decisions:
-            inner = log
-            for call_id in decided.parent:
-                inner = inner.child(call_id)
-            inner.add(replace(decided))
+            return await setup.resolve_instructions(config, self.context)
+        except Exception as error:
+            raise ConfigError(
+                f"The instructions of {config.name} raised {error!r}. If they need deps, call "
+                "replay(agent, session, deps=...)."
+            ) from error
 
     def _watch(self, event: events.Event) -> None:
         record = self.record
         match event:
             case events.ApprovalAsked():
-                path = (*event.parent, event.call.id)
-                self._asked.add(path)
-                if path not in record.asked and (path in record.finished or path in record.calls):
-                    record.differs(call_place(path, event.call), "it now needs approval")
+                self._reached.add(path := (*event.parent, event.call.id))
+                if path not in record.asked and (path in record.finished or path in record.started):
+                    record.differs(record.place(path, event.call), "it now needs approval")
+            case events.ToolStarted():
+                # A script reads the time from the entry of its start.
+                at = record.started.get((*event.parent, event.call.id), event.at)
+                object.__setattr__(event, "at", at)
             case events.ToolFinished() if event.result.outcome != "cancelled":
-                self._check_refusal((*event.parent, event.result.call_id), event)
-            case events.Observed():
-                self._check_cuts(event)
+                self._reached.add(path := (*event.parent, event.result.call_id))
+                self._check_refusal(path, event.result)
+            case events.Observed() if record.observed[event.parent]:
+                self._check_cuts(record.observed[event.parent].popleft(), event)
 
-    def _check_refusal(self, path: Path, today: events.ToolFinished) -> None:
+    def _check_refusal(self, path: Path, today: ToolResult) -> None:
         """Results come from the record, so this finds the calls that are no longer run."""
-        record, result = self.record, today.result
-        self._turns.setdefault(today.parent, []).append(result)
+        record = self.record
         recorded = record.finished.get(path)
-        if recorded and recorded.result.outcome == result.outcome:
+        if recorded and recorded.result.outcome != today.outcome:
+            was = outcome_of(recorded.result)
+        elif not recorded and path in record.asked:
+            was = "waiting for approval"
+        else:
             return
-        if recorded or (path in record.asked and result.outcome != "unknown"):
-            was = outcome_of(recorded.result) if recorded else "waiting for approval"
-            record.differs(self._place(path, result), f"it was {was}, and is now {outcome_of(result)}")
+        record.differs(record.place(path), f"it was {was}, and is now {outcome_of(today)}")
 
-    def _check_cuts(self, observed: events.Observed) -> None:
-        """Compare how much of each result the model is shown, if it went on to read them."""
-        record, now = self.record, {cut.call_id: cut.text for cut in observed.cuts}
-        for result in self._turns.pop(observed.parent, ()):
-            path, whole = (*observed.parent, result.call_id), text_of(result.content)
-            sizes = len(record.shown.get(path, whole)), len(now.get(result.call_id, whole))
-            if path in record.observed and sizes[0] != sizes[1]:
-                what = "the model was shown {} characters of its result, and now {}"
-                record.differs(self._place(path, result), what.format(*sizes))
-
-    def _place(self, path: Path, result: ToolResult) -> str:
-        return call_place(path, self.record.calls.get(path) or ToolCall(path[-1], result.name))
+    def _check_cuts(self, recorded: events.Observed, today: events.Observed) -> None:
+        before, now = ({cut.call_id: len(cut.text) for cut in e.cuts} for e in (recorded, today))
+        for call_id in before | now:
+            if before.get(call_id) != now.get(call_id):
+                sizes = (
+                    f"{n[call_id]} characters" if call_id in n else "all" for n in (before, now)
+                )
+                what = "the model was shown {} of its result, and now {}".format(*sizes)
+                self.record.differs(self.record.place((*today.parent, call_id)), what)
 
     def _check_end(
-        self, config: setup.Config[Any], log: Log, part: Part, error: Over | Exception | None
+        self, config: setup.Config[Any], log: Log, part: Part, error: Exception | None
     ) -> None:
         record, place = self.record, step_place(log, log.steps + bool(error))
-        was = "was interrupted" if part.end is None else f"was {part.end.status}"
         failure = part.end.error if part.end else ""
-        was = f"failed with {failure}" if failure else was
-        if isinstance(error, Exception) and type(error).__name__ != failure:
-            self.cause = self.cause or error
-            what = f"the run {was}, and now fails with {type(error).__name__}"
-            record.differs(place, what, f"  {printable(str(error), 500)}")
-        for path, call in record.asked.items():
-            if path[: len(log.path)] == log.path and path not in self._asked:
-                record.differs(call_place(path, call), "it no longer needs approval")
+        was = f"was {part.end.status}" if part.end else "was interrupted"
+        was = f"failed with {printable(failure)}" if failure else was
         if isinstance(error, Over):
             if not part.interrupted or _is_limit(failure, config):
                 record.differs(place, f"the run {was}, and now asks the model again")
+        elif error:
+            if type(error).__name__ != failure or part.steps:
+                self.cause = None if record.difference else error
+                what = f"the run went on and {was}, and now fails with {type(error).__name__}"
+                record.differs(place, what, f"  {printable(str(error), 500)}")
         elif part.steps or (part.end and not part.interrupted and log.status != part.end.status):
             record.differs(place, f"the run went on and {was}, and now stops here, {log.status}")
 
@@ -153,6 +166,15 @@ def _is_limit(failure: str, config: setup.Config[Any]) -> bool:
 
 
 def _asked(instructions: str, described: Any) -> Json:
-    described = dict(described or {})
-    tools = {tool["name"]: tool for tool in described.get("tools", ())}
+    try:
+        tools = {
+            tool["name"]: {
+                "description": users_words(tool["description"]),
+                "parameters": tool["parameters"],
+                "strict": tool["strict"],
+            }
+            for tool in described["tools"]
+        }
+    except (TypeError, KeyError):
+        raise FormatError("The session is damaged: it does not say what tools it had.") from None
     return {"instructions": instructions, **described, "tools": tools}

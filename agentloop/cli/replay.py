@@ -1,0 +1,56 @@
+"""`agentloop replay`: check today's agent against stored or exported sessions."""
+
+from dataclasses import replace
+
+import click
+
+from agentloop.cli.exits import Exit, report
+from agentloop.cli.loading import agent_argument, load_agent
+from agentloop.cli.stores import choose_store, store_option
+from agentloop.cli.text import safe_line
+from agentloop.testing.differences import MismatchError
+from agentloop.testing.sessions import replay
+
+
+@click.command()
+@agent_argument
+@click.argument("sessions", metavar="SESSION...", nargs=-1, required=True)
+@store_option
+@click.option("--live", is_flag=True, help="Run the read-only tools, and report changed results.")
+@click.option(
+    "--live-tool", metavar="NAME", multiple=True, help="Run just this tool, even if it writes."
+)
+@click.option(
+    "--mask", metavar="REGEX", multiple=True, help="Text that may differ, such as a date."
+)
+def command(
+    target: str,
+    sessions: tuple[str, ...],
+    store: str | None,
+    live: bool,
+    live_tool: tuple[str, ...],
+    mask: tuple[str, ...],
+) -> None:
+    """Check today's agent against each SESSION: a name in the store, or an exported .jsonl file.
+
+    Replies and results come from the session, so no model is asked and no tool runs. The exit
+    code is 1 if the agent differs.
+    """
+    if live and live_tool:
+        raise click.UsageError("Give either --live or --live-tool, but not both.")
+    agent = load_agent(target)
+    agent = replace(agent, store=choose_store(store, agent))
+    differs = False
+    for session in sessions:
+        try:
+            same = replay(agent, session, live=live_tool or live, masks=mask)
+        except MismatchError as error:
+            differs = True
+            report(error)
+        else:
+            click.echo(
+                f"{safe_line(session)}: no difference (runs: {same.runs}, steps: {same.steps}, "
+                f"calls: {same.calls}, live: {same.live_calls})"
+            )
+    if differs:
+        raise SystemExit(Exit.FAILED)
