@@ -9,6 +9,8 @@ from agentloop.cli.text import safe_json, safe_line
 from agentloop.core.log import Log
 from agentloop.messages import ToolCall
 
+REPEAT = "An identical call may already have taken effect."
+
 
 def print_pending(console: Console, call_id: str, call: ToolCall) -> None:
     """A call with all of its arguments, since it is those that are approved."""
@@ -23,7 +25,7 @@ def ask(console: Console, log: Log) -> dict[str, bool | str]:
     for call_id, (inner, call) in log.pending().items():
         print_pending(console, call_id, call)
         if inner.asked[call.id].repeat:
-            console.print("An identical call may already have taken effect.", style="yellow")
+            console.print(REPEAT, style="yellow")
         _discard_typed_ahead()
         answer = read_line(console, "Run it? [y/N, or say why not] ")
         decisions[call_id] = {"y": True, "yes": True, "n": False, "no": False, "": False}.get(

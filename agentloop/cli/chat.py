@@ -26,7 +26,7 @@ def command(**options: Any) -> None:
     Ctrl-C stops a reply, and Ctrl-D or /exit leaves.
     """
     conversation = Conversation.open(**options)
-    console, model = conversation.console, resolve_model(conversation.agent, None)
+    console, model = conversation.console, resolve_model(conversation.agent, conversation.model)
     console.print(f"Session {conversation.session!r} on {model.name}. Ctrl-D leaves.", style="dim")
     if sys.stdin.isatty():
         with suppress(ImportError):

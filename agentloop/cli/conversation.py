@@ -19,6 +19,7 @@ from agentloop.cli.screen import console_on, print_json
 from agentloop.cli.stores import choose_store, store_arguments, store_option
 from agentloop.cli.text import safe, safe_json, safe_line, shell_word
 from agentloop.cli.watching import Events, watch
+from agentloop.errors import ConfigError, PauseError, StoreError
 from agentloop.inputs import Decisions
 from agentloop.jsontext import dumps, loads
 from agentloop.messages import Json, ToolCall
@@ -59,6 +60,7 @@ class Conversation:
     agent: Agent[Any]
     target: str
     session: str
+    model: str | None
     flags: list[str]
     """The options that another command needs to go on in the same way."""
     console: Console
@@ -76,27 +78,29 @@ class Conversation:
         as_json: bool,
         temporal: str | None = None,
     ) -> "Conversation":
-        if temporal and (model or mode or store):
-            raise click.UsageError("With --temporal, the worker sets the model, mode and store.")
+        if temporal and (mode or store):
+            raise click.UsageError("With --temporal, the worker sets the mode and the store.")
         agent = load_agent(target)
         configure_tracing()  # after the import, which may install the application's own provider
         given = {"--model": model, "--mode": mode, "--temporal": temporal}
         flags = [word for name, value in given.items() if value for word in (name, value)]
         if not temporal:
             chosen = choose_store(store, agent)
-            agent = replace(
-                agent, model=model or agent.model, mode=mode or agent.mode, store=chosen
-            )
+            agent = replace(agent, mode=mode or agent.mode, store=chosen)
             flags += store_arguments(chosen)
         if session is None:
             session = f"{time.strftime('%Y%m%d-%H%M%S')}-{os.urandom(3).hex()}"
-        return cls(agent, target, session, flags, console_on(sys.stderr), as_json, temporal)
+        return cls(agent, target, session, model, flags, console_on(sys.stderr), as_json, temporal)
 
     def say(self, prompt: str) -> Result[Any]:
-        return self._drive(lambda agent: agent.stream(prompt, session=self.session))
+        return self._drive(
+            lambda agent: agent.stream(prompt, session=self.session, model=self.model)
+        )
 
     def resume(self, decisions: Decisions) -> Result[Any]:
-        return self._drive(lambda agent: agent.resume_stream(self.session, decisions))
+        return self._drive(
+            lambda agent: agent.resume_stream(self.session, decisions, model=self.model)
+        )
 
     def _drive(self, begin: Callable[[Any], AbstractAsyncContextManager[Events]]) -> Result[Any]:
         @asynccontextmanager
@@ -113,6 +117,8 @@ class Conversation:
             )
         except Exception as error:
             self._emit("failed", error={"type": type(error).__name__, "message": str(error)})
+            if not isinstance(error, ConfigError | PauseError | StoreError):  # it can be resumed
+                self._sign_off()
             raise
         except KeyboardInterrupt:
             self._emit("cancelled")

@@ -17,6 +17,7 @@ from rich.spinner import Spinner
 from rich.text import Text
 
 from agentloop import events
+from agentloop.cli.approvals import REPEAT
 from agentloop.cli.screen import call_line, mark, one_line
 from agentloop.cli.text import safe, safe_json
 from agentloop.events import Event
@@ -85,6 +86,10 @@ class _View:
                 self._note(event, "The conversation was compacted to fit the model's window.")
             case events.ApprovalAsked():
                 self._line(event, "pending", Text(f"{one_line(event.call.name)} needs approval"))
+                if event.repeat:
+                    self._note(event, REPEAT)
+            case events.RunEnded() if event.parent:
+                self.drafts.pop(event.parent, None)
             case events.ToolStarted():
                 self._running[*event.parent, event.call.id] = event, time.monotonic()
                 if not self._console.is_interactive:

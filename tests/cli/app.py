@@ -33,12 +33,18 @@ def refund(order: str) -> str:
     return "Refunded."
 
 
+@tool(timeout=0.01)
+async def send() -> str:
+    """Write, and never hear back."""
+    await asyncio.Event().wait()
+
+
 @dataclass
 class Verdict:
     late: bool
 
 
 clerk = Agent(tools=[echo, refund], name="clerk")
-agent = Agent(tools=[echo, crash, hang, refund, clerk.as_tool()])
+agent = Agent(tools=[echo, crash, hang, refund, send, clerk.as_tool()])
 typed = Agent(output=Verdict)
 forgetful = replace(agent, store=MemoryStore())

@@ -119,6 +119,18 @@ def test_a_denial_gives_its_reason_and_an_undecided_call_stays_pending(serve, cl
     assert Path("refunds.txt").read_text() == "B2\n"
 
 
+def test_a_pause_says_when_the_call_may_already_have_taken_effect(serve, cli):
+    serve([call("send"), call("send")])
+    result = cli("run", "app:agent", "Send it")
+    assert result.exit_code == 3 and "may already have taken effect" in result.stderr
+
+
+def test_a_failed_run_names_the_session_that_resumes_it(serve, cli):
+    serve([HttpError(401, "Bad key"), "OK"])
+    session = re.search(r"Session (\S+)", cli("run", "app:agent", "Hi").stderr)[1]
+    assert cli("resume", "app:agent", session).stdout == "OK\n"
+
+
 def test_a_pause_in_memory_offers_no_command_that_cannot_work(serve, cli):
     serve([REFUND])
     result = cli("run", "app:forgetful", "Refund A1")
