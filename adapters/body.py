@@ -157,9 +157,9 @@ def _brief(
     request: Request, target: Target, transcript: _Transcript, has_tools: bool, choice: str | None
 ) -> Brief:
     quirks = target.quirks
-    if not has_tools:
+    if not (has_tools and choice):
         choice = None
-    elif choice and choice not in ("auto", "none"):
+    elif choice not in ("auto", "none"):
         choice = transcript.names.alias(choice) if quirks.forcing else "auto"
     enforced = quirks.output_schema == "always" or (
         quirks.output_schema == "without_tools" and not has_tools

@@ -12,7 +12,7 @@ from agentloop.adapters.quirks import target_for
 from agentloop.adapters.wire import Wire
 from agentloop.errors import FormatError, ModelError
 from agentloop.jsontext import dumps, loads, mend
-from agentloop.messages import AssistantMessage, Json, Message, Origin, ToolResult
+from agentloop.messages import AssistantMessage, Json, Media, Message, Origin, ToolResult
 from agentloop.model import Request
 
 _WIRES = {wire.name: wire for wire in (chat.WIRE, responses.WIRE, anthropic.WIRE)}
@@ -44,11 +44,11 @@ def parse_reply(reply: Any, wire: str) -> AssistantMessage:
             )
         reader.body(body)
         message = reader.finish()
-    model = mend(str(reader.model or ""))
+    model = str(reader.model or "")
     provider = target_for(wire, "", "").quirks.provider
     return replace(
         message,
-        origin=Origin(wire, model, response_id=mend(str(reader.response_id or ""))),
+        origin=Origin(wire, model, response_id=str(reader.response_id or "")),
         usage=message.usage and replace(message.usage, provider=provider, model=model),
     )
 
@@ -65,11 +65,18 @@ def parse_history(messages: Any, wire: str) -> list[Message]:
         parsed = parse(items)
         names: dict[str, str] = {}
         for index, message in enumerate(parsed):
+            for media in (part for part in message.content if isinstance(part, Media)):
+                values = (media.data, media.url, media.name)
+                if (
+                    not all(isinstance(v, str | None) for v in values)
+                    or not media.media_type.strip()
+                ):
+                    raise TypeError("an image or document has a field that is not text")
             if isinstance(message, AssistantMessage):
                 names.update({call.id: call.name for call in message.tool_calls})
             elif isinstance(message, ToolResult):
-                call_id = mend(str(message.call_id))
-                name = names.get(call_id, mend(message.name))
+                call_id = str(message.call_id)
+                name = names.get(call_id, str(message.name))
                 parsed[index] = replace(message, call_id=call_id, name=name)
     return parsed
 
@@ -134,7 +141,7 @@ def _reading(what: str, wire: str) -> Iterator[None]:
     try:
         yield
     except ModelError as error:
-        raise FormatError(f"This is not a usable {what}: {scrub(mend(str(error)))}") from None
+        raise FormatError(f"This is not a usable {what}: {scrub(str(error))}") from None
     except GARBAGE as error:
         raise FormatError(
             f"This is not a {what} of the {wire} wire ({type(error).__name__}: {error}). "
@@ -145,9 +152,11 @@ def _reading(what: str, wire: str) -> Iterator[None]:
 def _plain(value: Any) -> Any:
     """A copy as plain data, with the SDKs' objects unpacked wherever they stand."""
     if hasattr(value, "model_dump"):
-        return value.model_dump(mode="json", by_alias=True, exclude_unset=True, warnings=False)
+        value = value.model_dump(mode="json", by_alias=True, exclude_unset=True, warnings=False)
+    if isinstance(value, str):
+        return mend(value)
     if isinstance(value, Mapping):
-        return {key: _plain(item) for key, item in value.items()}
+        return {_plain(key): _plain(item) for key, item in value.items()}
     if isinstance(value, list | tuple | Iterator):
         return [_plain(item) for item in value]
     return value

@@ -38,7 +38,7 @@ _STATUS_OF = (
 )
 _SHAPED_LIKE_SECRETS = (
     r"(?<=://)[^/\s]+(?=@)|\b(?:sk|gsk|xai)[-_][\w*-]{8,}|(?<=Bearer )[\w.~+/=-]{8,}"
-    r"|(?:(?<=key=)|(?<=token=)|(?<=secret=)|(?<=sig=))[^&\s\"']+"
+    r"|(?:(?<=key=)|(?<=token=)|(?<=secret=)|(?<=sig=))[^&\s\"']+|\beyJ[\w-]+\.[\w-]+\.[\w-]+"
 )
 
 

@@ -15,6 +15,11 @@ log = logging.getLogger("agentloop.adapters")
 PDF = "application/pdf"
 _IMAGES = ("image/png", "image/jpeg", "image/gif", "image/webp")
 _TEXTS = ("text/", "application/json", "application/xml", "application/yaml")
+_BLOCKS = {
+    "openai": ("input_text", "input_image", "input_file"),
+    "openai-chat": ("image_url", "file"),
+    "anthropic": ("image", "document", "tool_result"),
+}
 
 
 def is_image(media: Media) -> bool:
@@ -47,6 +52,9 @@ def from_file(source: str, name: str | None) -> Media:
 
 def wire_only(block: Json, wire: str) -> Media:
     """Content that means something on one wire alone, such as the id of an uploaded file."""
+    for other, kinds in _BLOCKS.items():
+        if other != wire and block["type"] in kinds:
+            raise FormatError(f'{block["type"]!r} is not part of the {wire} wire. Try "{other}".')
     return Media("application/octet-stream", name=block["type"], private={wire: block})
 
 

@@ -73,11 +73,19 @@ class _Native(Adapter):
     def _secrets(self, attempt: Attempt) -> Iterable[str]:
         yield self._account.api_key
         yield from secrets_in(self._account.url)
+        # OpenAI's SDK takes the credentials out of a request that failed, but not out of the
+        # server's words, so they are also read from where they were given.
+        headers = [*attempt.body.headers.items()]
+        if self._client:
+            for name in ("api_key", "_azure_ad_token"):
+                headers.append((name, getattr(self._client, name, "")))
+            headers += self._client._custom_headers.items()
         if attempt.sent is not None:
             yield from secrets_in(str(attempt.sent.url))
-            for name, value in attempt.sent.headers.items():
-                if _SECRET_HEADER.search(name):
-                    yield value.rpartition(" ")[2]
+            headers += attempt.sent.headers.items()
+        for name, value in headers:
+            if isinstance(value, str) and _SECRET_HEADER.search(name):
+                yield value.rpartition(" ")[2]
 
     async def _send(self, attempt: Attempt) -> AsyncGenerator[Json, None]:
         import httpx2

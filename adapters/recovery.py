@@ -11,7 +11,7 @@ from agentloop.messages import Json
 _PRIVATE_DATA = (
     r"encrypted.content|bound to a different conversation|signature|Items are not persisted"
     r"|thinking\W+ blocks?|without its required|Item with id .* not found|reasoning_content"
-    r"|server_tool_use|messages.*\breasoning\b.*unsupported"
+    r"|server_tool_use|Expected an ID that begins|messages.*\breasoning\b.*unsupported"
 )
 _UNSUPPORTED = (
     r"unsupported|(not|n't) (be )?(support|permit|allow|enabled|available)|unknown|unrecogni[sz]ed"

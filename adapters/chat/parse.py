@@ -69,8 +69,6 @@ def _part(block: Json) -> Content:
         return from_file(block[kind]["file_data"], block[kind].get("filename"))
     if kind == "input_audio":
         return Media(f"audio/{block[kind]['format']}", block[kind]["data"])
-    if kind in ("tool_result", "input_text"):
-        raise FormatError(f"{kind!r} is not part of the {_WIRE} wire. Check the wire's name.")
     return wire_only(block, _WIRE)
 
 

@@ -94,6 +94,8 @@ class ResponsesReader(Reader):
                 self.complete(draft)
         elif draft.kind == "text":
             parts = [{"text": content}] if isinstance(content, str) else content
+            if "stop_reason" in item or any(part.get("type") == "tool_use" for part in parts):
+                raise ValueError("it is a message of Anthropic's")
             self.settle(draft, "".join(part.get("text") or "" for part in parts) or draft.text)
             self._refusal += "".join(part.get("refusal") or "" for part in parts)
             draft.commentary = item.get("phase") == "commentary"

@@ -34,7 +34,7 @@ def is_from_model(item: Json) -> bool:
 
 
 def _text(content: Any) -> str:
-    return "\n".join(block["text"] for block in blocks(content) if "text" in block)
+    return "\n".join(block["text"] for block in blocks(content) if block.get("text") is not None)
 
 
 @dataclass(frozen=True)

@@ -2,47 +2,11 @@ import gzip
 import json
 import socket
 from contextlib import AsyncExitStack
-from dataclasses import dataclass
 
 import pytest
 from aiohttp import web
 
-from agentloop import Agent, Settings
-from agentloop.adapters import Retries
-from tests.adapters.exchanges import ADAPTERS
-
-
-@dataclass
-class Bench:
-    """One adapter, streamed or not, in front of a FakeProvider."""
-
-    route: str
-    stream: bool
-    serve: object
-    fake: object = None
-
-    @property
-    def wire(self):
-        """The format that reaches the server."""
-        return ADAPTERS[self.route][2]
-
-    @property
-    def prefix(self):
-        return ADAPTERS[self.route][0].wire.name
-
-    @property
-    def bodies(self):
-        return [request.body for request in self.fake.requests]
-
-    def model(self, script, name=None, window=None, **options):
-        self.fake = self.serve(script, window=window)
-        kind, usual, _ = ADAPTERS[self.route]
-        name = usual.rpartition("/")[0] + "/" + name if name and "/" in usual else name
-        return kind(name or usual, **{"retries": Retries(max_wait=0), **options})
-
-    def agent(self, script, *tools, name=None, settings=None, **options):
-        settings = Settings(stream=self.stream, **settings or {})
-        return Agent(self.model(script, name), tools=tools, settings=settings, **options)
+from tests.adapters.exchanges import ADAPTERS, Bench
 
 
 @pytest.fixture(autouse=True)

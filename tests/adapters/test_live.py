@@ -29,6 +29,9 @@ pytestmark = [
 ]
 
 QUESTION = "What are the payment status and the shipment status of order A17?"
+INSTRUCTIONS = (
+    "You answer questions about orders. Give every status that you find, in one sentence."
+)
 
 
 @pytest.fixture(autouse=True)
@@ -54,7 +57,7 @@ def agent(model, tools=(get_payment, get_shipment), settings=None, **options):
 
 
 async def test_a_task_with_two_tools_is_completed(model):
-    result = await agent(model).run(QUESTION)
+    result = await agent(model, instructions=INSTRUCTIONS).run(QUESTION)
     for message in result.messages:
         print(message.role, repr(message.text), *getattr(message, "tool_calls", ()))
     print(result.usage)
