@@ -3,7 +3,6 @@
 import asyncio
 import logging
 import math
-from collections import OrderedDict
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import AsyncExitStack
 from dataclasses import dataclass, replace
@@ -51,7 +50,7 @@ class Activities:
 
     def __init__(self, agents: Mapping[str, setup.Config[Any]], deps: Any, grace: float) -> None:
         self._agents, self._deps, self._grace = agents, deps, grace
-        self._cache: OrderedDict[str | None, _Cached] = OrderedDict()
+        self._cache: dict[str | None, _Cached] = {}  # the most recently used last
 
     def definitions(self) -> list[Callable[[bytes], Awaitable[Parcel]]]:
         works = self.open, self.ask, self.compact, self.prepare, self.tool, self.trace
@@ -172,7 +171,7 @@ class Activities:
             await cached.mirror.catch_up()
         size = sum(each.mirror.size for each in cache.values())
         while len(cache) > 1 and (size > CACHE_BYTES or len(cache) > CACHE_SESSIONS):
-            size -= cache.popitem(last=False)[1].mirror.size
+            size -= cache.pop(next(iter(cache))).mirror.size
         return cached
 
 

@@ -115,7 +115,7 @@ class Effects:
             bare = replace(plan, call=ToolCall(call.id, call.name))
             task = replace(task, job=replace(job, plan=bare), by_reference=True)
         attempts = ATTEMPTS if plan.read_only or plan.idempotent else 1
-        activity = self._start("tool", task, attempts, call.name)
+        activity = self._start("tool", task, attempts)
         try:
             await workflow.wait_condition(lambda: activity.done() or call.id in reports)
             parcel = reports.pop(call.id) if call.id in reports else activity.result()
@@ -143,11 +143,14 @@ class Effects:
         finally:
             activity.cancel()
 
-    def _start(self, name: str, task: Task, attempts: int, summary: str | None = None) -> Activity:
+    def _start(self, name: str, task: Task, attempts: int) -> Activity:
+        position, job = len(self._log.entries), task.job
         activity: Activity = workflow.start_activity(
             f"agentloop.{name}",
-            pack(replace(task, position=len(self._log.entries))),
-            summary=summary,
+            pack(replace(task, position=position)),
+            # A replay compares ids but not inputs, and must never give a call another's result.
+            activity_id=f"{position}-{job.idempotency_key}" if job else None,
+            summary=job.plan.call.name if job else None,
             start_to_close_timeout=timedelta(days=365),  # tools and models have their own limits
             heartbeat_timeout=HEARTBEAT_TIMEOUT,
             retry_policy=RetryPolicy(maximum_attempts=attempts),

@@ -7,7 +7,7 @@ import functools
 import hashlib
 import zlib
 from dataclasses import dataclass, field
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import pydantic
 from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
@@ -142,7 +142,7 @@ def pack(value: Any) -> bytes:
 
 
 def unpack(data: bytes, kind: TypeForm[T]) -> T:
-    value: T = _adapter(kind).validate_json(zlib.decompress(data))
+    value: T = _adapter(cast(Any, kind)).validate_json(zlib.decompress(data))
     return value
 
 

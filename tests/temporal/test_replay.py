@@ -36,7 +36,7 @@ async def test_a_saved_history_replays(path):
 
 
 async def test_a_change_of_ordering_is_caught(monkeypatch):
-    monkeypatch.setattr(scheduler, "conflict", lambda first, second: True)
+    monkeypatch.setattr(scheduler, "conflict", lambda first, second: False)
     with pytest.raises(NondeterminismError):
         await replay(FOLDER / "session.json")
 

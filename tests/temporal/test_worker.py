@@ -89,6 +89,7 @@ async def test_a_call_is_not_run_by_a_version_of_its_tool_that_needs_approval(du
 
 
 async def test_a_run_is_one_trace_though_every_step_is_replayed_on_two_workers(
+    address,
     temporal,
     session,
     spans,  # noqa: F811
@@ -98,11 +99,11 @@ async def test_a_run_is_one_trace_though_every_step_is_replayed_on_two_workers(
     agent = Agent(ScriptedModel([call("look"), call("pay"), "Done."]), tools=[look, pay], name="a")
     client = Client(temporal, agent, task_queue=session)
 
-    def forgetful():
-        plugins = [AgentPlugin(agent)]
-        return Worker(temporal, task_queue=session, plugins=plugins, max_cached_workflows=0)
+    async def forgetful():
+        own, plugins = await temporal.connect(address), [AgentPlugin(agent)]
+        return Worker(own, task_queue=session, plugins=plugins, max_cached_workflows=0)
 
-    async with forgetful(), forgetful():
+    async with await forgetful(), await forgetful():
         with spans.tracer.start_as_current_span("request"):
             paused = await client.run("go")
             await client.resume(paused, {paused.pending[0].id: True})
