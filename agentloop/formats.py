@@ -69,8 +69,8 @@ def _parse(text: str | bytes, what: str) -> Any:
 def _check_format(document: Any, what: str) -> None:
     if isinstance(document, dict) and document.get("format", FORMAT) != FORMAT:
         raise FormatError(
-            f"{what} has format {document['format']!r}, from a newer version of agentloop. "
-            f"This one reads format {FORMAT}: upgrade it."
+            f"{what} has format {document['format']!r}, and this agentloop reads only {FORMAT}. "
+            "If a newer version wrote it, upgrade."
         )
 
 
@@ -79,7 +79,7 @@ def _validate(kind: Any, tag: str, document: Any, what: str) -> Any:
         return _adapter(kind, tag).validate_python(document)
     except ValueError as error:
         fault = error.errors()[0]  # type: ignore[attr-defined]
-        place = ".".join(map(str, fault["loc"]))
+        place = ".".join(map(str, fault["loc"])) or tag
         raise FormatError(f"{what} is damaged: {place}: {fault['msg']}") from None
 
 

@@ -7,6 +7,7 @@ import hashlib
 import itertools
 import json
 import re
+import unicodedata
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
@@ -91,6 +92,8 @@ def _fits(recorded: str, today: str) -> bool:
 
 def _shown(place: str, old: Any, new: Any) -> list[str]:
     as_text = all(isinstance(value, str) or value is _ABSENT for value in (old, new))
+    if len({unicodedata.normalize("NFC", str(value)) for value in (old, new)}) == 1:
+        old, new, as_text = ascii(old), ascii(new), True  # they would look the same
     before, after = _lines(old, as_text), _lines(new, as_text)
     for _ in ("from the start", "from the end"):
         same = _shared(before, after)

@@ -214,8 +214,8 @@ def _document(data: bytes, path: Path) -> Any:
         raise FormatError(f"{path} is not a cassette of agentloop's. To record one, {RECORD}")
     if found != FORMAT:
         raise FormatError(
-            f"The cassette {path} has format {printable(repr(found))}, from a newer version of "
-            f"agentloop. This one reads format {FORMAT}: upgrade it."
+            f"The cassette {path} has format {printable(repr(found))}, and this agentloop "
+            f"reads only {FORMAT}. If a newer version wrote it, upgrade."
         )
     return document
 
