@@ -34,7 +34,7 @@ class Script:
         self._functions, self._calls, self._limits = functions, calls, limits
         self.value = self.error = self.printed = ""
         self._futures: dict[int, str | None] = {}  # a call's id, or `None` for a sleep
-        self._slept = 0.0
+        self._slept, self._sent = 0.0, 0
 
     async def run(self, code: str, seed: str) -> None:
         try:
@@ -113,6 +113,9 @@ class Script:
             arguments = as_data(function.bind(step.args, step.kwargs))
         except ValueError as error:
             return {"exc_type": "TypeError", "message": f"{name}(): {error}"}
+        self._sent += len(dumps(arguments))  # the log keeps them, outside the sandbox's memory
+        if self._sent > self._limits.memory:
+            raise _Stopped("its calls' arguments take too much memory")
         self._futures[step.call_id] = self._calls.make(function.tool.name, arguments)
         return {"future": ...}
 

@@ -23,6 +23,8 @@ from agentloop.tools.definition import (
 if TYPE_CHECKING:
     from agentloop.code.sandbox import Limits
 
+_ERROR_SIZE = 4000
+
 GUIDE = """\
 Run a Python script that calls the functions below. You get back only what it prints and the value \
 of its last expression, so filter and count in the script. No variable outlives the script.
@@ -93,16 +95,23 @@ def _build(tools: Sequence[Tool], limits: "Limits", options: Options) -> Tool:
         error = calls.divergence or script.error
         printed = script.printed and f"Printed:\n{script.printed.rstrip()}"
         value = script.value and (f"Value:\n{script.value}" if printed else script.value)
-        text = "\n\n".join(filter(None, (error or value, printed)))
+        # The error is kept short, so that the writes are in the part that the model is shown.
+        told = (_shortened(error), calls.log.writes_made()) if error else (value,)
+        text = "\n\n".join(filter(None, (*told, printed)))
         return ToolResult(
             "",
             "",
             (Text(text or "The script printed nothing, and its last line has no value."),),
             "error" if error else "ok",
-            calls.log.writes_made() if error else calls.failed_writes(),
+            "" if error else calls.failed_writes(),
         )
 
     parts = options.get("description"), GUIDE.format(calls=limits.calls), declarations(functions)
     defaults = {"read_only": all(tool.policy.read_only for tool in tools), "timeout": None}
     description = "\n\n".join(filter(None, parts))
     return Tool(run_code, **{**defaults, **options, "description": description}, nested=True)
+
+
+def _shortened(error: str) -> str:
+    half = _ERROR_SIZE // 2
+    return error if len(error) <= _ERROR_SIZE else f"{error[:half]}\n[...]\n{error[-half:]}"

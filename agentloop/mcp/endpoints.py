@@ -47,6 +47,12 @@ class Endpoint:
                 f"The command, arguments, env and headers of the MCP server {self.name} must "
                 "each be text."
             )
+        for key, value in self.headers.items():
+            if not (value.isascii() and value.isprintable() and value == value.strip()):
+                raise ConfigError(
+                    f"The {key} header of the MCP server {self.name} has a line break, a space at "
+                    "one end, or a character outside ASCII, such as a no-break space. Remove it."
+                )
 
     def redact(self, text: str) -> str:
         """An error's text without the credentials, which servers like to quote."""

@@ -204,6 +204,7 @@ async def test_a_script_has_no_files_network_or_environment(tmp_path, monkeypatc
         ("while True:\n  try:\n    while True: pass\n  except: pass", {"max_seconds": 0.1}, "time"),
         ("'a' * 10**9", {}, "memory"),
         ("while True:\n  try: await get_order(1)\n  except: pass", {"max_calls": 5}, "5 calls"),
+        ("a = 'a' * 10**6\nwhile True: get_order(a)", {"max_memory": 20_000_000}, "arguments"),
         ("await asyncio.sleep(61)", {}, "60 seconds"),
         ("a = [1]\nfor _ in range(40): a = [a, a]\na", {}, "too large"),
         ("a = []\nfor _ in range(500): a = [a]\nawait get_order(a)", {}, "nested too deeply"),
@@ -272,7 +273,15 @@ async def test_gathered_writes_keep_their_order_and_stop_at_a_failure(note, note
     result = await run("await asyncio.gather(note('a'), note('b'), note('bad'), note('c'))", note)
     assert notes == ["a", "b"]
     assert result.is_error and "That note is refused." in result.text
-    assert 'note({"text":"a"}): ok\nnote({"text":"b"}): ok' in result.notice
+    assert 'note({"text":"a"}): ok\nnote({"text":"b"}): ok' in result.text
+
+
+async def test_a_huge_error_and_many_writes_do_not_flood_the_model(note):
+    code = "for _ in range(600): await note('x' * 300)\nraise ValueError('y' * 500_000)"
+    model = ScriptedModel([call("run_code", code=code), "OK"])
+    await Agent(model, tools=[code_tool([note])]).run("Go.")
+    (shown,) = model.requests[1].results
+    assert len(shown) < 110_000 and "ValueError" in shown and "These writes ran" in shown
 
 
 async def test_a_script_that_has_seen_a_failure_may_write_again(note, notes):

@@ -93,6 +93,7 @@ def test_entries_that_are_off_or_not_chosen_need_not_work(read):
         ({"a": {"command": "run", "envFile": "absent.env"}}, "envFile that is missing"),
         ({"a": {"type": "sse", "url": "http://127.0.0.1:9"}}, "type 'sse'"),
         ({"a": {"url": "localhost/hunter2"}}, "starts with http"),
+        ({"a": {"url": "http://127.0.0.1:9", "headers": {"Key": "a\xa0hunter2"}}}, "Key header"),
     ],
 )
 def test_a_bad_file_gets_its_cause_named_and_none_of_its_values(read, content, words):

@@ -268,7 +268,6 @@ async def test_a_server_that_cannot_start_says_why(web, tmp_path):
         (mcp.stdio(tmp_path / "absent"), "No such file"),
         (mcp.stdio(sys.executable, "-c", "exit(1)"), "its process ended"),
         (web.tools(f"/mcp?key={SECRET}", {"Authorization": "wrong"}), "HTTP 401"),
-        (web.tools(headers={"Authorization": f"{SECRET}\n"}), "LocalProtocolError"),
     ]:
         with pytest.raises(mcp.ServerError, match=why) as caught:
             await Agent(ScriptedModel([]), tools=[servers]).run("Go.")
