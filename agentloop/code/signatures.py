@@ -107,7 +107,7 @@ def _returned(tool: Tool) -> Json:
     annotation = inspect.signature(tool.function).return_annotation
     holder = inspect.Parameter("value", inspect.Parameter.KEYWORD_ONLY, annotation=annotation)
     try:
-        hint = parameters._hint(tool.function, holder)
+        hint = parameters.resolve_hint(tool.function, holder)
         if hint is Media:
             return {"type": "string"}
         if hint is ToolResult:

@@ -69,13 +69,19 @@ def _is_transient(error: Exception) -> bool:
     return error.retry if isinstance(error, ToolError) else bool(_kinds(error) & _TRANSIENT)
 
 
+def _may_have_landed(error: BaseException) -> bool:
+    """Whether a request was on its way, or had arrived, when its connection failed."""
+    kinds = _kinds(error)
+    return bool(kinds & _TRANSIENT and not kinds & _NEVER_SENT)
+
+
 class Attempts:
     """The running of one call. Its claim is held for as long as any of its code runs."""
 
     def __init__(self, tool: Tool, call: ToolCall, claim: Claim) -> None:
         self._tool, self._call, self._claim = tool, call, claim
         self.count = 0
-        self._in_thread = self._stopping = False
+        self._in_thread = self._stopping = self._in_doubt = False
 
     async def supervise(self, work: Callable[[], Awaitable[Any]]) -> ToolResult | None:
         """Wait for `work` until the timeout. It has its own task, so it can be left behind."""
@@ -143,6 +149,7 @@ class Attempts:
             except Exception as error:
                 if self._stopping or not _is_transient(error):
                     raise
+                self._in_doubt |= _may_have_landed(error)
                 logger.info("Retrying the tool %s after %s", self._tool.name, type(error).__name__)
             await asyncio.sleep(delay * random.uniform(0.5, 1))
             if policy.pool:
@@ -201,12 +208,16 @@ class Attempts:
             return self._result("error" if self._tool.policy.read_only else "ok", notice=notice)
 
     def _failed(self, error: BaseException) -> ToolResult:
+        writes = not self._tool.policy.read_only
         if isinstance(error, ToolError):
-            return self._result("error", Text(str(error) or "The tool failed."))
+            said = Text(str(error) or "The tool failed.")
+            if writes and self._in_doubt:
+                notice = UNKNOWN.format(why="an earlier attempt lost its connection")
+                return self._result("unknown", said, notice=notice)
+            return self._result("error", said)
         logger.error("The tool %s raised", self._tool.name, exc_info=error)
-        why, kinds = f"the tool raised {type(error).__name__}", _kinds(error)
-        cut_short = self._stopping or (kinds & _TRANSIENT and not kinds & _NEVER_SENT)
-        if cut_short and not self._tool.policy.read_only:
+        why = f"the tool raised {type(error).__name__}"
+        if writes and (self._stopping or self._in_doubt or _may_have_landed(error)):
             return self._result("unknown", notice=UNKNOWN.format(why=why))
         return self._result("error", notice=f"Error: {why}.")
 

@@ -256,5 +256,8 @@ def by_name(tools: Iterable[Tool]) -> dict[str, Tool]:
     named: dict[str, Tool] = {}
     for item in tools:
         if named.setdefault(item.name, item) is not item:
-            raise ConfigError(f"Two tools are named {item.name}. Rename one with tool(name=...).")
+            raise ConfigError(
+                f"Two tools are named {item.name}. Rename one with tool(name=...), or give an "
+                "MCP server a prefix."
+            )
     return named

@@ -92,6 +92,7 @@ class Claim:
         self._arrival = next(_tickets)
         self._place: int | None = None
         self._granted = False
+        self._abandoned = 0.0
         self._doubts: Iterable[str | None] = ()
         self._blocker: Claim | Pool | None = None
         self._followers: list[Claim] = []
@@ -126,9 +127,10 @@ class Claim:
             if self._granted:
                 return []
             self._future = future = asyncio.get_running_loop().create_future()
-        while not (await asyncio.wait([future], timeout=patience))[0]:
+        left = patience
+        while not (await asyncio.wait([future], timeout=left))[0]:
             with _lock:
-                if self._stuck():
+                if (left := patience - self._stuck_for()) <= 0:
                     raise Stuck
         ends = [since for _, _, since in self._stops[1:]] + [time.monotonic()]
         return [
@@ -150,7 +152,7 @@ class Claim:
                     del _lingering[self._name]
                 self._leave(self._pools, keys=True)
             elif abandon:
-                _lingering[self._name] = self
+                _lingering[self._name], self._abandoned = self, time.monotonic()
                 slots = [pool for pool in self._pools if isinstance(pool, Slots)]
                 self._leave(slots, keys=not self._write)
 
@@ -244,12 +246,12 @@ class Claim:
     def _is_lingering(self) -> bool:
         return _lingering.get(self._name) is self
 
-    def _stuck(self) -> bool:
+    def _stuck_for(self) -> float:
+        """How long only abandoned calls have been in the way. Ordinary queueing does not count."""
         blocker = self._blocker if _lingering else None
-        while isinstance(blocker, Claim):
-            if blocker._is_lingering():
-                return True
+        while isinstance(blocker, Claim) and not blocker._is_lingering():
             blocker = blocker._blocker
-        return blocker is not None and blocker.limit <= sum(
-            holder._is_lingering() for holder in blocker._holders
-        )
+        if isinstance(blocker, Pool):
+            times = [holder._abandoned for holder in blocker._holders if holder._is_lingering()]
+            return time.monotonic() - max(times) if len(times) >= blocker.limit else 0.0
+        return time.monotonic() - blocker._abandoned if blocker else 0.0

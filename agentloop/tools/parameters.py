@@ -63,7 +63,7 @@ def _declared(function: Callable[..., Any]) -> dict[str, inspect.Parameter]:
     return {name: parameter for name, parameter in declared.items() if name not in bound}
 
 
-def _hint(function: Callable[..., Any], parameter: inspect.Parameter) -> Any:
+def resolve_hint(function: Callable[..., Any], parameter: inspect.Parameter) -> Any:
     """Resolve one annotation alone, so that a return type need not be importable."""
     if parameter.annotation is parameter.empty:
         return Any
@@ -121,7 +121,7 @@ class TypedParameters:
                 raise TypeError(f"{name} cannot be passed by name")
             if parameter.kind is parameter.VAR_KEYWORD:
                 config["extra"] = "allow"
-            elif _is_context(hint := _hint(function, parameter)):
+            elif _is_context(hint := resolve_hint(function, parameter)):
                 self.context_name = name
             else:
                 # Aliased, because a model's fields may not have names such as `schema` or `_id`.
@@ -164,7 +164,9 @@ class SchemaParameters:
         self._open = any(parameter.kind is parameter.VAR_KEYWORD for parameter in declared)
         self.context_name = None
         for parameter in declared:
-            if "Context" in str(parameter.annotation) and _is_context(_hint(function, parameter)):
+            if "Context" in str(parameter.annotation) and _is_context(
+                resolve_hint(function, parameter)
+            ):
                 self.context_name = parameter.name
 
     def bind(self, arguments: Json) -> Json:

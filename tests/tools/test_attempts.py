@@ -9,7 +9,7 @@ import httpx2
 import pytest
 import requests
 
-from agentloop import Toolbox, tool
+from agentloop import Toolbox, ToolError, tool
 from agentloop.tools import attempts
 
 
@@ -67,3 +67,21 @@ for results in asyncio.run(Toolbox(tools).run(calls)), Toolbox(tools).run_sync(c
 def test_hung_tools_do_not_hold_the_process_at_exit():
     done = subprocess.run([sys.executable, "-c", HUNG], capture_output=True, text=True, timeout=60)
     assert (done.stdout, done.stderr) == ("unknown unknown\n" * 2, "")
+
+
+@pytest.mark.parametrize("last", [ConnectionRefusedError(), ToolError("Closed.")])
+@pytest.mark.parametrize(
+    ("first", "outcome"), [(ConnectionResetError(), "unknown"), (ConnectionRefusedError(), "error")]
+)
+async def test_a_write_stays_in_doubt_when_its_retries_fail_for_certain(
+    first, outcome, last, monkeypatch
+):
+    monkeypatch.setattr(attempts, "RETRY_DELAYS", (0, 0))
+    failures = [first, last, last]
+
+    @tool(idempotent=True)
+    async def pay() -> None:
+        raise failures.pop(0)
+
+    (result,) = await Toolbox([pay]).run([("pay", {})])
+    assert result.outcome == outcome

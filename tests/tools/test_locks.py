@@ -3,6 +3,7 @@ import random
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import pytest
 
@@ -48,6 +49,21 @@ async def test_a_call_holds_no_key_while_it_waits_for_a_slot_nor_a_slot_for_a_ke
     pooled.release()
     assert (await waiting)[0].on == "db"
     both.release()
+
+
+async def test_patience_counts_only_from_when_the_call_ahead_was_abandoned(monkeypatch):
+    clock = SimpleNamespace(monotonic=lambda: 1000.0)
+    monkeypatch.setattr(locks, "time", clock)
+    hung, _ = await queue(("k",))
+    waiter, waiting = await queue(("k",), patience=0.001)
+    hung.hold()
+    hung.release(abandon=True)
+    assert not (await asyncio.wait([waiting], timeout=0.05))[0]
+    clock.monotonic = lambda: 1001.0
+    with pytest.raises(Stuck):
+        await waiting
+    waiter.release()
+    hung.release()
 
 
 async def test_waiting_for_a_pool_of_abandoned_calls_is_bounded():
