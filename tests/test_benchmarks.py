@@ -38,7 +38,7 @@ def test_the_wide_jobs_run():
 def test_growth_leaks_and_imports_are_measured():
     table = speed("crowd-x10", "leaks-run", "imports")
     assert JOBS["crowd-x10"].title in table
-    assert "| 1 of `run` |" in table
+    assert "| 10 of `run` |" in table
     assert table.count("| none |") == 3
 
 

@@ -11,7 +11,7 @@ from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from benchmarks.speed.jobs import Job
+from benchmarks.speed.jobs import LEAKS, Job
 from benchmarks.speed.provider import Provider
 
 Sample = dict[str, float]
@@ -48,7 +48,7 @@ def environment(url: str, folder: str) -> dict[str, str]:
 @dataclass
 class Bench:
     samples: int | None = None
-    """In place of each job's own number."""
+    """In place of each job's own number, but for the leaks, which need all of theirs."""
     tiny: bool = False
     failures: list[str] = field(default_factory=list)
     provider: Provider = field(default_factory=Provider)
@@ -72,9 +72,9 @@ class Bench:
             return {job: await self._interleave(job, wire, workers) for job in jobs}
 
     async def _interleave(self, job: Job, wire: str, workers: dict) -> dict[str, list[Sample]]:
-        print(f"{wire}: {job.name}", file=sys.stderr)
         taken: dict[str, list[Sample]] = {library: [] for library in workers}
-        rounds = [job.tiny() if self.tiny else job] * (self.samples or job.samples)
+        count = self.samples if self.samples and job not in LEAKS else job.samples
+        rounds = [job.tiny() if self.tiny else job] * count
         for number, task in enumerate([job.tiny(), *rounds]):
             for library in list(taken)[:: -1 if number % 2 else 1]:
                 try:
