@@ -155,7 +155,8 @@ class Preparation:
             parts.sort(key=lambda part: isinstance(part, ToolCall))
         elif not self._reasoning_holds(message):
             parts = [part for part in parts if not isinstance(part, Reasoning)]
-        paused = own and message.stop == "pause"
+        # Only the block of a provider's own tool tells a paused turn from a prefill.
+        paused = message.stop == "pause" and any(isinstance(part, Opaque) for part in parts)
         if paused and isinstance(last := parts[-1], Text):
             parts[-1] = replace(last, text=last.text.rstrip())
         reply = AssistantMessage(tuple(parts))

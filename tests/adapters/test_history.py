@@ -235,3 +235,24 @@ def test_mistral_gets_nine_character_ids_and_no_user_straight_after_a_tool():
 def test_another_models_calls_get_the_field_that_a_server_demands(host, field):
     assert field in json.dumps(encode("openai-chat", exchange("a"), host=host))
     assert field not in json.dumps(encode("openai-chat", exchange("a")))
+
+
+def test_raw_extras_are_merged_and_none_removes_a_field():
+    extra = {"reasoning": {"summary": "auto"}, "store": None, "max_output_tokens": 50}
+    settings = Settings(reasoning="low", max_tokens=99, extra={"openai": extra})
+    body = encode("openai", [said("Go")], settings=settings)
+    assert body["reasoning"] == {"effort": "low", "summary": "auto"}
+    assert body["max_output_tokens"] == 50 and "store" not in body
+
+
+@pytest.mark.parametrize("own", [None, {"type": "ephemeral", "ttl": "1h"}])
+def test_a_users_cache_control_replaces_ours(own):
+    settings = Settings(extra={"anthropic": {"cache_control": own}})
+    body = encode("anthropic", [said("Go")], tools=(ToolSpec("a", "", {}),), settings=settings)
+    marks = [each["cache_control"] for each in objects(body) if "cache_control" in each]
+    assert marks == ([own] if own else [])
+
+
+def test_a_paused_reply_with_only_text_is_not_sent_as_a_prefill():
+    paused = AssistantMessage((Text("So far"),), "pause", origin=Origin("anthropic"))
+    assert encode("anthropic", [said("Go"), paused])["messages"][-1]["role"] == "user"
