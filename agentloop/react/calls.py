@@ -16,6 +16,7 @@ _NAME = re.compile(r"[\w./-]{1,128}")
 _PHRASE = re.compile(r"(?:(?:use|call) )?(?:the )?[`'\"]?(?:functions\.)?(\S+?)[`'\"]?(?: tool)?")
 _NAMED = re.compile(r"[\"']?(\w++)[\"']? *+[=:]")
 _NOTHING = ("", "none", "null", "n/a")
+ONE_INPUT = "Each Action Input is one JSON object, and needs its own Action line before it."
 
 
 class Malformed(ValueError):
@@ -50,6 +51,8 @@ class Tools:
         bare = text.strip()
         if bare.lower() in _NOTHING and not required:
             return self._call(name, {})
+        if bare.startswith("[") and not verbatim and self.are_inputs(name, bare[1:-1]):
+            raise Malformed(ONE_INPUT)
         named = _NAMED.match(bare)
         if (
             bare.startswith("{")
@@ -91,6 +94,15 @@ class Tools:
         if isinstance(arguments, str) and arguments.lstrip().startswith("{"):
             return self.from_text(name, arguments)
         return self.from_value(name, {} if arguments in (None, "") else arguments)
+
+    def are_inputs(self, name: str, text: str) -> bool:
+        """Whether this is nothing but objects of the tool's arguments, with commas between."""
+        try:
+            values, _ = read_arguments(text)
+        except ValueError:
+            return False
+        known = self._parameters(name)[0].keys()
+        return bool(values) and all(v and isinstance(v, dict) and v.keys() <= known for v in values)
 
     def _parameters(self, name: str) -> tuple[Json, list[str]]:
         schema = self.schemas.get(self.resolve(name) or "", {})

@@ -8,7 +8,7 @@ from agentloop.events import ReasoningDelta, TextDelta
 from agentloop.jsontext import mend
 from agentloop.messages import Json, Reasoning, Text, ToolCall
 from agentloop.react import actions
-from agentloop.react.calls import Malformed, Tools
+from agentloop.react.calls import ONE_INPUT, Malformed, Tools
 from agentloop.react.cursor import Cursor, Reading
 from agentloop.react.labels import Label, find_label, peek_label, take_label
 
@@ -64,7 +64,7 @@ class Parser:
         self._thought = _Passage()
         self._start = 0  # where the reply proper begins, after any <think> block
         self._labelled = False  # so the reply is not plain prose
-        self._called = False
+        self._called = ""  # the name in the latest call
         self._quoted = False
         self._steps = self._read()
 
@@ -107,7 +107,7 @@ class Parser:
                     return (yield from self._read_answer(cursor.since(self._start)))
                 inline = yield from self._read_prose()
             elif label.kind in (*_INVENTED, "result", "final", "answer") and self._called:
-                return None  # whatever the model says now, it has not seen the results
+                break  # whatever the model says now, it has not seen the results
             elif (yield from self._read_section(label)):
                 return None
             else:
@@ -128,7 +128,7 @@ class Parser:
         if kind in ("answer", "call_end"):
             return self._labelled
         if kind == "result":
-            return self._called
+            return bool(self._called)
         return kind not in ("", "arguments")
 
     def _read_prose(self) -> Reading[bool]:
@@ -147,14 +147,14 @@ class Parser:
         if label.kind in _INVENTED:
             raise Malformed(_NO_OBSERVATION)
         if label.kind == "input":
-            raise Malformed("Each Action Input needs its own Action line before it.")
+            raise Malformed(ONE_INPUT)
         if label.kind in ("action", "call", "finish"):
             return (yield from self._read_action(label))
         closer = yield from take_label(self._cursor, label)
         if label.kind in ("think", "think_end"):
             yield from self._read_thinking(opened=label.kind == "think")
         elif label.kind == "thought":
-            self._keep_thought(drop=self._called)
+            self._keep_thought(drop=bool(self._called))
         elif label.kind in ("final", "answer"):
             self._keep_thought()
             fenced = self._cursor.since(self._start).count("```") % 2
@@ -187,7 +187,7 @@ class Parser:
         """A `<think>` block. Some chat templates open it, so that only its end is seen."""
         cursor, labelled = self._cursor, self._labelled
         if opened:
-            self._keep_thought(drop=self._called)
+            self._keep_thought(drop=bool(self._called))
         while opened and (yield from cursor.peek()):
             yield from cursor.take_until(_TAG, self._think)
             if (label := (yield from peek_label(cursor))).kind == "think_end":
@@ -221,6 +221,7 @@ class Parser:
 
     def _finish(self) -> None:
         if self._called:
+            self._keep_thought(drop=True)
             return
         text = self._cursor.since(self._start).strip()
         if self._labelled or (self.parts and not text):
@@ -244,6 +245,8 @@ class Parser:
         text, self._thought = self._thought.text, _Passage()
         if private is THOUGHT and find_label(text, *_INVENTED) is not None:
             raise Malformed(_NO_OBSERVATION)
+        if self._called and self._tools.are_inputs(self._called, text.lstrip(",").split("\n")[0]):
+            raise Malformed(ONE_INPUT)  # or its calls would be lost in silence
         if text and not drop:
             if not self._live:
                 self._out.append(ReasoningDelta(text))
@@ -251,7 +254,7 @@ class Parser:
         self._labelled = True
 
     def _call(self, calls: list[ToolCall]) -> None:
-        self._called |= bool(calls)
+        self._called = calls[-1].name if calls else self._called
         self.parts += calls
         self._out += calls
 

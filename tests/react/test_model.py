@@ -18,6 +18,11 @@ REFUND = 'Action: refund\nAction Input: {"order": "A1"}'
 DONE = "Final Answer: Shipped."
 
 
+class Order(BaseModel):
+    name: str
+    shipped: bool
+
+
 def react(model, tools, **options):
     return Agent(model, tools=tools, mode="react", **options)
 
@@ -66,15 +71,25 @@ async def test_the_prompt_follows_the_instructions_and_describes_each_argument(t
     await react(model, tools, instructions="Be brief.").run("A1?")
     system = model.requests[0].system
     assert system.startswith("Be brief.\n\n") and "Action Input:" in system
-    assert "look: Look an order up.\n- order (string): Its number." in system
-    assert "- cents (integer, default: 100, optional)" in system
+    assert (
+        'Look an order up.\nAction: look\nAction Input: {"order": <string: Its number.>}' in system
+    )
+    assert '"cents": <integer, default: 100, optional>' in system
+
+
+async def test_the_prompt_keeps_the_definitions_that_arguments_refer_to():
+    def save(orders: list[Order], *, first: Order) -> None: ...
+
+    model = ScriptedModel([DONE])
+    await react(model, [save]).run("Save.")
+    assert '"shipped": {"type": "boolean"}' in model.requests[0].system
 
 
 @pytest.mark.parametrize("prompt", ['Write {"a": 1}.\n\nTools:\n{tools}', 'Write {"a": 1}.'])
 async def test_the_prompt_can_be_replaced_and_never_loses_the_tools(tools, prompt):
     model = ScriptedModel([DONE])
     await Agent(ReAct(model, prompt=prompt), tools=tools).run("A1?")
-    assert model.requests[0].system.startswith('Write {"a": 1}.\n\nTools:\nlook: ')
+    assert model.requests[0].system.startswith('Write {"a": 1}.\n\nTools:\nLook an order')
     assert "Thought" not in model.requests[0].system
 
 
@@ -91,7 +106,7 @@ async def test_the_prompt_follows_middleware_that_changes_the_tools(tools):
 
     model = ScriptedModel([LOOK, DONE])
     await react(model, tools, middleware=[hide]).run("A1?")
-    assert ["refund:" in request.system for request in model.requests] == [False, True]
+    assert ["Action: refund" in request.system for request in model.requests] == [False, True]
 
 
 async def test_without_tools_there_is_no_format():
@@ -255,11 +270,6 @@ async def test_no_tool_runs_when_the_choice_is_none(tools, ran):
     assert ((await agent.run("A1?")).output, ran) == ("Shipped.", [])
 
 
-class Order(BaseModel):
-    name: str
-    shipped: bool
-
-
 @pytest.mark.parametrize("form", ["Final Answer: %s", "Final Answer:\n```json\n%s\n```", "%s"])
 async def test_a_typed_answer_is_validated_and_corrected(serve, model, tools, form):
     answers = ['{"name": "look"}', '{"name": "look", "shipped": true}']
@@ -293,7 +303,7 @@ async def test_a_model_that_is_wrapped_again_is_sent_just_what_it_would_be(tools
 async def test_an_outer_prompt_wins_over_an_inner_default(tools):
     model = ScriptedModel([DONE])
     await Agent(ReAct(ReAct(model), prompt="Mine. {tools}"), tools=tools).run("A1?")
-    assert model.requests[0].system.startswith("Mine. look")
+    assert model.requests[0].system.startswith("Mine. Look an order")
 
 
 async def test_a_native_model_can_fall_back_to_a_react_one(tools, ran):

@@ -244,6 +244,19 @@ def test_what_is_cut_off_or_unclear_is_malformed(text):
     assert "Observation" not in result["written"]
 
 
+@pytest.mark.parametrize("inputs", ["%s, %s", "%s\n%s", "[%s, %s]", "%s\nAction Input: %s"])
+@pytest.mark.parametrize("after", ["", "\nObservation: 9", "\nAction: now"])
+def test_a_second_input_is_corrected_not_lost(inputs, after):
+    text = "Action: search\nAction Input: " + inputs % ('{"q": "cats"}', '{"q": "dogs"}') + after
+    assert "its own Action line" in read(text)["problem"]
+
+
+def test_an_invented_result_with_no_label_is_dropped():
+    result = read('Action: search\nAction Input: {"q": "cats"}\n{"q": "cats", "lives": 9}')
+    assert (result["calls"], result["thought"]) == ([("search", {"q": "cats"})], "")
+    assert not result["problem"]
+
+
 @pytest.mark.parametrize("text", ["Action: search\nAction Input: ca", "Action: now"])
 def test_the_end_of_a_truncated_reply_completes_no_call(text):
     assert read(text, whole=False)["calls"] == []
@@ -314,7 +327,7 @@ def test_any_arguments_survive_as_json_and_as_python():
 def endless(opening, size):
     """Noise that has no label to stop the parser early."""
     rng = random.Random(size)
-    words = ["lorem ipsum dolor sit amet ", "Act", "Final ", " " * 40, *"\n.<*`'{[(\\"]
+    words = ["lorem ipsum dolor sit amet ", "Act", "Final ", " " * 40, "` ", *"\n.<*'{[(\\"]
     return opening + "".join(rng.choices(words, k=size // 4))[:size]
 
 
@@ -325,8 +338,12 @@ OPENINGS = ["", "Thought: ", "<think>", "```\nFinal Answer: ", "Action: search\n
 def test_work_grows_in_step_with_a_megabyte_of_noise(opening):
     def calls_per_character(size):
         text = endless(opening, size)
+        parser = Parser(TOOLS)
         with cProfile.Profile() as profile:
-            settled(text[at : at + 1000] for at in range(0, len(text), 1000))
+            for at in range(0, len(text), 1000):
+                parser.feed(text[at : at + 1000])
+            assert not parser.done
+            parser.close()
         return sum(entry.callcount for entry in profile.getstats()) / size
 
     assert calls_per_character(1_000_000) < 1.5 * calls_per_character(50_000)
