@@ -87,4 +87,5 @@ def _validate(kind: Any, tag: str, document: Any, what: str) -> Any:
 def _adapter(kind: Any, tag: str) -> Any:
     import pydantic  # slow to import, and most runs read nothing back
 
-    return pydantic.TypeAdapter(Annotated[kind, pydantic.Discriminator(tag)])
+    tagged = Annotated[kind, pydantic.Discriminator(tag)]
+    return pydantic.TypeAdapter(tagged, config=pydantic.ConfigDict(allow_inf_nan=False))

@@ -342,6 +342,13 @@ def test_what_cannot_be_read_is_named(agent, tmp_path):
             replay(agent, file)
 
 
+@pytest.mark.parametrize("number", ["NaN", '"NaN"', "1e999", "-Infinity"])
+def test_a_time_that_is_no_number_is_refused(tmp_path, number):
+    (file := tmp_path / "s.jsonl").write_text(f'{{"type": "observed", "at": {number}}}')
+    with pytest.raises(FormatError, match=r"observed\.at: .*finite"):
+        replay(Agent(), file)
+
+
 def test_a_mangled_export_raises_only_our_errors_and_runs_nothing(tmp_path):
     script = [[GET, call("clerk", prompt="Go")], REFUND, "Did it.", "Done."]
     agent = talk(shop(tools=[get_order, *team()]), script, True)
