@@ -4,7 +4,7 @@ import inspect
 import os
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from contextlib import AsyncExitStack
-from dataclasses import KW_ONLY, dataclass, field
+from dataclasses import KW_ONLY, astuple, dataclass, field
 from typing import TYPE_CHECKING, Any, Generic, Literal
 
 from typing_extensions import TypeForm
@@ -35,7 +35,7 @@ class Config(Generic[OutputT]):
 
     model: ModelLike | None = None
     _: KW_ONLY
-    tools: Iterable[ToolLike] = ()
+    tools: Iterable[ToolLike] | None = ()
     instructions: str | Callable[[Context], str | Awaitable[str]] = ""
     output: TypeForm[OutputT] = str  # type: ignore[assignment]
     mode: Literal["native", "react"] | None = None
@@ -56,21 +56,26 @@ class Config(Generic[OutputT]):
     _resting: Resting = field(init=False, repr=False, default_factory=dict)
 
     def __post_init__(self) -> None:
-        if self.max_steps < 1 or self.max_concurrency < 1:
-            raise ConfigError("max_steps and max_concurrency must be at least 1.")
-        if not all(isinstance(item, Middleware) for item in self.middleware):
+        if not all(isinstance(n, int) and n > 0 for n in (self.max_steps, self.max_concurrency)):
+            raise ConfigError("max_steps and max_concurrency must be whole numbers, at least 1.")
+        given: Any = self.middleware or ()
+        middleware = tuple(given) if isinstance(given, Iterable) else (given,)
+        if not all(isinstance(item, Middleware) for item in middleware):
             raise ConfigError("Decorate middleware with @model_middleware or @tool_middleware.")
         _is_react(self.mode)
-        tools = gather_tools([self.tools])
+        tools = gather_tools([() if self.tools is None else self.tools])
         by_name(item for item in tools if isinstance(item, Tool))
         vars(self).update(
             tools=tools,
-            middleware=tuple(self.middleware),
+            middleware=middleware,
             _tools=tools,
             _settings=_built(Settings, self.settings) or Settings(),
             _budget=_built(Budget, self.budget),
             _store=None if self.store is None else as_store(self.store),
         )
+        for limit in astuple(self._budget) if self._budget else ():
+            if limit is not None and not (isinstance(limit, int | float) and limit >= 0):
+                raise ConfigError(f"A budget's limit must be a number from 0 up, not {limit!r}.")
         if self.output is not str:
             from agentloop.output import Output
 

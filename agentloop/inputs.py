@@ -1,12 +1,22 @@
 """Checks what a run is started or resumed with, and turns it into log entries."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 from agentloop.core.log import Log
 from agentloop.errors import ConfigError, PauseError, StoreError
 from agentloop.events import Decided, RunStarted
-from agentloop.messages import Content, Media, Message, Text, UserMessage
+from agentloop.messages import (
+    AssistantMessage,
+    Content,
+    Media,
+    Message,
+    Text,
+    ToolResult,
+    UserMessage,
+    with_calls,
+)
 
 Prompt = str | Content | Sequence[str | Content] | None
 """Text, media, or a list of both. `None` goes on from a history that ends with a question."""
@@ -23,6 +33,7 @@ def opening(prompt: Prompt, history: Iterable[Message] | None) -> tuple[Message,
             "history must hold agentloop's messages. Convert a provider's with "
             "agentloop.adapters.parse_history, or saved JSON with messages_from_json."
         )
+    messages = _with_unique_ids(messages)
     if prompt is None and messages and messages[-1].role != "assistant":
         return messages
     items: Sequence[Any] = prompt if isinstance(prompt, list | tuple) else [prompt or ""]
@@ -32,6 +43,25 @@ def opening(prompt: Prompt, history: Iterable[Message] | None) -> tuple[Message,
     if not any(isinstance(part, Media) or part.text.strip() for part in parts):
         raise ConfigError("The prompt is empty.")
     return (*messages, UserMessage(parts))
+
+
+def _with_unique_ids(messages: tuple[Message, ...]) -> tuple[Message, ...]:
+    """Some servers number each reply's calls from 0, and results are found by their id."""
+    ids = [call.id for m in messages if isinstance(m, AssistantMessage) for call in m.tool_calls]
+    if len(set(ids)) == len(ids):
+        return messages
+    name, unique = Log().namer(), []
+    waiting: dict[str, list[str]] = {}
+    for message in messages:
+        if isinstance(message, AssistantMessage):
+            message, calls = with_calls(message, name), message.tool_calls
+            waiting |= {call.id: [] for call in calls}
+            for old, new in zip(calls, message.tool_calls, strict=True):
+                waiting[old.id].append(new.id)
+        elif isinstance(message, ToolResult) and waiting.get(message.call_id):
+            message = replace(message, call_id=waiting[message.call_id].pop(0))
+        unique.append(message)
+    return tuple(unique)
 
 
 def admit(
@@ -55,6 +85,13 @@ def admit(
     elif position not in (None, (log.start.run_id, len(log.entries))):
         raise PauseError("This pause is stale: the run has been resumed since.")
     verdicts(log, decisions)
+
+
+def is_at_rest(log: Log, decisions: Decisions | None) -> bool:
+    """Whether a resume has nothing to do, and so only reports how the run stands."""
+    if log.status == "paused":
+        return not (decisions or log.outer)  # a sub-agent's decisions are already in its log
+    return log.status == "done"
 
 
 def begin(log: Log, started: RunStarted, decisions: Decisions | None) -> None:

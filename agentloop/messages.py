@@ -5,8 +5,10 @@ A part's `private` is its provider's own JSON, and goes back only to that provid
 
 import base64
 import mimetypes
+import operator
 import os
-from dataclasses import dataclass, field
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal
 
@@ -218,3 +220,9 @@ class ToolResult:
 
 
 Message = UserMessage | AssistantMessage | ToolResult
+
+
+def with_calls(reply: AssistantMessage, change: Callable[[ToolCall], ToolCall]) -> AssistantMessage:
+    """The reply with each of its calls put through `change`."""
+    parts = tuple([change(part) if isinstance(part, ToolCall) else part for part in reply.content])
+    return reply if all(map(operator.is_, parts, reply.content)) else replace(reply, content=parts)

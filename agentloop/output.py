@@ -10,7 +10,7 @@ from typing import Any
 
 import pydantic
 
-from agentloop.errors import ConfigError
+from agentloop.errors import ConfigError, OutputError
 from agentloop.jsontext import dumps, loads
 from agentloop.tools.parameters import Invalid, Untitled
 
@@ -35,18 +35,30 @@ class Output:
     def parse(self, text: str) -> Any:
         """The answer in a reply's text, or `Invalid`."""
         try:
-            return self._adapter.validate_json(next(filter(_is_json, _candidates(text.strip()))))
+            candidates = _candidates(text.strip(), self.schema.get("type") == "string")
+            return self._adapter.validate_json(next(filter(_is_json, candidates)))
         except pydantic.ValidationError as error:
             raise Invalid.from_pydantic(error) from None
 
+    def parse_stored(self, text: str) -> Any:
+        """The answer of a run that has ended, which the model can no longer correct."""
+        try:
+            return self.parse(text)
+        except Invalid as error:
+            message = f"The session's answer does not fit this agent's output type: {error}."
+            raise OutputError(message, partial=text) from None
 
-def _candidates(text: str) -> Iterator[str]:
+
+def _candidates(text: str, wants_text: bool) -> Iterator[str]:
     """The text itself, its one code block, the JSON amid its prose, and last a bare string."""
     yield text
     if text.count("```") == 2:
         yield from _FENCED.findall(text)
-    if start := re.search(r"[{\[]", text):
-        yield text[start.start() : max(text.rfind("}"), text.rfind("]")) + 1]
+    # A list must stand on its own lines, or a footnote's "[1]" would pass for one.
+    if not wants_text and (start := re.search(r"\{|(?<![^\n])\[", text)):
+        end = text.rfind("}" if start[0] == "{" else "]") + 1
+        if start[0] == "{" or not text[end:].partition("\n")[0].strip():
+            yield text[start.start() : end]
     yield dumps(text).decode()
 
 

@@ -94,6 +94,8 @@ class LocalPlanner:
         usages = [each.usage for each in replies if each.usage]
         if usages:
             reply = replace(reply, usage=Usage.total(usages) if usages[1:] else usages[0])
+        elif not replies:
+            reply = replace(reply, usage=Usage(price=0.0))
         return reply
 
     def _validated(self, reply: AssistantMessage, output: "Output") -> AssistantMessage:

@@ -15,7 +15,7 @@ from agentloop.core.log import Log
 from agentloop.core.loop import Loop
 from agentloop.errors import AgentError, ConfigError
 from agentloop.events import Event, RunStarted
-from agentloop.inputs import Decisions, admit, begin
+from agentloop.inputs import Decisions, admit, begin, is_at_rest
 from agentloop.messages import Json, Message
 from agentloop.model import Request
 from agentloop.planner import LocalPlanner, answer_text
@@ -64,7 +64,7 @@ class Run:
             await self._open_session(stack)
         log = self.log
         self._check()
-        if not self.opening and log.answer and log.status == "done":
+        if not self.opening and is_at_rest(log, self.decisions):
             return self._result(None)
 
         model = setup.resolve_model(config, self.model)
@@ -125,7 +125,7 @@ class Run:
         elif self.log.answer:
             output = answer_text(self.log.answer)
             if self.config._output:
-                output = self.config._output.parse(output)
+                output = self.config._output.parse_stored(output)
         return Result.of(self.log, output, self.session)
 
 

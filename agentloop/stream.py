@@ -1,13 +1,23 @@
 """A run that is watched as it happens."""
 
 import asyncio
+import copy
 from collections import deque
 from collections.abc import AsyncIterator
+from dataclasses import replace
 from typing import Generic, Self
 
 from agentloop.errors import ConfigError
-from agentloop.events import Event, RunStarted
-from agentloop.messages import Message
+from agentloop.events import (
+    ApprovalAsked,
+    Event,
+    Replied,
+    RunEnded,
+    RunStarted,
+    TextDelta,
+    ToolStarted,
+)
+from agentloop.messages import Message, ToolCall, with_calls
 from agentloop.result import OutputT, Result
 from agentloop.run import Run
 
@@ -20,7 +30,7 @@ class Stream(Generic[OutputT]):
         self._events: deque[Event] = deque()
         self._arrived = asyncio.Event()
         self._task: asyncio.Task[Result[OutputT]] | None = None
-        self._told = False
+        self._told = self._ending = False
 
     @property
     def messages(self) -> list[Message]:
@@ -46,13 +56,16 @@ class Stream(Generic[OutputT]):
     async def __aexit__(self, kind: type[BaseException] | None, *_: object) -> None:
         task = self._task
         assert task is not None
-        task.cancel()
+        if not self._ending:
+            task.cancel()
         interrupted = None
         while not task.done():  # the history must be closed, however often we are cancelled
             try:
                 await asyncio.wait([task])
             except asyncio.CancelledError as error:
                 interrupted = error
+                if self._ending:
+                    task.cancel()
         failure = None if task.cancelled() else task.exception()
         if interrupted:
             raise interrupted
@@ -77,6 +90,21 @@ class Stream(Generic[OutputT]):
         return self._events.popleft()
 
     def _take(self, event: Event) -> None:
-        if not isinstance(event, RunStarted):  # events go to browsers, and it holds instructions
-            self._events.append(event)
-            self._arrived.set()
+        match event:
+            case TextDelta():
+                pass
+            case RunStarted():
+                return  # events go to browsers, and it holds the instructions
+            case RunEnded():
+                self._ending = not event.parent
+            case Replied():
+                event = replace(event, message=with_calls(event.message, _copy))
+            case ApprovalAsked() | ToolStarted():
+                event = replace(event, call=_copy(event.call))
+        self._events.append(event)
+        self._arrived.set()
+
+
+def _copy(call: ToolCall) -> ToolCall:
+    """Whoever masks an event's arguments to show them must not change what runs."""
+    return replace(call, arguments=copy.deepcopy(call.arguments))

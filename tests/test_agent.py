@@ -9,9 +9,21 @@ from dataclasses import FrozenInstanceError
 
 import pytest
 
-from agentloop import Agent, ConfigError, Context, Media, MemoryStore, events, tool
+from agentloop import (
+    Agent,
+    AssistantMessage,
+    ConfigError,
+    Context,
+    Media,
+    MemoryStore,
+    Text,
+    ToolCall,
+    ToolResult,
+    events,
+    tool,
+)
 from agentloop.testing import HttpError, Reply, ScriptedModel, Stall, call
-from tests.histories import approve_all, outcomes, results, until
+from tests.histories import approve_all, assert_valid, outcomes, results, until
 
 
 def calls_then_repeats(*calls):
@@ -175,6 +187,9 @@ async def test_a_prompt_may_hold_media():
         (lambda: Agent(mode="chain"), "react"),
         (lambda: Agent(middleware=[print]), "model_middleware"),
         (lambda: Agent(max_steps=0), "max_steps"),
+        (lambda: Agent(max_steps=None), "max_steps"),
+        (lambda: Agent(budget={"tokens": "100"}), "number"),
+        (lambda: Agent(store=MemoryStore), "a path or a Store"),
     ],
 )
 def test_a_mistake_gets_one_clear_sentence(attempt, cause):
@@ -186,3 +201,27 @@ def test_importing_the_agent_loads_no_sdk():
     program = "import sys; from agentloop import Agent; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", program], text=True).split()
     assert not {"openai", "anthropic", "litellm", "aiohttp", "opentelemetry.sdk"} & set(loaded)
+
+
+async def test_masking_an_events_arguments_does_not_change_what_runs():
+    pay = tool(lambda card: card, name="pay", approval=True)
+    agent = Agent(calls_then_repeats(call("pay", card="4242")), tools=[pay])
+    async with agent.stream("go") as stream:
+        async for event in stream:
+            if isinstance(event, events.Replied):
+                event.message.tool_calls[0].arguments["card"] = "****"
+            elif isinstance(event, events.ApprovalAsked):
+                event.call.arguments["card"] = "****"
+    assert (await agent.resume(stream.result, approve_all(stream.result))).output == "4242"
+
+
+async def test_a_history_that_repeats_call_ids_gets_unique_ones():
+    history = []
+    for name in ("ann", "bob"):
+        history += [
+            AssistantMessage((ToolCall("call_0", "look", {"name": name}),)),
+            ToolResult("call_0", "look", (Text(name),)),
+        ]
+    result = await Agent(ScriptedModel(["ok"])).run("go", history=history)
+    assert_valid(result.messages)
+    assert [each.value for each in results(result.messages)] == ["ann", "bob"]

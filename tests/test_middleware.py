@@ -14,7 +14,7 @@ from agentloop import (
     tool_middleware,
 )
 from agentloop.testing import Reply, ScriptedModel, call
-from tests.histories import results
+from tests.histories import approve_all, results
 
 
 def adds(word):
@@ -69,3 +69,26 @@ async def test_tool_middleware_may_change_arguments_and_results_or_refuse():
     messages = (await agent.run("go")).messages
     assert [each.text for each in results(messages)] == ["HI!", "Not that word."]
     assert messages[1].tool_calls[0].arguments == {"word": "hi"}
+
+
+async def test_a_reply_from_middleware_alone_costs_nothing():
+    @model_middleware
+    async def refuse(ctx, request, proceed):
+        return AssistantMessage((Text("No."),))
+
+    agent = Agent(ScriptedModel([]), middleware=iter([refuse]), budget={"dollars": 1})
+    assert (await agent.run("go")).usage.cost == 0
+
+
+async def test_tool_middleware_cannot_run_an_approved_write_twice():
+    @tool_middleware
+    async def twice(ctx, call, proceed):
+        await proceed(call)
+        return await proceed(call)
+
+    ran = []
+    pay = tool(lambda: ran.append(1), name="pay", approval=True)
+    agent = Agent(ScriptedModel([call("pay"), "done"]), tools=[pay], middleware=[twice])
+    paused = await agent.run("go")
+    await agent.resume(paused, approve_all(paused))
+    assert ran == [1]

@@ -1,9 +1,9 @@
 import subprocess
 import sys
-from typing import Literal
+from typing import Annotated, Literal
 
 import pytest
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from agentloop import Agent, ConfigError, OutputError, tool
 from agentloop.testing import ScriptedModel, call
@@ -24,6 +24,8 @@ JSON, VERDICT = '{"refund": true, "cents": 5}', Verdict(refund=True, cents=5)
         (Verdict, f"See [1]:\r\n```json\r\n{JSON}\r\n```\r\nDone.", VERDICT),
         (Verdict, f"My verdict is {JSON}.", VERDICT),
         (list[int], "[1, 2]", [1, 2]),
+        (list[int], "See [3]. They are:\n[1, 2]\nDone.", [1, 2]),
+        (Annotated[str, Field(min_length=3)], "See {} and [1].", "See {} and [1]."),
         (int | None, "null", None),
         (Literal["yes", "no"], "yes", "yes"),
     ],
@@ -97,3 +99,21 @@ def test_the_output_has_the_right_static_type():
     ]
     checked = subprocess.run(command, capture_output=True, text=True)
     assert checked.returncode == 0, checked.stdout
+
+
+@pytest.mark.parametrize("prose", ["There are none; see the policy [1].", "[1] says to refuse."])
+async def test_a_footnote_is_not_taken_for_a_list(prose):
+    assert (await Agent(ScriptedModel([prose, "[]"]), output=list[int]).run("go")).output == []
+
+
+async def test_a_run_goes_on_from_an_output_errors_messages():
+    agent = Agent(ScriptedModel(["no"] * 4 + ["7"]), output=int)
+    with pytest.raises(OutputError) as caught:
+        await agent.run("go")
+    assert (await agent.run(history=caught.value.messages)).output == 7
+
+
+async def test_a_stored_answer_of_another_type_is_an_output_error(tmp_path):
+    await Agent(ScriptedModel(["no"]), store=tmp_path / "s.db").run("go", session="s")
+    with pytest.raises(OutputError, match="does not fit"):
+        await Agent(output=int, store=tmp_path / "s.db").resume("s")

@@ -1,10 +1,12 @@
 import asyncio
+import threading
+import time
 
 import pytest
 
-from agentloop import Agent, Budget, BudgetError, Context, Pool, Usage, events, tool
-from agentloop.testing import HttpError, Reply, ScriptedModel, call
-from tests.histories import approve_all, assert_valid, outcomes, results
+from agentloop import Agent, Budget, BudgetError, ConfigError, Context, Pool, Usage, events, tool
+from agentloop.testing import HttpError, Reply, ScriptedModel, Stall, call
+from tests.histories import approve_all, assert_valid, outcomes, results, until
 
 
 def does(*calls, **options):
@@ -98,3 +100,50 @@ async def test_repeating_a_childs_write_of_unknown_outcome_needs_approval():
         "go", history=first.messages
     )
     assert again.status == "paused"
+
+
+async def test_one_that_times_out_has_stopped_and_its_running_write_still_blocks():
+    release, ran = threading.Event(), []
+    ship = tool(lambda: ran.append("ship"), name="ship")
+    hang = tool(lambda: release.wait(), name="hang")
+    helper = does(call("ship"), call("hang"), name="helper", tools=[ship, hang])
+    model = ScriptedModel([call("helper", prompt="Ship."), call("undo"), "done"])
+    undo = tool(lambda: ran.append("undo"), name="undo", timeout=0.05)
+    tasks = asyncio.all_tasks()
+    result = await Agent(model, tools=[helper.as_tool(timeout=1), undo]).run("go")
+    release.set()
+    assert (outcomes(result.messages), ran) == (["unknown", "skipped"], ["ship"])
+    assert "ship({}): ok\nhang({}): unknown" in results(result.messages)[0].text
+    assert asyncio.all_tasks() == tasks
+
+
+async def test_a_cancel_leaves_word_of_the_writes_it_made():
+    model = ScriptedModel([call("ship"), Stall()])
+    helper = Agent(model, tools=[tool(lambda: 1, name="ship")], name="helper")
+    async with boss_of(helper).stream("go") as stream:
+        await until(lambda: len(model.requests) == 2)
+    assert "ship({}): ok" in results(stream.messages)[0].text
+
+
+async def test_an_unpriced_one_does_not_switch_a_dollar_budget_off():
+    helper = Agent(ScriptedModel(lambda _: "ok"), name="helper")
+    model = ScriptedModel(
+        lambda _: Reply(calls=[call("helper", prompt="?")], usage=Usage(1, price=1))
+    )
+    with pytest.raises(ConfigError, match="no known price"):
+        await Agent(model, tools=[helper.as_tool()], budget={"dollars": 3}).run("go")
+    assert len(model.requests) == 1
+
+
+async def test_its_own_budget_is_not_charged_for_a_pause():
+    pay = tool(lambda: "paid", name="pay", approval=True)
+    boss = boss_of(does(call("pay"), tools=[pay], name="helper", budget={"seconds": 60}))
+    paused = await boss.run("go")
+    for log in (paused._log, *paused._log.children.values()):
+        log.clock = lambda: time.time() + 3600
+    assert (await boss.resume(paused, approve_all(paused))).output == "paid"
+
+
+def test_it_takes_no_pool():
+    with pytest.raises(ConfigError, match="Give the pool to the tools"):
+        Agent().as_tool(pool=Pool(1))

@@ -12,7 +12,7 @@ from agentloop.messages import AssistantMessage, Message, Reasoning, ToolCall, T
 from agentloop.usage import BYTES_PER_TOKEN, Usage, estimate_tokens
 
 FULL = 0.8
-"""Compact at this share of the window, which leaves room for the reply."""
+"""Compact at this share of the room for messages, which leaves some for the reply."""
 TARGET = 0.4
 """Compact down to this share, so that it is not needed again soon."""
 
@@ -28,7 +28,17 @@ Summarise = Callable[[str, str], Awaitable[AssistantMessage]]
 
 
 def is_nearly_full(log: Log) -> bool:
-    return bool(log.window and not log.just_compacted and _tokens(log.messages) > log.window * FULL)
+    if not log.window or log.just_compacted:
+        return False
+    if (tokens := _tokens(log.messages)) <= log.window * FULL:
+        return False
+    fixed = _fixed(tokens, _size(log.messages))
+    return tokens - fixed > (log.window - fixed) * FULL
+
+
+def _fixed(tokens: int, size: int) -> int:
+    """The part of a request that no compaction shortens: the instructions and the tools."""
+    return max(tokens - size, 0)
 
 
 def _tokens(messages: Sequence[Message]) -> int:
@@ -36,7 +46,7 @@ def _tokens(messages: Sequence[Message]) -> int:
     size = 0
     for message in reversed(messages):
         if isinstance(message, AssistantMessage) and message.usage and message.usage.input_tokens:
-            return size + message.usage.total_tokens
+            return size + (message.usage.calls or (message.usage,))[-1].total_tokens
         size += _size([message])
     return size
 
@@ -60,7 +70,8 @@ async def compact(
     size = _size(messages)
     tokens = max(size if log.just_compacted else _tokens(messages), 1)
     window = min(log.window or tokens, tokens) if overflowed else log.window or tokens
-    goal = int(size * TARGET * window / tokens)
+    fixed = _fixed(tokens, size)
+    goal = int(size * TARGET * max(window - fixed, 0) / max(tokens - fixed, 1))
     last = _turn_start(messages, len(messages) - 1)
 
     entry = Compacted(_clear(messages[:last], size - goal) if can_read else ())

@@ -104,7 +104,7 @@ class Log:
             await self.journal()
 
     def _apply(self, entry: Entry) -> None:
-        if not isinstance(entry, events.RunStarted):
+        if not isinstance(entry, events.RunStarted | events.Decided):  # which end a pause
             self.seconds += max(entry.at - self._last_at, 0)
         self._last_at = entry.at
         match entry:
@@ -129,7 +129,7 @@ class Log:
             case events.Decided():
                 self.decided[entry.call_id] = entry
             case events.Corrected():
-                self.messages.append(UserMessage((Text(entry.text),), "harness"))
+                self.messages.append(_correction(entry.text))
                 self.corrections, self.problem = self.corrections + 1, ""
             case events.Compacted():
                 self.messages = compacted(self.messages, entry)
@@ -226,9 +226,7 @@ class Log:
         start = self.started.get(call.id)
         if start and not start.read_only:
             notice = UNKNOWN.format(why="the run stopped while this call was running")
-            inner = self.children[call.id].doubts if call.id in self.children else {}
-            doubts = inner | {start.signature: start.idempotency_key}
-            result = ToolResult(call.id, call.name, (), "unknown", notice, doubts=doubts)
+            result = self.with_doubts(ToolResult(call.id, call.name, (), "unknown", notice))
         else:
             notice = "Cancelled: the run stopped before this call finished."
             if not start:
@@ -236,6 +234,22 @@ class Log:
                 notice = f"Not run: {'it was not approved' if waiting else 'the run stopped'}."
             result = ToolResult(call.id, call.name, (), "cancelled", notice)
         return events.ToolFinished(result, attempts=1 if start else 0)
+
+    def with_doubts(self, result: ToolResult) -> ToolResult:
+        """A call's result, with the doubts that it raises or settles, its inner calls' too."""
+        start, child = self.started.get(result.call_id), self.children.get(result.call_id)
+        doubts = dict(child.doubts) if child else {}
+        if start and result.outcome == "unknown":
+            doubts[start.signature] = start.idempotency_key
+            if child and (made := child.writes_made()):
+                result = replace(result, content=(*result.content, Text(made)))
+        elif start and result.outcome == "ok" and self.doubt(start.signature):
+            doubts[start.signature] = None
+        return replace(result, doubts=doubts) if doubts else result
+
+    def doubt(self, signature: str) -> str | None:
+        """The idempotency key of an identical write whose outcome is unknown."""
+        return self.lineage()[-1].doubts.get(signature) if signature else None
 
     def observe(self) -> None:
         """Close the open turn, answering any call that is still open."""
@@ -251,7 +265,12 @@ class Log:
         """The conversation as it would be if it stopped now, with every call answered."""
         finished = [self.finished.get(call.id) or self.unanswered(call) for call in self.calls]
         cuts = cut_turn(finished, self.window)
-        return self.messages + _cut([entry.result for entry in finished], cuts)
+        correction = [_correction(self.problem)] if self.problem else []
+        return self.messages + _cut([entry.result for entry in finished], cuts) + correction
+
+
+def _correction(text: str) -> Message:
+    return UserMessage((Text(text),), "harness")
 
 
 def every_message(messages: Iterable[Message]) -> Iterator[Message]:

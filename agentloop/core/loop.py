@@ -10,7 +10,7 @@ from agentloop.core.effects import Executor, Plan, Planner
 from agentloop.core.log import Log
 from agentloop.core.scheduler import Turn
 from agentloop.events import Corrected, Replied, RunEnded
-from agentloop.messages import AssistantMessage, ToolCall
+from agentloop.messages import AssistantMessage, ToolCall, with_calls
 from agentloop.model import MAX_CALLS_PER_TURN
 from agentloop.usage import Budget, Usage
 
@@ -34,8 +34,6 @@ class Loop:
         log.budget = self.budget
         try:
             await self._until_deadline()
-            log.add(RunEnded("done" if log.answer else "paused"))
-            await log.save()
         except BaseException as error:
             log.observe()
             failed = isinstance(error, Exception)
@@ -43,6 +41,8 @@ class Loop:
             with contextlib.suppress(errors.StoreError):  # the first error is the one to tell
                 await log.save()
             raise
+        log.add(RunEnded("done" if log.answer else "paused"))
+        await log.save()
 
     async def _until_deadline(self) -> None:
         seconds = self.budget.seconds if self.budget else None
@@ -133,6 +133,8 @@ class Loop:
         for scope in log.lineage():
             if budget := scope.budget:
                 spent = Usage.total(scope.usages)
+                if scope.usages:
+                    require_price(scope, spent)
                 if budget.tokens is not None and spent.total_tokens >= budget.tokens:
                     raise errors.BudgetError(f"The run has spent its {budget.tokens} tokens.")
                 if budget.dollars is not None and (spent.cost or 0) >= budget.dollars:
@@ -143,9 +145,7 @@ def _with_unique_ids(reply: AssistantMessage, log: Log) -> AssistantMessage:
     if len(reply.tool_calls) > MAX_CALLS_PER_TURN:
         problem = f"it holds more than {MAX_CALLS_PER_TURN} calls"
         return replace(reply, content=(), stop="incomplete", problem=problem)
-    name = log.namer()
-    parts = tuple([name(part) if isinstance(part, ToolCall) else part for part in reply.content])
-    return reply if parts == reply.content else replace(reply, content=parts)
+    return with_calls(reply, log.namer())
 
 
 def _check_reply(reply: AssistantMessage) -> None:

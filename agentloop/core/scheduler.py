@@ -150,19 +150,15 @@ class Turn:
         if call.id in log.decided:
             return log.decided[call.id].approved
         if call.id not in log.asked:
-            repeat = not plan.idempotent and self._doubt(plan) is not None
+            repeat = not plan.idempotent and log.doubt(plan.signature) is not None
             if call.id in log.started or not (plan.approval or repeat):
                 return True
             await self._record(ApprovalAsked(call, repeat))
         return None
 
-    def _doubt(self, plan: Plan) -> str | None:
-        """The idempotency key of an identical write whose outcome is unknown."""
-        return self._log.lineage()[-1].doubts.get(plan.signature) if plan.signature else None
-
     async def _run(self, plan: Plan, waits: list[Wait]) -> Answer:
         log, call = self._log, plan.call
-        root, doubt, before = log.lineage()[-1], self._doubt(plan), log.started.get(call.id)
+        root, doubt, before = log.lineage()[-1], log.doubt(plan.signature), log.started.get(call.id)
         place = "/".join((root.start.run_id, *log.path, call.id))
         key = hashlib.sha256(place.encode()).hexdigest()[:32]
         if before:
@@ -186,13 +182,8 @@ class Turn:
         finished = await self._executor.run(log, job, begin)
         if finished is None:
             return None
-        doubts = dict(log.children[call.id].doubts) if call.id in log.children else {}
-        if finished.result.outcome == "unknown":
-            doubts[plan.signature] = key
-        elif finished.result.outcome == "ok" and doubt:
-            doubts[plan.signature] = None
-        if doubts:
-            finished = replace(finished, result=replace(finished.result, doubts=doubts))
+        if (result := log.with_doubts(finished.result)) is not finished.result:
+            finished = replace(finished, result=result)
         return await self._answer(finished)
 
     async def _refuse(

@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Sequence
 from typing import TypeVar
 
 from agentloop.core.log import Log
-from agentloop.errors import AgentError, FormatError, StoreError
+from agentloop.errors import AgentError, ConfigError, FormatError, StoreError
 from agentloop.events import Entry, ToolStarted
 from agentloop.formats import entries_from_json
 from agentloop.stores import SqliteStore, Store
@@ -16,7 +16,11 @@ StoreLike = str | os.PathLike[str] | Store
 
 
 def as_store(store: StoreLike) -> Store:
-    return SqliteStore(store) if isinstance(store, str | os.PathLike) else store
+    if isinstance(store, str | os.PathLike):
+        return SqliteStore(store)
+    if isinstance(store, type) or not isinstance(store, Store):
+        raise ConfigError(f"store must be a path or a Store, such as MemoryStore(), not {store!r}.")
+    return store
 
 
 async def read_log(store: Store, session: str) -> Log:

@@ -1,20 +1,27 @@
 """A store in one SQLite file, which any number of processes on a machine may share."""
 
+import asyncio
 import hashlib
 import os
 import sqlite3
 import threading
+import time
 import weakref
-from collections.abc import AsyncIterator, Iterator, Sequence
-from contextlib import asynccontextmanager, contextmanager, suppress
+from collections.abc import AsyncIterator, Callable, Sequence
+from contextlib import asynccontextmanager, suppress
 from pathlib import Path
+from typing import TypeVar
 
 from agentloop.errors import StoreError
 from agentloop.stores.protocol import busy
 
+T = TypeVar("T")
+
 VERSION = 1
 _APPLICATION_ID = int.from_bytes(b"alop")
 _BUSY_SECONDS = 10
+_POLL_SECONDS = 0.01
+_EMPTY_LOG = "PRAGMA wal_checkpoint(TRUNCATE)"
 _SCHEMA = f"""
 BEGIN IMMEDIATE;
 CREATE TABLE entries (
@@ -48,12 +55,15 @@ class SqliteStore:
         # The operating system holds the lock, and so frees it when its process dies.
         name = hashlib.sha256(session.encode()).hexdigest()[:32]
         lock = filelock.FileLock(self._locks / name, mode=0o600, thread_local=False)
-        with self._connection():
+
+        def acquire(_: sqlite3.Connection) -> None:
             self._locks.mkdir(mode=0o700, exist_ok=True)
             try:
                 lock.acquire(blocking=False)
             except filelock.Timeout:
                 raise busy(session) from None
+
+        await self._do(acquire)
         try:
             yield
         finally:
@@ -63,43 +73,51 @@ class SqliteStore:
 
     async def read(self, session: str) -> list[str]:
         query = "SELECT entry FROM entries WHERE session = ? ORDER BY position"
-        return self._column(query, session)
+        return await self._column(query, session)
 
     async def write(self, session: str, start: int, lines: Sequence[str], durable: bool) -> None:
         rows = [(session, position, line) for position, line in enumerate(lines, start)]
-        with self._connection() as connection:
+
+        def insert(connection: sqlite3.Connection) -> None:
             connection.execute(f"PRAGMA synchronous = {'FULL' if durable else 'NORMAL'}")
-            with connection:
-                connection.executemany("INSERT OR REPLACE INTO entries VALUES (?, ?, ?)", rows)
+            connection.executemany("INSERT OR REPLACE INTO entries VALUES (?, ?, ?)", rows)
+
+        await self._do(insert)
 
     async def sessions(self) -> list[str]:
-        return self._column("SELECT DISTINCT session FROM entries ORDER BY session")
+        return await self._column("SELECT DISTINCT session FROM entries ORDER BY session")
 
     async def delete(self, session: str) -> None:
         async with self.lock(session):
-            with self._connection() as connection:
-                with connection:
-                    connection.execute("DELETE FROM entries WHERE session = ?", (session,))
-                connection.execute("PRAGMA wal_checkpoint(TRUNCATE)")  # the text is in there too
+            await self._column("DELETE FROM entries WHERE session = ?", session)
+            for _ in range(100):  # the text is in the write-ahead log too, which a reader may hold
+                if not await self._do(lambda db: db.execute(_EMPTY_LOG).fetchone()[0]):
+                    break
+                await asyncio.sleep(_POLL_SECONDS)
 
-    def _column(self, query: str, *values: str) -> list[str]:
+    async def _column(self, query: str, *values: str) -> list[str]:
         if not self.path.exists():
             return []
-        with self._connection() as connection:
-            return [value for (value,) in connection.execute(query, values)]
+        return await self._do(lambda db: [value for (value,) in db.execute(query, values)])
 
-    @contextmanager
-    def _connection(self) -> Iterator[sqlite3.Connection]:
-        with self._mutex:
+    async def _do(self, work: Callable[[sqlite3.Connection], T]) -> T:
+        """One transaction. While another process writes, it waits without blocking the loop."""
+        deadline = time.monotonic() + _BUSY_SECONDS
+        while True:
             try:
-                if os.getpid() not in self._connections:
-                    self._connections[os.getpid()] = self._open()
-                yield self._connections[os.getpid()]
+                with self._mutex:
+                    if os.getpid() not in self._connections:
+                        self._connections[os.getpid()] = self._open()
+                    with self._connections[os.getpid()] as connection:
+                        return work(connection)
             except (sqlite3.Error, OSError) as error:
-                raise StoreError(
-                    f"The session store {self.path} cannot be used: {error}. Check its disk and "
-                    "permissions; if the file is corrupt, restore it or move it aside."
-                ) from error
+                is_busy = getattr(error, "sqlite_errorname", "").startswith("SQLITE_BUSY")
+                if not is_busy or time.monotonic() > deadline:
+                    raise StoreError(
+                        f"The session store {self.path} cannot be used: {error}. Check its disk "
+                        "and permissions; if the file is corrupt, restore it or move it aside."
+                    ) from error
+            await asyncio.sleep(_POLL_SECONDS)
 
     def _open(self) -> sqlite3.Connection:
         import filelock
@@ -117,6 +135,7 @@ class SqliteStore:
                     connection.execute("PRAGMA journal_mode = WAL")
                     connection.executescript(_SCHEMA)
         connection.execute("PRAGMA secure_delete = ON")
+        connection.execute("PRAGMA busy_timeout = 2")
         return connection
 
     def _is_empty(self, connection: sqlite3.Connection) -> bool:

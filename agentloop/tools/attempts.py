@@ -59,20 +59,24 @@ class Paused(BaseException):
     """Raised by a nested tool whose inner call waits for a decision."""
 
 
-def _kinds(error: BaseException) -> set[str]:
+def _kinds(error: BaseException) -> list[set[str]]:
+    """The class names of an error, or of each error in a group."""
+    if isinstance(error, BaseExceptionGroup):
+        return [kinds for inner in error.exceptions for kinds in _kinds(inner)]
     if type(error).__name__ == "URLError":  # urllib keeps the real error inside
         error = getattr(error, "reason", error)
-    return {kind.__name__ for kind in type(error).__mro__}
+    return [{kind.__name__ for kind in type(error).__mro__}]
 
 
 def _is_transient(error: Exception) -> bool:
-    return error.retry if isinstance(error, ToolError) else bool(_kinds(error) & _TRANSIENT)
+    if isinstance(error, ToolError):
+        return error.retry
+    return all(kinds & _TRANSIENT for kinds in _kinds(error))
 
 
 def _may_have_landed(error: BaseException) -> bool:
     """Whether a request was on its way, or had arrived, when its connection failed."""
-    kinds = _kinds(error)
-    return bool(kinds & _TRANSIENT and not kinds & _NEVER_SENT)
+    return any(kinds & _TRANSIENT and not kinds & _NEVER_SENT for kinds in _kinds(error))
 
 
 class Attempts:
@@ -108,6 +112,8 @@ class Attempts:
         if worker.done():
             return self._failed(asyncio.CancelledError()) if worker.cancelled() else worker.result()
         self._stopping = True
+        if self._tool.policy.nested:
+            await self._stop(worker)
         worker.cancel()
         why = f"it timed out after {timeout:g} seconds"
         if self._tool.policy.read_only:
@@ -120,10 +126,11 @@ class Attempts:
         threaded = self._in_thread
         if not threaded:
             worker.cancel()
+        if self._tool.policy.nested:  # it writes to the log, so it is never left behind
+            await asyncio.gather(worker, return_exceptions=True)
+            return
         try:
-            await asyncio.wait(
-                [worker], timeout=None if self._tool.policy.nested else _GRACE_SECONDS
-            )
+            await asyncio.wait([worker], timeout=_GRACE_SECONDS)
         finally:
             if threaded and worker.cancel():
                 await asyncio.wait([worker], timeout=_GRACE_SECONDS)
@@ -143,18 +150,18 @@ class Attempts:
         """Call the function, and again after a transient error if that is safe."""
         policy = self._tool.policy
         repeatable = (policy.read_only or policy.idempotent) and not policy.nested
-        for delay in RETRY_DELAYS if repeatable else ():
+        delays = list(RETRY_DELAYS if repeatable else ())
+        while True:
             try:
                 return await self._once(bind())
             except Exception as error:
-                if self._stopping or not _is_transient(error):
-                    raise
                 self._in_doubt |= _may_have_landed(error)
+                if not delays or self._stopping or not _is_transient(error):
+                    raise
                 logger.info("Retrying the tool %s after %s", self._tool.name, type(error).__name__)
-            await asyncio.sleep(delay * random.uniform(0.5, 1))
+            await asyncio.sleep(delays.pop(0) * random.uniform(0.5, 1))
             if policy.pool:
                 await asyncio.sleep(policy.pool.pace())
-        return await self._once(bind())
 
     async def _once(self, arguments: Json) -> Any:
         self.count += 1
@@ -212,7 +219,7 @@ class Attempts:
         if isinstance(error, ToolError):
             said = Text(str(error) or "The tool failed.")
             if writes and self._in_doubt:
-                notice = UNKNOWN.format(why="an earlier attempt lost its connection")
+                notice = UNKNOWN.format(why="an attempt lost its connection")
                 return self._result("unknown", said, notice=notice)
             return self._result("error", said)
         logger.error("The tool %s raised", self._tool.name, exc_info=error)

@@ -67,7 +67,10 @@ class Tool(Generic[P, R]):
                 f"A tool must be a function, not a {type(function).__name__}. "
                 "For a JSON definition, use Tool.from_schema(definition, function)."
             )
-        options = _inherited(function) | options
+        if inner := _tool_inside(function):
+            options = _options_of(inner) | options
+            if schema is None and isinstance(inner.parameters, parameters.SchemaParameters):
+                schema = inner.spec.parameters
         functools.update_wrapper(self, function, updated=())
         name = options.pop("name", None) or _name_of(function)
         summary, notes = parameters.describe(function)
@@ -80,7 +83,12 @@ class Tool(Generic[P, R]):
             if schema is None
             else parameters.SchemaParameters(function, name, schema)
         )
-        self.spec = ToolSpec(name, description, self.parameters.schema, **flags)
+        self.spec: ToolSpec = ToolSpec(name, description, self.parameters.schema, **flags)
+        self.stated_defaults: Json = {
+            name: item.get("default")
+            for name, item in self.spec.parameters.get("properties", {}).items()
+            if isinstance(item, dict)
+        }
         self.is_async = any(map(inspect.iscoroutinefunction, (function, type(function).__call__)))
         self.keys_of = self._rule("resource_key", self.policy.resource_key)
         self.needs_approval = self._rule("approval", self.policy.approval)
@@ -132,7 +140,10 @@ class Tool(Generic[P, R]):
         names, context_name = self.parameters.names, self.parameters.context_name or "ctx"
         wanted = inspect.signature(rule).parameters.values()
         takes_all = any(parameter.kind is parameter.VAR_KEYWORD for parameter in wanted)
-        defaults = _defaults(self.function, self.parameters.schema)
+        declared = inspect.signature(self.function).parameters.values()
+        defaults = self.stated_defaults | {
+            item.name: item.default for item in declared if item.default is not item.empty
+        }
         chosen = []
         for parameter in wanted:
             if parameter.name in (*names, context_name):
@@ -161,15 +172,17 @@ def _name_of(function: Callable[..., Any]) -> str:
     return name
 
 
-def _inherited(function: Any) -> Json:
-    """The options of a tool under a decorator or a partial, which must not lose its approval."""
+def _tool_inside(function: Any) -> Tool | None:
+    """A tool under a decorator or a partial, which must not lose its approval or its schema."""
     while function is not None and not isinstance(function, Tool):
         partial = isinstance(function, functools.partial)
         function = function.func if partial else getattr(function, "__wrapped__", None)
-    if function is None:
-        return {}
-    options = {field.name: getattr(function.policy, field.name) for field in fields(Policy)}
-    return options | {"name": function.name, "description": function.spec.description}
+    return function
+
+
+def _options_of(tool: Tool) -> Json:
+    options = {field.name: getattr(tool.policy, field.name) for field in fields(Policy)}
+    return options | {name: getattr(tool.spec, name) for name in ("name", "description", "strict")}
 
 
 def _policy(name: str, function: Callable[..., Any], options: Json) -> Policy:
@@ -178,18 +191,12 @@ def _policy(name: str, function: Callable[..., Any], options: Json) -> Policy:
     if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
         raise ConfigError(f"The tool {name} is a generator. Make it return its result.")
     policy = Policy(**options)
+    if policy.nested and policy.pool:
+        raise ConfigError(f"{name} holds no pool slot itself. Give the pool to the tools it calls.")
     for option in ("timeout", "max_result_tokens"):
         if (value := getattr(policy, option)) is not None and value <= 0:
             raise ConfigError(f"The {option} of the tool {name} must be above 0, or None.")
     return policy
-
-
-def _defaults(function: Callable[..., Any], schema: Json) -> Json:
-    """What an argument that the model left out stands for."""
-    properties = schema.get("properties", {}).items()
-    stated = {name: item.get("default") for name, item in properties if isinstance(item, dict)}
-    declared = inspect.signature(function).parameters.values()
-    return stated | {item.name: item.default for item in declared if item.default is not item.empty}
 
 
 @overload

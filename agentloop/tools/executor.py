@@ -78,7 +78,7 @@ class LocalExecutor:
                 bool(tool.needs_approval(arguments, self.context)),
                 policy.idempotent,
                 policy.nested,
-                "" if policy.read_only else _signature(call.name, arguments),
+                "" if policy.read_only else _signature(tool, call.arguments, arguments),
             )
         except Invalid as error:
             schema = dumps(tool.spec.parameters).decode()
@@ -135,6 +135,8 @@ class LocalExecutor:
         async def proceed(call: ToolCall) -> Any:
             if call is not plan.call and call != plan.call:
                 self._check_change(plan, call)
+            if plan.approval and attempts.count and not (plan.read_only or plan.idempotent):
+                raise ToolError("It has run once, as approved, and was not run again.")
             return await attempts.call(lambda: parameters.bind(call.arguments) | injected)
 
         if not self.middleware:
@@ -158,9 +160,16 @@ class LocalExecutor:
         return replace(self, tools=tools)
 
 
-def _signature(name: str, arguments: Json) -> str:
-    plain = to_jsonable_python(mend_all(arguments), fallback=repr, bytes_mode="base64")
-    return hashlib.sha256(json.dumps([name, plain], sort_keys=True).encode()).hexdigest()[:32]
+def _signature(tool: Tool, written: Json, bound: Json) -> str:
+    """The same for a repeat of a call, in any process, even if it spells a default out."""
+    # A validated object will not do: it may hold a fresh id, a set's order or a masked secret.
+    chosen = {
+        name: bound[name] if type(bound.get(name)) in (str, int, float, bool) else value
+        for name, value in written.items()
+        if value != tool.stated_defaults.get(name)
+    }
+    plain = to_jsonable_python(mend_all(chosen), fallback=repr, bytes_mode="base64")
+    return hashlib.sha256(json.dumps([tool.name, plain], sort_keys=True).encode()).hexdigest()[:32]
 
 
 async def _read_result(

@@ -109,7 +109,10 @@ class Claim:
         self._borrow(outer._outer)
         if outer._holds:
             held = outer._queued_keys
-            self._queued_keys = tuple(k for k in self._queued_keys if not overlap((k,), held))
+            self._queued_keys = tuple(  # such runs still take turns among themselves
+                f"\0{outer._arrival}:{key}" if overlap((key,), held) else key
+                for key in self._queued_keys
+            )
             self._pools = [
                 outer._lent.setdefault(pool, Pool(1, pool.per_second, name=pool.name))
                 if pool in outer._pools

@@ -58,9 +58,17 @@ def _declared(function: Callable[..., Any]) -> dict[str, inspect.Parameter]:
     declared = dict(inspect.signature(function).parameters)
     if next(iter(declared), None) == "self":  # a method, decorated in its class
         del declared["self"]
-    # What the application bound, such as a user's id, is not the model's to override.
-    bound = function.keywords if isinstance(function, functools.partial) else {}
-    return {name: parameter for name, parameter in declared.items() if name not in bound}
+    return {name: item for name, item in declared.items() if name not in _bound(function)}
+
+
+def _bound(function: Callable[..., Any]) -> set[str]:
+    """What the application bound, such as a user's id, is not the model's to override."""
+    return set(function.keywords) if isinstance(function, functools.partial) else set()
+
+
+def _refuse(names: Iterable[str]) -> None:
+    if faults := [([name], "no such argument") for name in sorted(names)]:
+        raise Invalid(faults)
 
 
 def resolve_hint(function: Callable[..., Any], parameter: inspect.Parameter) -> Any:
@@ -103,6 +111,7 @@ class TypedParameters:
     def __init__(self, function: Callable[..., Any], name: str, notes: dict[str, str]) -> None:
         self.context_name: str | None = None
         self.names: list[str] = []
+        self._bound = _bound(function)
         try:
             self._model = self._build(function, notes)
             self.schema = self._model.model_json_schema(schema_generator=Untitled)
@@ -138,6 +147,8 @@ class TypedParameters:
             checked = self._model.model_validate_json(dumps(arguments))
         except pydantic.ValidationError as error:
             raise Invalid.from_pydantic(error) from None
+        if checked.model_extra:
+            _refuse(checked.model_extra.keys() & self._bound)
         values = map(checked.__dict__.__getitem__, self._fields)
         return (checked.model_extra or {}) | dict(zip(self.names, values, strict=True))
 
@@ -150,6 +161,10 @@ class SchemaParameters:
         import referencing
 
         self.schema: Json = {"type": "object", "properties": {}} | loads(dumps(schema))
+        self._bound = _bound(function)
+        for bound in self._bound & self.schema["properties"].keys():
+            self.schema["properties"].pop(bound, None)
+            self.schema["required"] = [n for n in self.schema.get("required", ()) if n != bound]
         kind = jsonschema.validators.validator_for(self.schema, jsonschema.Draft202012Validator)
         try:
             kind.check_schema(self.schema)
@@ -171,8 +186,7 @@ class SchemaParameters:
 
     def bind(self, arguments: Json) -> Json:
         faults = [(e.absolute_path, e.message) for e in self._validator.iter_errors(arguments)]
-        if not faults and not self._open:
-            faults = [([name], "no such argument") for name in arguments if name not in self.names]
         if faults:
             raise Invalid(faults)
+        _refuse(arguments.keys() & self._bound if self._open else arguments.keys() - self.names)
         return dict(loads(dumps(arguments)))

@@ -104,3 +104,9 @@ async def test_each_attempt_must_make_progress_against_a_provider_that_always_ov
         await Agent(model, tools=[page]).run("go")
     assert len(model.requests) < 10
     assert results(every_message(caught.value.messages))[0].value == page(1)
+
+
+async def test_large_instructions_do_not_count_as_something_to_compact():
+    model = ScriptedModel(reader(10), window=128_000)
+    found, result = await compactions(Agent(model, tools=[page], instructions="x" * 310_000))
+    assert (found, result.output) == ([], "done")

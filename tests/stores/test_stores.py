@@ -1,5 +1,7 @@
+import asyncio
 import sqlite3
 import stat
+from contextlib import closing
 
 import pytest
 
@@ -13,7 +15,7 @@ from agentloop import (
     tool,
 )
 from agentloop.testing import ScriptedModel, call
-from tests.histories import outcomes, results
+from tests.histories import approve_all, outcomes, results, settle
 
 
 @pytest.fixture(params=["memory", "sqlite"])
@@ -107,9 +109,8 @@ async def test_a_write_whose_start_does_not_fit_on_the_disk_does_not_run(tmp_pat
     store, ran = SqliteStore(tmp_path / "s.db"), []
 
     @tool(read_only=True)
-    def fill_disk() -> None:
-        with store._connection() as connection:
-            connection.execute("PRAGMA max_page_count = 1")
+    async def fill_disk() -> None:
+        await store._column("PRAGMA max_page_count = 1")
 
     write = tool(lambda text: ran.append(text), name="write")
     model = ScriptedModel([[call("fill_disk"), call("write", text="x" * 50_000)]])
@@ -117,3 +118,39 @@ async def test_a_write_whose_start_does_not_fit_on_the_disk_does_not_run(tmp_pat
         await Agent(model, tools=[fill_disk, write], store=store).run("go", session="s")
     assert ran == []
     assert outcomes(caught.value.messages) == ["ok", "cancelled"]
+
+
+async def test_waiting_for_another_writer_does_not_block_the_event_loop(tmp_path):
+    store = SqliteStore(tmp_path / "s.db")
+    await store.write("s", 0, ["first"], False)
+    with closing(sqlite3.connect(store.path)) as other:
+        other.execute("BEGIN IMMEDIATE")
+        writing = asyncio.create_task(store.write("s", 1, ["second"], False))
+        await settle()
+        assert not writing.done()
+    await writing
+    assert await store.read("s") == ["first", "second"]
+
+
+async def test_asking_what_is_pending_changes_nothing(store):
+    pay = tool(lambda: "paid", name="pay", approval=lambda ctx: ctx.deps["careful"])
+    agent = Agent(ScriptedModel([call("pay"), "done"]), tools=[pay], store=store)
+    paused = await agent.run("go", session="s", deps={"careful": True})
+    assert (await agent.resume("s")).pending == paused.pending
+    done = await agent.resume(paused, approve_all(paused), deps={"careful": True})
+    assert outcomes(done.messages) == ["ok"]
+
+
+async def test_leaving_a_stream_at_its_pause_keeps_the_pause():
+    class Remote(MemoryStore):
+        async def write(self, *arguments):
+            await settle()
+            await super().write(*arguments)
+
+    pay = tool(lambda: "paid", name="pay", approval=True)
+    agent = Agent(ScriptedModel([call("pay"), "done"]), tools=[pay], store=Remote())
+    async with agent.stream("go", session="s") as stream:
+        async for event in stream:
+            if event.type == "run_ended":
+                break
+    assert outcomes((await agent.resume("s", approve_all(stream.result))).messages) == ["ok"]

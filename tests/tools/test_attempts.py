@@ -2,12 +2,14 @@ import asyncio
 import subprocess
 import sys
 import urllib.error
+import uuid
 
 import aiohttp
 import httpx
 import httpx2
 import pytest
 import requests
+from pydantic import BaseModel, Field, SecretStr
 
 from agentloop import Toolbox, ToolError, tool
 from agentloop.tools import attempts
@@ -85,3 +87,34 @@ async def test_a_write_stays_in_doubt_when_its_retries_fail_for_certain(
 
     (result,) = await Toolbox([pay]).run([("pay", {})])
     assert result.outcome == outcome
+
+
+async def test_a_timeout_inside_a_task_group_leaves_a_write_in_doubt():
+    async def send() -> None:
+        raise ExceptionGroup("", [ValueError(), TimeoutError()])
+
+    (result,) = await Toolbox([send]).run([("send", {})])
+    assert result.outcome == "unknown"
+
+
+class Payment(BaseModel):
+    card: SecretStr
+    id: uuid.UUID = Field(default_factory=uuid.uuid4)
+
+
+@pytest.mark.parametrize(
+    ("change", "outcome"),
+    [
+        ({}, "denied"),
+        ({"cents": "5", "note": "", "memo": None}, "denied"),
+        ({"cents": 6}, "unknown"),
+        ({"payment": {"card": "2222"}}, "unknown"),
+    ],
+)
+async def test_a_repeat_is_told_by_what_the_model_wrote(change, outcome):
+    async def pay(payment: Payment, cents: int, note: str = "", memo: str | None = None) -> None:
+        raise TimeoutError
+
+    toolbox, first = Toolbox([pay]), {"payment": {"card": "1111"}, "cents": 5}
+    await toolbox.run([("pay", first)])
+    assert (await toolbox.run([("pay", first | change)]))[0].outcome == outcome

@@ -190,3 +190,20 @@ def test_a_key_or_approval_function_that_raises_stops_the_call():
         made = tool(lambda: ran.append(1), name="write", **{option: lambda: 1 / 0})
         assert run(made).is_error
     assert ran == []
+
+
+async def test_a_wrapped_tool_keeps_its_json_schema():
+    schema = {"properties": {"cents": {"type": "integer", "maximum": 100}}}
+    pay = Tool.from_schema({"name": "pay", "input_schema": schema}, lambda cents: cents)
+    (result,) = await Toolbox([tool(pay, timeout=5)]).run([("pay", {"cents": 101})])
+    assert result.outcome == "invalid"
+
+
+@pytest.mark.parametrize("schema", [None, {"properties": {"user": {}}, "required": ["user"]}])
+async def test_the_model_cannot_override_what_a_partial_bound(schema):
+    def whoami(user: str, **more) -> str:
+        return user
+
+    toolbox = Toolbox([functools.partial(Tool(whoami, schema), user="ann")])
+    own, other = await toolbox.run([("whoami", {}), ("whoami", {"user": "bob"})])
+    assert (own.value, other.outcome) == ("ann", "invalid")

@@ -126,3 +126,21 @@ async def test_a_run_inside_a_tool_may_use_what_the_tool_holds():
     inner = tool(lambda: "inner", name="inner", **shared)
     outer = tool(lambda: Toolbox([inner]).run_sync([("inner", {})])[0].text, name="outer", **shared)
     assert (await Toolbox([outer]).run([("outer", {})]))[0].text == "inner"
+
+
+async def test_runs_inside_one_tool_take_turns_on_the_key_that_it_holds():
+    count = 0
+
+    @tool(resource_key=lambda: "account")
+    async def add() -> None:
+        nonlocal count
+        seen = count
+        await settle()
+        count = seen + 1
+
+    @tool(resource_key=lambda: "account")
+    async def outer() -> None:
+        await asyncio.gather(*[Toolbox([add]).run([("add", {})]) for _ in range(3)])
+
+    await Toolbox([outer]).run([("outer", {})])
+    assert count == 3
