@@ -11,7 +11,7 @@ from pathlib import Path
 from cases import MAX_TOKENS, record
 
 from agentloop import Agent, Tool
-from agentloop.adapters import model_from_name
+from agentloop.adapters import OpenAIChat
 from agentloop.errors import MaxStepsError, ReplyError
 from agentloop.react import ReAct
 
@@ -28,7 +28,7 @@ class Witness:
 
 
 def first_turn(mode, case):
-    raw = Witness(model_from_name("openai-chat:local"))
+    raw = Witness(OpenAIChat("local", timeout=900))
     parsed = Witness(ReAct(raw)) if mode == "react" else raw
     tools = [Tool.from_schema(function, lambda **_: "") for function in case.functions]
     settings = {"temperature": 0, "max_tokens": MAX_TOKENS}
