@@ -1,7 +1,8 @@
 """Steps a script through a Monty worker process, and answers what it asks of the outside."""
 
 import asyncio
-from collections.abc import Callable, Mapping
+import re
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,11 +10,15 @@ import pydantic_monty as monty
 
 from agentloop.code.calls import Calls
 from agentloop.code.signatures import Function
+from agentloop.code.source import forgotten_await, unfenced
 from agentloop.code.values import as_data, given
 from agentloop.jsontext import dumps
 
 MAX_PRINTED = 1_000_000
 MAX_SLEEP_SECONDS = 60.0
+
+# Monty hands over a call that was not awaited as this text, and nothing else marks it.
+_UNAWAITED = re.compile(r"<coroutine (external_future\(\d+\)|object \w+)>|<gather\(\d+\)>")
 
 
 @dataclass(frozen=True, slots=True)
@@ -24,34 +29,40 @@ class Limits:
 
 
 class _Stopped(Exception):
-    """The script is over a limit. It cannot catch this."""
+    """The script is over a limit, or has forgotten an `await`. It cannot catch this."""
 
 
 class Script:
     """One running of a script. Afterwards it has a `value` or an `error`, both as text."""
 
-    def __init__(self, functions: Mapping[str, Function], calls: Calls, limits: Limits) -> None:
-        self._functions, self._calls, self._limits = functions, calls, limits
+    def __init__(
+        self,
+        functions: Mapping[str, Function],
+        dicts: Collection[str],
+        calls: Calls,
+        limits: Limits,
+    ) -> None:
+        self._functions, self._dicts, self._calls, self._limits = functions, dicts, calls, limits
         self.value = self.error = self.printed = ""
-        self._futures: dict[int, str | None] = {}  # a call's id, or `None` for a sleep
-        self._slept, self._sent = 0.0, 0
+        self._futures: dict[int, str] = {}  # each call's id
+        self._alarms: dict[int, float] = {}  # when each sleep ends, as a value of `_slept`
+        self._slept, self._sent, self._printed_a_call = 0.0, 0, False
 
     async def run(self, code: str, seed: str) -> None:
+        code = unfenced(code)
+        if line := forgotten_await(code, self._functions):
+            self.error = f"Nothing was run: line {line} uses a call without `await`. Add it."
+            return
         try:
-            value = as_data(await self._run(code, seed))
+            await self._run(code, seed)
         except (monty.MontyRuntimeError, monty.MontySyntaxError) as error:
-            self.error = error.display().replace("<python-input-0>", "script")
+            self.error = error.display().replace("<python-input-1>", "script")
         except monty.MontyError:
             self.error = "The sandbox was stopped: the script took too much time or memory."
         except _Stopped as error:
             self.error = f"The script was stopped: {error}."
-        except ValueError as error:
-            self.error = f"The script ran to its end, but its value cannot be returned: {error}."
-        else:
-            if value is not None:
-                self.value = value if value and isinstance(value, str) else dumps(value).decode()
 
-    async def _run(self, code: str, seed: str) -> Any:
+    async def _run(self, code: str, seed: str) -> None:
         limits = self._limits
         async with (
             monty.AsyncMonty(max_processes=1) as pool,
@@ -68,16 +79,35 @@ class Script:
                 },
             ) as session,
         ):
+            await session.feed_run("import asyncio, json")  # which models take for granted
             step = await session.feed_start(
                 code,
-                inputs={"ToolError": RuntimeError},  # Monty has no exception classes but its own
+                # Monty has no exception classes but its own, and no TypedDict.
+                inputs={"ToolError": RuntimeError} | dict.fromkeys(self._dicts, dict),
                 external_lookup={name: _stand_in(name) for name in self._functions},
                 print_callback=self._print,
             )
             while not isinstance(step, monty.MontyComplete):
                 step = await self._advance(step)
-            await self._calls.start()
-            return step.output
+            self._keep(step.output)
+            await self._start()
+
+    def _keep(self, output: Any) -> None:
+        try:
+            value = as_data(output)
+        except ValueError as error:
+            self.error = f"The script ran to its end, but its value cannot be returned: {error}."
+            return
+        if value is not None:
+            text = value if value and isinstance(value, str) else dumps(value).decode()
+            if _UNAWAITED.search(text):
+                raise _Stopped("its value holds a call without `await`")
+            self.value = text
+
+    async def _start(self) -> None:
+        if self._printed_a_call:
+            raise _Stopped("it printed a call without `await`")
+        await self._calls.start()
 
     async def _advance(
         self,
@@ -88,19 +118,17 @@ class Script:
         if isinstance(step, monty.AsyncNameLookupSnapshot):
             return await step.resume_auto()
         if isinstance(step, monty.AsyncFutureSnapshot):
-            await self._calls.start()
-            oldest = min(step.pending_call_ids)
-            return await step.resume({oldest: await self._result(self._futures[oldest])})
+            return await step.resume(await self._next(step.pending_call_ids))
         name = step.function_name
         if not step.is_os_function:
             return await step.resume(self._call(step))
-        if name not in ("time.sleep", "asyncio.sleep"):
-            return await step.resume_not_handled()
-        await self._sleep(step.args[0])
-        self._futures[step.call_id] = None
-        return await step.resume(
-            {"return_value": None} if name == "time.sleep" else {"future": ...}
-        )
+        if name == "asyncio.sleep":
+            self._alarms[step.call_id] = self._slept + step.args[0]
+            return await step.resume({"future": ...})
+        if name == "time.sleep":
+            await self._sleep_until(self._slept + step.args[0])
+            return await step.resume({"return_value": None})
+        return await step.resume_not_handled()
 
     def _call(self, step: monty.AsyncFunctionSnapshot) -> monty.ExternalResult:
         name = step.function_name
@@ -113,30 +141,44 @@ class Script:
             arguments = as_data(function.bind(step.args, step.kwargs))
         except ValueError as error:
             return {"exc_type": "TypeError", "message": f"{name}(): {error}"}
-        self._sent += len(dumps(arguments))  # the log keeps them, outside the sandbox's memory
+        sent = dumps(arguments)
+        if _UNAWAITED.search(sent.decode()):
+            raise _Stopped(f"an argument of {name}() holds a call without `await`")
+        self._sent += len(sent)  # the log keeps them, outside the sandbox's memory
         if self._sent > self._limits.memory:
             raise _Stopped("its calls' arguments take too much memory")
         self._futures[step.call_id] = self._calls.make(function.tool.name, arguments)
         return {"future": ...}
 
-    async def _result(self, call_id: str | None) -> monty.ExternalSettledResult:
-        if call_id is None:
-            return {"return_value": None}
+    async def _next(self, pending: list[int]) -> dict[int, monty.ExternalSettledResult]:
+        """The oldest call's result, or else the first sleep's end, so that no race decides."""
+        if calls := self._futures.keys() & pending:
+            await self._start()
+            return {min(calls): await self._result(self._futures[min(calls)])}
+        end, first = min((self._alarms[each], each) for each in pending)
+        await self._sleep_until(end)
+        return {first: {"return_value": None}}
+
+    async def _result(self, call_id: str) -> monty.ExternalSettledResult:
         result = await self._calls.answer(call_id)
         if result.is_error:
             return {"exc_type": "RuntimeError", "message": f"{result.name}: {result.text}"}
-        return {"return_value": given(result)}
+        try:
+            return {"return_value": given(result)}
+        except ValueError as error:
+            raise _Stopped(f"{result.name} ran, but its result cannot be read: {error}") from None
 
-    async def _sleep(self, seconds: float) -> None:
-        """The whole script sleeps, because timers that race would decide its order of calls."""
-        self._slept += seconds
-        if not self._slept <= MAX_SLEEP_SECONDS:
+    async def _sleep_until(self, end: float) -> None:
+        if not end <= MAX_SLEEP_SECONDS:
             raise _Stopped(f"it would sleep for more than {MAX_SLEEP_SECONDS:g} seconds in all")
-        await self._calls.start()
+        seconds = max(end - self._slept, 0)
+        self._slept += seconds
+        await self._start()
         if not self._calls.replaying:
             await asyncio.sleep(seconds)
 
     def _print(self, stream: str, text: str) -> None:
+        self._printed_a_call |= bool(_UNAWAITED.search(text))
         if (room := MAX_PRINTED - len(self.printed)) >= 0:
             self.printed += text if len(text) <= room else f"{text[:room]}\n[The rest is dropped.]"
 

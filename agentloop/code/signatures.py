@@ -17,8 +17,14 @@ from agentloop.messages import Json, Media, ToolResult
 from agentloop.tools import parameters
 from agentloop.tools.definition import Tool
 
+MODULES = (
+    "asyncio, collections, csv, datetime, decimal, functools, itertools, json, math, random, re, "
+    "statistics, time"
+)
+
 # A tool by one of these names would be hidden by it, or would hide it.
-_RESERVED = frozenset([*dir(builtins), "ToolError", "asyncio", "datetime", "json", "time"])
+_RESERVED = frozenset([*dir(builtins), "ToolError", *MODULES.split(", ")])
+_MORE_NAMES = ("additionalProperties", "patternProperties", "allOf", "anyOf", "oneOf", "$ref")
 _TYPES = {"string": "str", "integer": "int", "number": "float", "boolean": "bool", "null": "None"}
 
 
@@ -30,14 +36,25 @@ class Function:
     parameters: Mapping[str, str]
     """Each parameter's name in Python, to its name in the tool. The required come first."""
 
+    @property
+    def takes_more(self) -> bool:
+        """Whether it has parameters beyond those. A schema's silence is not taken as a yes."""
+        schema = self.tool.spec.parameters
+        undescribed = not self.parameters and "additionalProperties" not in schema
+        required = set(schema.get("required", ())) - set(self.parameters.values())
+        return undescribed or bool(required) or any(map(schema.get, _MORE_NAMES))
+
     def bind(self, args: Sequence[Any], kwargs: Json) -> Json:
-        """The tool's arguments, or `ValueError`. The tool itself checks their names and types."""
+        """The tool's arguments, or `ValueError`. The tool itself checks their types."""
         if len(args) > len(self.parameters):
             raise ValueError(f"it takes {len(self.parameters)} arguments, and got {len(args)}")
         arguments = dict(zip(self.parameters.values(), args, strict=False))
         for name, value in kwargs.items():
             if (real := self.parameters.get(name, name)) in arguments:
                 raise ValueError(f"it got two values for {name!r}")
+            if real not in self.parameters.values() and not self.takes_more:
+                # A server would ignore a misspelt `dry_run`, and go ahead.
+                raise ValueError(f"it has no argument {name!r}")
             arguments[real] = value
         return arguments
 
@@ -72,11 +89,11 @@ def _identifiers(names: Collection[str], reserved: Collection[str] = ()) -> dict
     return found
 
 
-def declarations(functions: Mapping[str, Function]) -> str:
-    """The functions, and the dicts that they take and return, as Python source."""
+def declarations(functions: Mapping[str, Function]) -> tuple[str, set[str]]:
+    """The functions and their dicts as Python source, and the dicts' names that are free."""
     classes: dict[str, str] = {}
     stubs = [_stub(name, function, classes) for name, function in functions.items()]
-    return "\n\n".join([*classes.values(), *stubs])
+    return "\n\n".join([*classes.values(), *stubs]), classes.keys() - _RESERVED - functions.keys()
 
 
 def _stub(name: str, function: Function, classes: dict[str, str]) -> str:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Unpack
 
 from agentloop.code.calls import Calls
-from agentloop.code.signatures import declarations, functions_of
+from agentloop.code.signatures import MODULES, declarations, functions_of
 from agentloop.context import Context
 from agentloop.errors import ConfigError, require
 from agentloop.messages import Text, ToolResult
@@ -25,15 +25,14 @@ if TYPE_CHECKING:
 
 _ERROR_SIZE = 4000
 
-GUIDE = """\
+GUIDE = f"""\
 Run a Python script that calls the functions below. You get back only what it prints and the value \
 of its last expression, so filter and count in the script. No variable outlives the script.
 - Await each call. Top-level await works, and asyncio.gather(*calls) runs calls side by side.
 - A call that fails raises ToolError. gather has no return_exceptions: catch inside an async def.
-- Results are plain dicts, lists and strings.
-- It is a subset of Python, with no yield, files or network. You may import asyncio, collections, \
-csv, datetime, decimal, functools, itertools, json, math, random, re, statistics and time.
-- The clock is in UTC and stands still. A script may make {calls} calls."""
+- Results are plain dicts, lists and strings: write order["id"], not order.id.
+- It is a subset of Python, with no yield, files or network. You may import {MODULES}.
+- The clock is in UTC and stands still. A script may make {{calls}} calls."""
 
 
 def code_tool(
@@ -52,7 +51,7 @@ def code_tool(
         max_seconds: Of a script's own computing. Waiting for calls does not count.
         max_memory: Bytes that a script may hold.
         max_calls: Calls that a script may make.
-        options: As for `tool`. A `description` goes before the standard one.
+        options: As for `tool`, but for `pool`. A `description` goes before the standard one.
     """
     require("pydantic_monty", "pydantic-monty")
     from agentloop.code.sandbox import Limits
@@ -60,6 +59,10 @@ def code_tool(
     items = gather_tools([tools])
     if not items or min(max_seconds, max_memory, max_calls) <= 0:
         raise ConfigError("code_tool needs at least one tool, and limits above 0.")
+    if options.get("pool"):
+        raise ConfigError(
+            "run_code takes no slot itself. Give the pool to the tools that it calls."
+        )
     limits = Limits(max_seconds, max_memory, max_calls)
     plain = [item for item in items if isinstance(item, Tool)]
     if len(plain) == len(items):
@@ -86,10 +89,11 @@ def _build(tools: Sequence[Tool], limits: "Limits", options: Options) -> Tool:
 
     named = by_name(tools)
     functions = functions_of(named.values())
+    stubs, dicts = declarations(functions)
 
     async def run_code(ctx: Context, code: str) -> ToolResult:
         calls = Calls(ctx._branch, named)
-        script = Script(functions, calls, limits)
+        script = Script(functions, dicts, calls, limits)
         async with calls:
             await script.run(code, seed=ctx.idempotency_key)
         error = calls.divergence or script.error
@@ -106,7 +110,7 @@ def _build(tools: Sequence[Tool], limits: "Limits", options: Options) -> Tool:
             "" if error else calls.failed_writes(),
         )
 
-    parts = options.get("description"), GUIDE.format(calls=limits.calls), declarations(functions)
+    parts = options.get("description"), GUIDE.format(calls=limits.calls), stubs
     defaults = {"read_only": all(tool.policy.read_only for tool in tools), "timeout": None}
     description = "\n\n".join(filter(None, parts))
     return Tool(run_code, **{**defaults, **options, "description": description}, nested=True)

@@ -5,9 +5,10 @@ import sys
 
 import pytest
 
-from agentloop import Agent, tool
+from agentloop import Agent, Context, tool
 from agentloop.code import code_tool
-from agentloop.testing import ScriptedModel, call
+from agentloop.testing import ScriptedModel, call, cassette, replay
+from tests.spans import spans  # noqa: F401
 
 
 @pytest.fixture
@@ -168,6 +169,86 @@ async def test_a_cancel_stops_inner_calls_and_leaves_a_write_in_doubt():
     assert stopped.is_set() and events.messages[-1].outcome == "unknown"
     again = Agent(ScriptedModel([call("send")]), tools=[send])
     assert (await again.run("Again.", history=events.messages)).status == "paused"
+
+
+def scripts(*codes):
+    return [call("run_code", code=code) for code in codes]
+
+
+async def test_two_scripts_in_a_turn_run_in_order_across_a_pause(tools, done):
+    first = "await note('a')\nfor text in set('xyz'): await refund(text)"
+    model = ScriptedModel([scripts(first, "await note('b')"), "OK"])
+    agent = Agent(model, tools=[code_tool(tools)])
+    result = await agent.run("Go.")
+    for _ in "xyz":
+        result = await approve(agent, result)
+    assert result.output == "OK" and done == ["a", "refund x", "refund y", "refund z", "b"]
+
+
+async def test_a_script_that_fails_skips_the_next_one_in_its_turn(tools, done):
+    model = ScriptedModel([scripts("await note('a')\n1 / 0", "await note('b')"), "OK"])
+    await Agent(model, tools=[code_tool(tools)]).run("Go.")
+    assert done == ["a"] and "skipped" in model.requests[1].results[1]
+
+
+CAUGHT = "try: await send()\nexcept ToolError: pass\n"
+
+
+@pytest.mark.parametrize(
+    "steps",
+    [scripts(CAUGHT * 2), [scripts(CAUGHT, CAUGHT)], [*scripts(CAUGHT), call("send")]],
+    ids=["same script", "same turn", "outside a script"],
+)
+async def test_a_write_in_doubt_needs_approval_wherever_it_is_repeated(steps, done):
+    async def send():
+        done.append("send")
+        if len(done) == 1:
+            raise ConnectionResetError
+
+    agent = Agent(ScriptedModel([*steps, "OK"]), tools=[send, code_tool([send])])
+    paused = await agent.run("Go.")
+    assert [each.name for each in paused.pending] == done == ["send"]
+    assert (await approve(agent, paused)).output == "OK" and len(done) == 2
+
+
+async def test_a_write_in_doubt_keeps_its_key_in_a_later_script():
+    keys = []
+
+    @tool(idempotent=True, timeout=0.05)
+    async def send(ctx: Context):
+        keys.append(ctx.idempotency_key)
+        if len(keys) == 1:
+            await asyncio.Event().wait()
+
+    await Agent(ScriptedModel([*scripts(CAUGHT, CAUGHT), "OK"]), tools=[code_tool([send])]).run(
+        "Go."
+    )
+    assert keys == [keys[0]] * 2
+
+
+async def test_inner_calls_are_spans_once_and_say_nothing_private(tools, spans):  # noqa: F811
+    agent = agent_for("await note('hunter2')\nawait refund('hunter2')\nint('hunter2')", tools)
+    await approve(agent, await agent.run("Go."))
+    outer = [span.context.span_id for span in spans.named("execute_tool run_code")]
+    assert spans.one("execute_tool note").parent.span_id == outer[0]
+    assert spans.named("execute_tool refund")[-1].parent.span_id == outer[-1]
+    assert "hunter2" not in "".join(span.to_json() for span in spans.all)
+
+
+def test_a_paused_script_replays_from_its_cassette_and_its_session(tools, done, serve, tmp_path):
+    serve([*scripts("await asyncio.gather(note('a'), refund('1'))"), "OK"])
+
+    def talk(store):
+        agent = Agent("openai-chat:x", tools=[code_tool(tools)], store=tmp_path / store)
+        (asked,) = agent.run_sync("Go.", session="s").pending
+        assert agent.resume_sync("s", {asked.id: True}).output == "OK"
+        return agent
+
+    with cassette(tmp_path / "c.yaml", record=True):
+        talk("a.db")
+    with cassette(tmp_path / "c.yaml"):
+        agent = talk("b.db")
+    assert replay(agent, "s").output == "OK" and done == ["a", "refund 1"] * 2
 
 
 CRASH = '''

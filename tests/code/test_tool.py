@@ -122,6 +122,8 @@ def test_it_is_read_only_only_if_all_its_tools_are(note):
     [
         ("'plain'", "plain"),
         ("0", "0"),
+        ("json.dumps([])", "[]"),
+        ("Order(id=1)", '{"id":1}'),
         ("''", '""'),
         ("print('a')\nprint('b')\n[1]", "Value:\n[1]\n\nPrinted:\na\nb"),
         ("x = 1", "The script printed nothing, and its last line has no value."),
@@ -204,7 +206,7 @@ async def test_a_script_has_no_files_network_or_environment(tmp_path, monkeypatc
         ("while True:\n  try:\n    while True: pass\n  except: pass", {"max_seconds": 0.1}, "time"),
         ("'a' * 10**9", {}, "memory"),
         ("while True:\n  try: await get_order(1)\n  except: pass", {"max_calls": 5}, "5 calls"),
-        ("a = 'a' * 10**6\nwhile True: get_order(a)", {"max_memory": 20_000_000}, "arguments"),
+        ("a = 'a' * 10**6\nwhile True: b = get_order(a)", {"max_memory": 20_000_000}, "arguments"),
         ("await asyncio.sleep(61)", {}, "60 seconds"),
         ("a = [1]\nfor _ in range(40): a = [a, a]\na", {}, "too large"),
         ("a = []\nfor _ in range(500): a = [a]\nawait get_order(a)", {}, "nested too deeply"),
@@ -292,8 +294,99 @@ async def test_a_script_that_has_seen_a_failure_may_write_again(note, notes):
 
 
 async def test_calls_that_are_never_awaited_run_and_their_failures_are_told(note, notes):
-    result = await run("note('a')\nnote('bad')\n'done'", note)
+    result = await run("[note('a'), note('bad')]\n'done'", note)
     assert notes == ["a"] and "That note is refused." in result.text
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        "await note('a')\nif get_order(-1): await note('b')",
+        "found = get_order(-1)\nif not found: pass\nelse: await note('a')",
+        "\n[await note('a') for n in (1, 2) if get_order(n) != None]",
+        "\nnote('bad')\nawait get_order(1)\nawait note('a')",
+        "\nprint(note('a'))",
+        "\nawait note(f'\\d {get_order(1)}')",
+        "async def main(): await note('a')\nmain()",
+        "\nasyncio.gather(note('a'))",
+    ],
+)
+async def test_a_forgotten_await_is_refused_before_anything_runs(code, note, notes):
+    result = await run(code, note)
+    assert result.is_error and "line 3 uses a call without `await`" in result.text
+    assert notes == []
+
+
+@pytest.mark.parametrize(
+    "code",
+    ["await note(str(get_order(1)))", "[note('a')]", "print([note('a')])\nawait note('b')"],
+)
+async def test_a_call_that_was_not_awaited_never_passes_for_its_result(code, note, notes):
+    result = await run(code, note)
+    assert result.is_error and "without `await`" in result.text and notes == []
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        "later = note('a')\nif later: await later",
+        "x = note('a')\nx = await x\nprint(x)",
+        "def get_order(): pass\nget_order()\nawait note('a')",
+        "async def main(): await note('a')\nif __name__ == '__main__': asyncio.run(main())",
+        "def later(): return note('a')\nawait asyncio.create_task(later())",
+    ],
+)
+async def test_a_call_may_be_awaited_later(code, note, notes):
+    result = await run(code, note)
+    assert not result.is_error and notes == ["a"], result.text
+
+
+@pytest.mark.parametrize("fence", ["```python\n{}\n```", "```\r\n{}```\n", " ````py\n{}\n````"])
+async def test_a_fence_around_the_script_is_dropped(fence):
+    calls = [("run_code", {"code": fence.format(code)}) for code in ("'a```b'", "1 / 0")]
+    good, bad = await Toolbox([code_tool([get_order])]).run(calls)
+    assert good.text == "a```b" and 'File "script", line 2' in bad.text
+
+
+async def test_gathered_sleeps_overlap_and_the_shortest_ends_first(note, notes, monkeypatch):
+    monkeypatch.setattr("agentloop.code.sandbox.MAX_SLEEP_SECONDS", 0.05)
+    code = """
+async def later(n):
+    await asyncio.sleep(n / 100)
+    await note(str(n))
+await asyncio.gather(*[later(n) for n in (4, 2, 3, 1)])
+"""
+    assert not (await run(code, note)).is_error and notes == list("1234")
+
+
+async def test_a_misspelt_argument_is_refused_though_the_schema_does_not_forbid_it():
+    def named(name, **schema):
+        return Tool.from_schema({"name": name, "parameters": schema}, lambda **given: given)
+
+    known = {"dry_run": {"type": "boolean"}}
+    tools = (
+        named("wipe", properties=known),
+        named("tag", properties=known, additionalProperties=True),
+    )
+    assert "no argument 'dryrun'" in (await run("await wipe(dryrun=True)", *tools)).text
+    assert (await run("await tag(a=1), await free(b=2)", *tools, named("free"))).text == (
+        '[{"a":1},{"b":2}]'
+    )
+
+
+async def test_no_import_hides_a_tool():
+    dice = tool(lambda: 4, name="random")
+    assert (await run("import random\nawait random_()", dice)).text == "4"
+
+
+async def test_a_result_that_a_script_cannot_be_given_is_named():
+    deep = tool(lambda: json.loads("[" * 230 + "]" * 230), name="deep")
+    assert "deep ran, but its result cannot be read" in (await run("await deep()", deep)).text
+
+
+def test_a_pool_that_would_limit_nothing_is_refused():
+    with pytest.raises(ConfigError, match="Give the pool to the tools"):
+        code_tool([get_order], pool=Pool(1))
 
 
 async def test_a_script_that_fails_before_it_waits_starts_nothing(note, notes):
