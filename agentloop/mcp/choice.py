@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Mapping
 from fnmatch import fnmatchcase
-from typing import TypedDict
+from typing import TypedDict, cast
 
 from agentloop.errors import ConfigError
 from agentloop.tools.definition import Options
@@ -30,7 +30,18 @@ def _matches(name: str, patterns: bool | Patterns) -> bool:
     return any(name == pattern or fnmatchcase(name, pattern) for pattern in listed(patterns))
 
 
-def check(choice: Choice, names: Collection[str]) -> None:
+def checked(choice: Choice) -> Choice:
+    """Refuse options that are unknown or misshapen. `None` stands for the default."""
+    hint = """For their tools' options, pass options={"*": {...}}."""
+    if unknown := choice.keys() - Choice.__annotations__.keys():
+        raise ConfigError(f"MCP servers have no option {min(unknown)}. {hint}")
+    choice = cast(Choice, {key: value for key, value in choice.items() if value is not None})
+    if not all(isinstance(each, Mapping) for each in choice.get("options", {}).values()):
+        raise ConfigError(f"The options of MCP servers map each pattern to a dict. {hint}")
+    return choice
+
+
+def check_patterns(choice: Choice, names: Collection[str]) -> None:
     """Refuse a pattern that matches nothing: a misspelt one would drop an approval unnoticed."""
     for key in ("include", "exclude", "trust_hints", "options"):
         for pattern in listed(choice.get(key, ())):  # type: ignore[arg-type]

@@ -5,6 +5,7 @@ import contextlib
 import math
 import os
 from collections.abc import AsyncIterator
+from io import UnsupportedOperation
 from typing import Any
 
 import anyio
@@ -97,6 +98,10 @@ class Connection:
             return f"it answered with HTTP {self._status}"
         if isinstance(error, MCPError):
             return self._endpoint.redact(f"it said {said(error)!r}")
+        if isinstance(error, FileNotFoundError) and " -" in str(error.filename):  # may hold a key
+            return "its command has arguments in it, which must be given one by one"
+        if isinstance(error, UnsupportedOperation):
+            return "stderr must be a real file, with a descriptor"
         if isinstance(error, OSError) and error.filename:
             return self._endpoint.redact(f"{error.strerror}: {error.filename}")
         return f"connecting raised {type(error).__name__}"

@@ -4,7 +4,7 @@ import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TextIO
-from urllib.parse import parse_qsl, urlsplit
+from urllib.parse import parse_qsl, unquote, urlsplit
 
 from agentloop.errors import AgentError, ConfigError
 
@@ -13,6 +13,15 @@ _SHORTEST_SECRET = 8
 
 class ServerError(AgentError):
     """An MCP server could not be started or reached, or did not list its tools."""
+
+
+def host_of(url: str) -> str | None:
+    """The host of a valid HTTP URL."""
+    try:
+        parts = urlsplit(url)
+        return parts.hostname if parts.scheme in ("http", "https") and parts.port != 0 else None
+    except ValueError:
+        return None
 
 
 @dataclass(frozen=True, slots=True, repr=False)
@@ -36,10 +45,10 @@ class Endpoint:
     """The values of the variables in its entry, which may have gone into its arguments."""
 
     def __post_init__(self) -> None:
-        if not (self.command or self.url.lower().startswith(("http://", "https://"))):
+        if not (self.command or host_of(self.url)):
             raise ConfigError(
                 f"The MCP server {self.name} needs a command, or a URL that starts with "
-                "http:// or https://."
+                "http:// or https:// and has a valid host and port."
             )
         texts = (self.command, *self.args, *self.env.values(), *self.headers.values())
         if not all(isinstance(text, str) for text in texts):
@@ -58,7 +67,8 @@ class Endpoint:
         """An error's text without the credentials, which servers like to quote."""
         values = [*self.secrets, *self.env.values(), *self.headers.values(), self.url]
         values += [word for value in self.headers.values() for word in value.split()]
-        values += [value for _, value in parse_qsl(urlsplit(self.url).query)]
+        url = urlsplit(self.url)
+        values += [unquote(url.password or ""), *(value for _, value in parse_qsl(url.query))]
         for value in sorted(values, key=len, reverse=True):
             if len(value) >= _SHORTEST_SECRET and not os.path.exists(value):
                 text = text.replace(value, "[hidden]")

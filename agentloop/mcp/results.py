@@ -13,9 +13,12 @@ from agentloop.jsontext import dumps, loads
 from agentloop.mcp.connection import said
 from agentloop.mcp.endpoints import Endpoint, ServerError
 from agentloop.messages import Content, Json, Media, Text, ToolResult
+from agentloop.tools.definition import Options
 
 _NEVER_SENT = (httpx2.ConnectError, httpx2.ConnectTimeout, httpx2.PoolTimeout)
 _NO_ANSWER = (types.CONNECTION_CLOSED, types.REQUEST_TIMEOUT, types.PARSE_ERROR)
+# The SDK words these as the server's refusal, but the server took the call.
+_TAKEN = ("Unexpected content type", "server answered a request with 202")
 
 
 def value_schema(tool: types.Tool) -> Json | None:
@@ -78,15 +81,21 @@ def _part(block: types.ContentBlock) -> Content:
     return Text(block.model_dump_json(by_alias=True, exclude_none=True))  # a link is not followed
 
 
-def failure_of(error: Exception, endpoint: Endpoint, read_only: bool) -> ToolResult:
-    """Raises `ToolError` if the call changed nothing. Otherwise, its outcome is unknown."""
+def failure_of(error: Exception, endpoint: Endpoint, options: Options) -> ToolResult:
+    """Raises if the call changed nothing or may be retried. Otherwise, its outcome is unknown."""
     server = f"the MCP server {endpoint.name}"
     if isinstance(error, ServerError) or isinstance(error.__cause__, _NEVER_SENT):
         raise ToolError(f"Not run: {server} cannot be reached.", retry=True) from None
     words = endpoint.redact(said(error)) if isinstance(error, MCPError) else type(error).__name__
-    if isinstance(error, MCPError) and error.code not in _NO_ANSWER:
+    if (
+        isinstance(error, MCPError)
+        and error.code not in _NO_ANSWER
+        and not words.startswith(_TAKEN)
+    ):
         raise ToolError(words) from None
     why = f"{server} gave no result"
-    if read_only:
+    if options["read_only"]:
         raise ToolError(f"Error: {why}: {words}", retry=True) from None
+    if options.get("idempotent"):
+        raise ConnectionError(f"{why}: {words}") from None  # retried, and in doubt until it works
     return ToolResult("", "", (Text(words),), "unknown", UNKNOWN.format(why=why))

@@ -8,12 +8,11 @@ from contextlib import asynccontextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self, TextIO, Unpack
-from urllib.parse import urlsplit
 
 from agentloop.errors import ConfigError, require
-from agentloop.mcp.choice import Choice, check, listed, options_for
+from agentloop.mcp.choice import Choice, check_patterns, checked, listed, options_for
 from agentloop.mcp.config import read_config
-from agentloop.mcp.endpoints import Endpoint
+from agentloop.mcp.endpoints import Endpoint, host_of
 from agentloop.messages import ToolResult
 from agentloop.tools.attempts import logger
 from agentloop.tools.definition import Options, Tool
@@ -40,12 +39,7 @@ class Servers:
 
     def __init__(self, endpoints: Sequence[Endpoint], **choice: Unpack[Choice]) -> None:
         require("mcp", "mcp")
-        if unknown := choice.keys() - Choice.__annotations__.keys():
-            raise ConfigError(
-                f"MCP servers have no option {min(unknown)}. For their tools' options, pass "
-                'options={"*": {...}}.'
-            )
-        self._endpoints, self._choice = endpoints, choice
+        self._endpoints, self._choice = endpoints, checked(choice)
         self._lock = threading.Lock()
         self._users = 0
         self._links: list[Link] = []
@@ -115,7 +109,7 @@ class Servers:
             if item.name not in endpoint.without
             and (endpoint.only is None or item.name in endpoint.only)
         }
-        check(self._choice, [name for _, name in offered])
+        check_patterns(self._choice, [name for _, name in offered])
         tools = []
         for (index, name), item in offered.items():
             hint = bool(item.annotations and item.annotations.read_only_hint)
@@ -125,6 +119,8 @@ class Servers:
         return tools
 
     def _tool(self, index: int, name: str, item: "types.Tool", options: Options) -> Tool | None:
+        from jsonschema import SchemaError
+
         from agentloop.mcp.results import failure_of, result_of, value_schema
 
         endpoint = self._endpoints[index]
@@ -135,17 +131,19 @@ class Servers:
             try:
                 answer = await links[index].call_tool(item.name, arguments)
             except Exception as error:
-                return failure_of(error, endpoint, options["read_only"])
+                return failure_of(error, endpoint, options)
             return result_of(answer, item, endpoint)
 
         vars(call)["output_schema"] = value_schema(item)  # for code mode's signatures
         definition = {"name": name, "description": item.description or ""}
         try:
-            plain = Tool.from_schema(definition | {"parameters": item.input_schema}, call)
-        except ConfigError as error:  # the server's fault, and its other tools still work
+            return Tool(call, item.input_schema, **{**definition, **options})
+        except ConfigError as error:
+            if not isinstance(error.__context__, SchemaError):
+                raise
+            # The server's fault, and its other tools still work.
             logger.warning("A tool of the MCP server %s is left out. %s", endpoint.name, error)
             return None
-        return Tool(call, plain.spec.parameters, **{**definition, **options})
 
 
 def stdio(
@@ -167,7 +165,9 @@ def stdio(
     words = [
         os.fspath(word) if isinstance(word, os.PathLike) else word for word in (command, *args)
     ]
-    name = prefix.strip("_") or os.path.basename(command).partition(" ")[0]
+    if not all(isinstance(word, str) for word in words):
+        raise ConfigError('Give a command word by word, as text: stdio("npx", "-y", "server").')
+    name = prefix.strip("_") or os.path.basename(words[0].partition(" -")[0]).partition(" ")[0]
     folder = os.fspath(cwd) if cwd else None
     endpoint = Endpoint(name, prefix, words[0], words[1:], dict(env or {}), folder, stderr)
     return Servers([endpoint], **choice)
@@ -186,7 +186,7 @@ def http(
         headers: Sent with each request, such as `Authorization`.
         prefix: Goes before its tools' names, to tell them from others.
     """
-    name = prefix.strip("_") or urlsplit(url).hostname or "given"
+    name = prefix.strip("_") or host_of(url) or "given"
     return Servers([Endpoint(name, prefix, url=url, headers=dict(headers or {}))], **choice)
 
 

@@ -116,7 +116,7 @@ async def hang(path: str) -> str:
 
 
 def guarded(app):
-    """A gateway that wants a token. /old hides the newest protocol, and /lossy fails calls."""
+    """A gateway that wants a token. /old hides the newest protocol; /lossy/N gives calls N."""
 
     async def gateway(scope, receive, send):
         headers, path = dict(scope.get("headers", ())), scope.get("path")
@@ -127,8 +127,8 @@ def guarded(app):
             status = 401
         elif path == "/old" and method == b"server/discover":
             status = 400
-        elif path == "/lossy" and method == b"tools/call":
-            status = 504
+        elif path.startswith("/lossy/") and method == b"tools/call":
+            status = int(path[-3:])
         if status is None:
             return await app(scope | {"path": "/mcp"}, receive, send)
         await send({"type": "http.response.start", "status": status})

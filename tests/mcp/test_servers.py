@@ -1,4 +1,5 @@
 import asyncio
+import io
 import json
 import logging
 import os
@@ -12,14 +13,12 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
-from opentelemetry.sdk.trace import TracerProvider
-from opentelemetry.sdk.trace.export import SimpleSpanProcessor
-from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 
 from agentloop import Agent, Media, Toolbox, mcp
 from agentloop.code import code_tool
 from agentloop.errors import ConfigError
 from agentloop.testing import ScriptedModel, call
+from tests.spans import spans  # noqa: F401
 
 SHOP = str(Path(__file__).with_name("shop.py"))
 SECRET = "open-sesame"
@@ -136,14 +135,15 @@ async def test_images_files_and_links_are_kept(shop):
 
 @pytest.mark.parametrize("protocol", [False, True])
 async def test_the_model_gets_an_error_without_its_secret_and_a_span_gets_none_of_it(
-    shop, protocol, monkeypatch
+    shop,
+    protocol,
+    monkeypatch,
+    spans,  # noqa: F811
 ):
-    spans, provider = InMemorySpanExporter(), TracerProvider()
-    provider.add_span_processor(SimpleSpanProcessor(spans))
-    monkeypatch.setattr("mcp.shared._otel._tracer", provider.get_tracer("mcp"))
+    monkeypatch.setattr("mcp.shared._otel._tracer", spans.tracer)
     result = await use(shop, "refuse", words=f"Bad token {SECRET}", protocol=protocol)
     assert (result.outcome, result.text) == ("error", "Bad token [hidden]")
-    recorded = "".join(span.to_json() for span in spans.get_finished_spans())
+    recorded = "".join(span.to_json() for span in spans.all)
     assert "tools/call" in recorded and "Bad token" not in recorded
 
 
@@ -259,13 +259,58 @@ async def test_an_http_server_that_dies_and_comes_back(path, tmp_path):
     assert (tmp_path / "mark").read_text() == "x"
 
 
-async def test_a_gateway_that_gives_up_leaves_a_write_unknown(web):
-    assert (await use(web.tools("/lossy"), "pid")).outcome == "unknown"
+@pytest.mark.parametrize(
+    ("status", "outcome"), [(504, "unknown"), (200, "unknown"), (202, "unknown"), (403, "error")]
+)
+async def test_a_write_that_a_gateway_takes_and_does_not_answer_is_unknown(web, status, outcome):
+    assert (await use(web.tools(f"/lossy/{status}"), "pid")).outcome == outcome
+
+
+async def test_an_idempotent_write_is_retried_and_is_unknown_if_that_fails(
+    web, tmp_path, monkeypatch
+):
+    monkeypatch.setattr("agentloop.tools.attempts.RETRY_DELAYS", (0, 0))
+    options = {"*": {"idempotent": True}}
+    assert (await use(over_stdio(options=options), "die", path=str(tmp_path / "a"))).text == "alive"
+    assert (await use(web.tools("/lossy/504", options=options), "pid")).outcome == "unknown"
+
+
+@pytest.mark.parametrize(
+    ("make", "words"),
+    [
+        (lambda: mcp.stdio(["npx", "server"]), "word by word"),
+        (lambda: mcp.http(None), "needs a command, or a URL"),
+        (lambda: mcp.http("http://[::1"), "valid host"),
+        (lambda: mcp.http("http://127.0.0.1:port"), "valid host and port"),
+        (lambda: over_stdio(options={"*": True}), "each pattern to a dict"),
+    ],
+)
+def test_a_misshapen_server_is_refused_at_once(make, words):
+    with pytest.raises(ConfigError, match=words):
+        make()
+
+
+async def test_none_stands_for_an_options_default(web):
+    assert len(await tools_of(web.tools(include=None, options=None, connect_timeout=None))) == 11
+
+
+async def test_a_password_in_the_url_is_hidden_in_errors():
+    (endpoint,) = mcp.http(f"http://me:{SECRET}@127.0.0.1:9")._endpoints
+    assert endpoint.redact(f"Bad password {SECRET}") == "Bad password [hidden]"
+
+
+async def test_the_sdks_span_is_inside_the_tools(shop, spans, monkeypatch):  # noqa: F811
+    monkeypatch.setattr("mcp.shared._otel._tracer", spans.tracer)
+    await use(shop, "pid")
+    (sent,) = [span for span in spans.all if "tools/call" in span.name]
+    assert sent.parent.span_id == spans.one("execute_tool pid").context.span_id
 
 
 async def test_a_server_that_cannot_start_says_why(web, tmp_path):
     for servers, why in [
         (mcp.stdio(tmp_path / "absent"), "No such file"),
+        (mcp.stdio(f"absent --key a/{SECRET}"), "given one by one"),
+        (over_stdio(stderr=io.StringIO()), "real file"),
         (mcp.stdio(sys.executable, "-c", "exit(1)"), "its process ended"),
         (web.tools(f"/mcp?key={SECRET}", {"Authorization": "wrong"}), "HTTP 401"),
     ]:
