@@ -9,7 +9,7 @@ import click
 from agentloop.agent import Agent
 from agentloop.cli.loading import agent_argument, configure_tracing, load_agent
 from agentloop.cli.temporal import connect
-from agentloop.cli.text import safe, safe_line
+from agentloop.cli.text import safe_line
 from agentloop.config import resolve_model
 from agentloop.errors import StoreError
 
@@ -50,4 +50,4 @@ async def _serve(agent: Agent[Any], address: str) -> None:
             await stop.wait()
             click.echo("Stopping.", err=True)
     except RuntimeError as error:
-        raise StoreError(f"The worker stopped: {safe(str(error))}") from None
+        raise StoreError(f"The worker stopped: {error}") from None

@@ -90,7 +90,7 @@ class Effects:
                 Wait("unknown_outcome", free - since),
                 Wait("max_concurrency", log.clock() - free),
             ]
-            _require_room()
+            check_room()
             await begin([wait for wait in queued if wait.seconds])
             return await self._run(replace(job, waits=log.started[call.id].waits))
 
@@ -131,7 +131,7 @@ class Effects:
                 self._inbox.lingering.append((plan.keys, activity))
 
     async def _call(self, name: str, kind: TypeForm[T], task: Task, attempts: int = ATTEMPTS) -> T:
-        _require_room()
+        check_room()
         activity = self._start(name, task, attempts)
         try:
             # Awaiting the activity itself would turn a cancel or a deadline into its failure.
@@ -160,9 +160,10 @@ class Effects:
         return activity
 
 
-def _require_room() -> None:
+def check_room(runs: int = 0) -> None:
+    """Raise if this workflow is nearly as large as the server allows."""
     info = workflow.info()
-    require_room(info.get_current_history_size(), info.get_current_history_length())
+    require_room(info.get_current_history_size(), info.get_current_history_length(), runs)
 
 
 def _answer(call: ToolCall, outcome: Outcome, notice: str, attempts: int = 1) -> ToolFinished:

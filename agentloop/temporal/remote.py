@@ -43,8 +43,9 @@ def reaching(session: str | None) -> Iterator[None]:
     try:
         yield
     except TemporalError as error:
+        reason = str(error.cause or error).rstrip(".")
         raise StoreError(
-            f"Temporal failed on the session {session!r}: {error.cause or error}. If a run had "
+            f"Temporal failed on the session {session!r}: {reason}. If a run had "
             "begun, it may still be going: follow the session to find out."
         ) from error
 

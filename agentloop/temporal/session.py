@@ -13,7 +13,7 @@ from agentloop.core.loop import Loop
 from agentloop.errors import AgentError, StoreError
 from agentloop.inputs import admit, begin
 from agentloop.stores.protocol import busy
-from agentloop.temporal.effects import Effects, Inbox
+from agentloop.temporal.effects import Effects, Inbox, check_room
 from agentloop.temporal.protocol import WORKFLOW, Fault, Order, Outcome, Task, pack, to_failure
 from agentloop.temporal.transfer import PAGE_BYTES, Parcel, page
 
@@ -96,6 +96,7 @@ class Session:
             admit(self._log, session, order.opening, order.decisions, order.position)
             if self._closing:
                 raise ended(session)
+            check_room(len(self._spans))
         except AgentError as error:
             raise to_failure(error) from None
 

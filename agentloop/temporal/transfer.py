@@ -27,20 +27,22 @@ Parcel = Any
 
 PIECE_BYTES = 256_000
 PAGE_BYTES = 500_000
-# The server ends a workflow at 50 MB or 51,200 events. The margin is for what is in flight.
+# The server allows 50 MB, 51,200 events and 2,000 updates. The margin is for what is in flight.
 MAX_HISTORY_BYTES = 40_000_000
 MAX_HISTORY_EVENTS = 48_000
+MAX_RUNS = 1_900
 
 _NO_WORKER = (
     RPCStatusCode.DEADLINE_EXCEEDED,
     RPCStatusCode.CANCELLED,
     RPCStatusCode.FAILED_PRECONDITION,
+    RPCStatusCode.RESOURCE_EXHAUSTED,  # too many are waiting for the same workflow
 )
 
 
-def require_room(size: int, events: int = 0) -> None:
+def require_room(size: int, events: int = 0, runs: int = 0) -> None:
     """Stop with an error while the log can still be read, before the server ends the workflow."""
-    if size > MAX_HISTORY_BYTES or events > MAX_HISTORY_EVENTS:
+    if size > MAX_HISTORY_BYTES or events > MAX_HISTORY_EVENTS or runs >= MAX_RUNS:
         raise StoreError(
             "The session has outgrown what Temporal keeps for one workflow. Go on in a new "
             "session, with this error's messages as the history."

@@ -17,14 +17,16 @@ from agentloop.temporal import Client, worker
 
 
 @contextmanager
-def dev_server(program, *options):
+def dev_server(program):
     """Gives the address of a new server, which keeps its data in memory."""
     with ExitStack() as stack:
         taken = [stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(3)]
         port, http, metrics = (str(each.getsockname()[1]) for each in taken)
-    command = [program, "server", "start-dev", "--headless", "--log-level", "never", *options]
+    command = [program, "server", "start-dev", "--headless", "--log-level", "never"]
     command += ["--ip", "127.0.0.1", "--port", port, "--http-port", http, "--metrics-port", metrics]
     command += ["--disable-config-file", "--disable-config-env"]
+    # By default a shard hands out tasks 20 times a second, which holds a step to 200 ms.
+    command += ["--dynamic-config-value", "history.transferProcessorMaxPollRPS=10000"]
     env = os.environ | {"TEMPORAL_VERSION_CHECK_DISABLED": "1"}
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, env=env) as server:
         try:

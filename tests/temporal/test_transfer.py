@@ -58,3 +58,12 @@ async def test_a_session_stops_with_its_messages_before_the_server_ends_it(durab
     assert_valid(caught.value.messages)
     assert outcomes(caught.value.messages) == ["ok"] * 3
     assert "too large to keep" in results(caught.value.messages)[0].text
+
+
+async def test_a_session_refuses_a_run_before_the_server_would(durable, session, monkeypatch):
+    monkeypatch.setattr(transfer, "MAX_RUNS", 1)
+    client = await durable(["One."])
+    await client.run("First.", session=session)
+    with pytest.raises(StoreError, match="outgrown") as caught:
+        await client.run("Second.", session=session)
+    assert [each.text for each in caught.value.messages] == ["First.", "One.", "Second."]
