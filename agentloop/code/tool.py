@@ -59,10 +59,6 @@ def code_tool(
     items = gather_tools([tools])
     if not items or min(max_seconds, max_memory, max_calls) <= 0:
         raise ConfigError("code_tool needs at least one tool, and limits above 0.")
-    if options.get("pool"):
-        raise ConfigError(
-            "run_code takes no slot itself. Give the pool to the tools that it calls."
-        )
     limits = Limits(max_seconds, max_memory, max_calls)
     plain = [item for item in items if isinstance(item, Tool)]
     if len(plain) == len(items):

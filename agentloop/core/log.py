@@ -214,7 +214,7 @@ class Log:
             f"{call.name}({dumps(call.arguments).decode()[:200]}): {outcomes.get(key, 'unknown')}"
             for key, call in writes.items()
         ]
-        return "\n".join(["These writes ran, and still stand:", *lines]) if lines else ""
+        return "\n".join(["These writes ran, and none was undone:", *lines]) if lines else ""
 
     def _open_calls(self) -> list[ToolCall]:
         # A script's calls belong to no reply.

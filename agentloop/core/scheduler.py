@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from agentloop.core.effects import Executor, Job, Plan
-from agentloop.core.keys import overlap
+from agentloop.core.keys import ancestors, overlap
 from agentloop.core.log import Log
 from agentloop.events import ApprovalAsked, Entry, ToolFinished, ToolStarted, Wait
 from agentloop.messages import Outcome, Text, ToolCall, ToolResult
@@ -44,6 +44,8 @@ class Turn:
         self._log, self._executor, self._serial = log, executor, serial
         self._steps: dict[str, _Step] = {}
         self._writes: dict[str, _Step] = {}  # all that a read may have to wait for
+        self._keyed: set[str] | None = set()  # the turn's keys, until a call touches everything
+        self._above: set[str] = set()  # their ancestors
         self._released = asyncio.Event()
         self._held: list[Entry] = []
 
@@ -90,6 +92,8 @@ class Turn:
             await asyncio.gather(*tasks, return_exceptions=True)
 
     def _earlier(self, plan: Plan) -> list[_Step]:
+        if self._is_apart(plan):
+            return []
         steps = self._writes if plan.read_only and not plan.alone else self._steps
         found = []
         for step in reversed(steps.values()):
@@ -99,6 +103,17 @@ class Turn:
                 if other.keys is None and not (other.read_only or other.problem or plan.alone):
                     break  # it waits for all before it, and fails if any write before it does
         return found
+
+    def _is_apart(self, plan: Plan) -> bool:
+        """Note a call's keys, and tell without a search whether no earlier call overlaps them."""
+        if plan.keys is None or plan.alone or self._keyed is None:
+            self._keyed = None
+            return False
+        keys, above = set(plan.keys), {each for key in plan.keys for each in ancestors(key)}
+        apart = self._keyed.isdisjoint(keys | above) and self._above.isdisjoint(keys)
+        self._keyed |= keys
+        self._above |= above
+        return apart
 
     async def _settle(self, plan: Plan, earlier: list[_Step]) -> Answer:
         log, call = self._log, plan.call
