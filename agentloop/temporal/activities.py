@@ -110,8 +110,7 @@ class Activities:
             count = finished.attempts + lost if finished.attempts else int(not lost)
             finished = replace(finished, attempts=count)
             if finished.result.outcome == "unknown":
-                await _handle().signal("report", args=[call.id, await send(_handle(), finished)])
-                await self._outlast(job.idempotency_key)
+                await self._report(finished, job.idempotency_key)
             return finished
         except asyncio.CancelledError:
             if (why := activity.cancellation_details()) and why.cancel_requested:
@@ -124,6 +123,15 @@ class Activities:
 
     def _traced(self, task: Task) -> Trace:
         return remote.under(task.trace, self._config(task).name, activity.info().workflow_id)
+
+    async def _report(self, finished: ToolFinished, key: str) -> None:
+        """If the write does not stop at once, give its answer ahead of the activity's end."""
+        try:
+            await asyncio.wait_for(self._outlast(key), 0.1)
+        except TimeoutError:
+            parcel = await send(_handle(), finished)
+            await _handle().signal("report", args=[finished.result.call_id, parcel])
+            await self._outlast(key)
 
     async def _outlast(self, key: str) -> None:
         """Wait while an abandoned write still runs, so that the workflow holds back its rivals."""
@@ -166,7 +174,7 @@ class Activities:
     async def _fetch(self, task: Task) -> _Cached:
         """The session's log, as far as the task needs it."""
         cache, key = self._cache, activity.info().workflow_run_id
-        cached = cache[key] = cache.pop(key, None) or _Cached(Mirror(_handle(), Log()))
+        cached = cache[key] = cache.pop(key) if key in cache else _Cached(Mirror(_handle(), Log()))
         if len(cached.mirror.log.entries) < task.position:
             await cached.mirror.catch_up()
         size = sum(each.mirror.size for each in cache.values())

@@ -11,7 +11,7 @@ from temporalio import workflow
 from agentloop.core.log import Log
 from agentloop.core.loop import Loop
 from agentloop.errors import AgentError, StoreError
-from agentloop.inputs import admit, begin
+from agentloop.inputs import admit, begin, is_at_rest
 from agentloop.stores.protocol import busy
 from agentloop.temporal.effects import Effects, Inbox, check_room
 from agentloop.temporal.protocol import WORKFLOW, Fault, Order, Outcome, Task, pack, to_failure
@@ -102,7 +102,7 @@ class Session:
 
     async def _run(self, name: str, order: Order, effects: Effects) -> None:
         log, resumed = self._log, not order.opening
-        if resumed and log.status == "done":
+        if resumed and is_at_rest(log, order.decisions):
             return
         opened = await effects.open()
         run_id = log.start.run_id if resumed else name
