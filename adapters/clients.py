@@ -76,7 +76,11 @@ class Lease:
     """A client, and how many requests are using it."""
 
     client: Any
+    http: Any
+    """The HTTP client inside it."""
     users: int = 0
+    patterns: dict[str, tuple[Any, Any]] = field(default_factory=dict, repr=False)
+    """The URL and headers that the SDK wrote for each path, where they cannot change."""
 
 
 _pools: dict[asyncio.AbstractEventLoop, tuple[dict[Account, Lease], object]] = {}
@@ -96,7 +100,7 @@ async def lease(account: Account) -> Lease:
         idle = [key for key, held in pool.items() if not held.users]
         for stale in [pool.pop(key) for key in idle[: len(pool) - MAX_CLIENTS + 1]]:
             await stale.client.close()
-    pool[account] = held = pool.pop(account, None) or Lease(_connect(account))
+    pool[account] = held = pool.pop(account, None) or _connect(account)
     held.users += 1
     return held
 
@@ -110,7 +114,7 @@ async def _keep(loop: asyncio.AbstractEventLoop) -> AsyncGenerator[None, None]:
             await held.client.close()
 
 
-def _connect(account: Account) -> Any:
+def _connect(account: Account) -> Lease:
     import httpx2
 
     sdk = require(account.vendor, account.vendor)
@@ -150,7 +154,7 @@ def _connect(account: Account) -> Any:
         raise ConfigError(f"The {account.vendor} client cannot be set up: {said}") from None
     if not (client.api_key or client.auth_token or client.credentials):
         raise missing
-    return client
+    return Lease(client, http)
 
 
 def _address(url: str) -> dict[str, Any]:

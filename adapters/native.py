@@ -10,7 +10,7 @@ from typing import Any, ClassVar
 
 from agentloop.adapters import anthropic, chat, responses
 from agentloop.adapters.adapter import Adapter, Attempt
-from agentloop.adapters.clients import Account, endpoint_of, lease, secrets_in
+from agentloop.adapters.clients import Account, Lease, endpoint_of, lease, secrets_in
 from agentloop.adapters.failures import causes, classify, raise_ours
 from agentloop.adapters.reader import END_OF_STREAM
 from agentloop.adapters.retries import Retries
@@ -96,13 +96,17 @@ class _Native(Adapter):
         outer = sys.exception()
         try:
             try:
-                response = await self._post(client, attempt)
+                response = await (
+                    self._resend(held, attempt) if held else self._post(client, attempt)
+                )
             except Exception as error:
                 raise_ours(error, outer)
                 raise self._failure(error, attempt) from None
             attempt.sent = response.request
             kind = response.headers.get("content-type", "").lower()
             try:
+                if response.status_code >= 300:
+                    raise _refusal(response, await _error_body(response))
                 if "text/event-stream" in kind:
                     events = aiter(httpx2.EventSource(response, MAX_EVENT_BYTES))
                 elif "amazon.eventstream" in kind:
@@ -139,6 +143,33 @@ class _Native(Adapter):
             if response is not None:
                 await response.aclose()
 
+    async def _resend(self, held: Lease, attempt: Attempt) -> Any:
+        """The SDK takes longer to write a URL and headers than a step takes, so it does it once."""
+        import httpx2
+
+        body = attempt.body
+        if body.headers or getattr(held.client, "credentials", None):  # tokens expire
+            return await self._post(held.client, attempt)
+        if pattern := held.patterns.get(self.path):
+            url, headers = pattern
+            extensions = {"timeout": self._patience(body.stream).as_dict()}
+            request = httpx2.Request(
+                "POST", url, headers=headers, content=body.content, extensions=extensions
+            )
+            return await held.http.send(request, stream=True)
+        response = await self._post(held.client, attempt)
+        headers = response.request.headers.copy()
+        for name in ("content-length", "cookie", "x-stainless-read-timeout"):
+            headers.pop(name, None)
+        held.patterns[self.path] = response.request.url, headers
+        return response
+
+    def _patience(self, stream: bool) -> Any:
+        import httpx2
+
+        silence = self._timeout or (300 if stream else 600)
+        return httpx2.Timeout(silence, connect=min(silence, 10), pool=None)
+
     async def _post(self, client: Any, attempt: Attempt) -> Any:
         import httpx2
 
@@ -149,8 +180,7 @@ class _Native(Adapter):
         if self.vendor == "openai":
             options["security"] = {"bearer_auth": True}  # never the admin key
         if self._timeout or not self._client:
-            silence = self._timeout or (300 if body.stream else 600)
-            options["timeout"] = httpx2.Timeout(silence, connect=min(silence, 10), pool=None)
+            options["timeout"] = self._patience(body.stream)
         if not self._client:
             return await client.post(
                 self.path,
@@ -204,6 +234,14 @@ def _refusal(response: Any, body: Any) -> ModelError:
     if retry == "true" and type(error) is RequestError:
         return UnavailableError(str(error), status=error.status, retry_after=error.retry_after)
     return error
+
+
+async def _error_body(response: Any) -> Any:
+    await response.aread()
+    try:
+        return loads(response.content)
+    except ValueError:
+        return response.text.strip()
 
 
 async def _whole(response: Any) -> bytes:

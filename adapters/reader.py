@@ -44,6 +44,8 @@ class Draft:
     commentary: bool = False
     whole: bool = False
     """A call's arguments are complete."""
+    parsed: "tuple[tuple[str, str, str], ToolCall] | None" = None
+    """The call as it was announced, and what it was made from."""
     _scanned: int = 0
     _depth: int = 0
     _quoted: int = 0
@@ -192,7 +194,10 @@ class Reader(ABC):
 
     def _call(self, draft: Draft) -> ToolCall:
         name = self._names.get(draft.name, draft.name)
-        return ToolCall.parse(draft.id, name, draft.text, mend_all(draft.private) or None)
+        source = draft.id, name, draft.text
+        if draft.private or not draft.parsed or draft.parsed[0] != source:
+            draft.parsed = source, ToolCall.parse(*source, mend_all(draft.private) or None)
+        return draft.parsed[1]
 
     def _parts(self) -> tuple[Part, ...]:
         parts: list[Part] = []

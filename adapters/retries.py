@@ -37,6 +37,16 @@ class Retries:
         announce: Callable[[ModelError, float], None],
     ) -> AssistantMessage:
         """Await `attempt` until it succeeds. `announce` hears of each failure and its wait."""
+        try:
+            return await attempt()  # tenacity is slow to set up, so it waits for a failure
+        except (UnavailableError, RateLimitError) as error:
+            first = [error]
+
+        async def again() -> AssistantMessage:
+            if first:
+                raise first.pop()
+            return await attempt()
+
         retrying = AsyncRetrying(
             sleep=sleep,
             stop=stop_after_attempt(self.times + 1),
@@ -45,7 +55,7 @@ class Retries:
             before_sleep=lambda state: announce(_failure(state), state.upcoming_sleep),
             reraise=True,
         )
-        return await retrying(attempt)
+        return await retrying(again)
 
     def _wait(self, state: RetryCallState) -> float:
         if (asked := _failure(state).retry_after) is not None:

@@ -17,7 +17,7 @@ from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 
-from agentloop import Agent, ConfigError, ModelError, RateLimitError, Settings
+from agentloop import Agent, AuthError, ConfigError, ModelError, RateLimitError, Settings
 from agentloop.adapters import Anthropic, OpenAIChat, OpenAIResponses, Retries
 from agentloop.testing import HttpError, Reply, call
 from agentloop.testing.received import Received
@@ -229,3 +229,22 @@ def test_litellm_is_offline_and_silent_by_default(serve, tmp_path):
         command, env=env, cwd=tmp_path, capture_output=True, text=True, timeout=100
     )
     assert (done.stdout, done.stderr, done.returncode) == ("", "", 0) and len(fake.requests) == 6
+
+
+@pytest.mark.parametrize("wire", ["openai", "openai-chat", "anthropic"])
+async def test_later_requests_are_addressed_and_refused_like_the_sdks_first(serve, wire):
+    def script(request):
+        if request.last_user == "Again.":
+            return HttpError(401, f"Wrong key: {key}")
+        return HttpError(429, retry_after=0) if len(provider.requests) == 2 else "ok"
+
+    provider = serve(script)
+    key = provider.env["ANTHROPIC_API_KEY" if wire == "anthropic" else "OPENAI_API_KEY"]
+    agent = Agent(f"{wire}:test")
+    assert [(await agent.run("Hi.")).output for _ in range(2)] == ["ok", "ok"]
+    with pytest.raises(AuthError, match="Wrong key") as caught:
+        await agent.run("Again.")
+    assert key not in str(caught.value)
+    first, _, later, _ = provider.requests
+    changed = {name.lower() for name, _ in set(first.headers.items()) ^ set(later.headers.items())}
+    assert (later.path, changed - {"x-stainless-read-timeout"}) == (first.path, set())
