@@ -1,7 +1,6 @@
 """Typed answers: asks for JSON in the prompt, and validates what comes back.
 
-Neither a forced tool nor a provider's JSON mode is used. Some models refuse the first, and the
-second stops others from calling their tools.
+No tool is forced, because some models refuse that. An adapter may have the schema enforced too.
 """
 
 import re
