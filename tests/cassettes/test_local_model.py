@@ -1,0 +1,122 @@
+"""Replays a real model, and asserts what it really did, weak answers included.
+
+To record again, start the server that ORIGIN names, and then:
+
+    LOCAL_MODEL_URL=http://127.0.0.1:8080 pytest tests/cassettes --record-cassettes --timeout=0
+"""
+
+import os
+import runpy
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+
+from agentloop import Agent, MaxStepsError, ToolResult, tool
+from agentloop.adapters import OpenAIChat
+from agentloop.testing import cassette
+
+ORIGIN = (
+    "A real model, not a hosted provider: SmolLM2-1.7B-Instruct on a local llama.cpp server "
+    "(llama-server), at temperature 0."
+)
+HERE = Path(__file__).parent
+EXAMPLES = HERE.parents[1] / "examples"
+MODELS = {
+    "responses": "openai:smollm2",
+    "chat": "openai-chat:smollm2",
+    "messages": "anthropic:smollm2",
+    "litellm": "litellm:openai/smollm2",
+}
+
+
+@pytest.fixture
+def recorded(request, monkeypatch):
+    """Not the marker: a new recording is kept even if the model now answers in other words."""
+    record = request.config.getoption("record_cassettes")
+    if record:
+        url = os.environ.get("LOCAL_MODEL_URL") or pytest.skip("LOCAL_MODEL_URL is not set")
+        monkeypatch.setenv("OPENAI_BASE_URL", f"{url}/v1")
+        monkeypatch.setenv("ANTHROPIC_BASE_URL", url)
+    return lambda name: cassette(HERE / f"{name}.yaml", record, origin=ORIGIN)
+
+
+@tool(read_only=True)
+def get_payment(order_id: str) -> str:
+    """Get an order's payment status."""
+    return "paid"
+
+
+@tool(read_only=True)
+def get_shipment(order_id: str) -> str:
+    """Get an order's shipment status."""
+    return "shipped"
+
+
+def in_react(agent):
+    settings = {"max_tokens": 120, "temperature": 0}
+    model = OpenAIChat("smollm2", timeout=900)  # a model on a CPU may be silent for minutes
+    return replace(agent, model=model, mode="react", settings=settings, max_steps=4)
+
+
+def calls_in(messages):
+    replies = [message for message in messages if message.role == "assistant"]
+    return [[(call.name, call.arguments) for call in reply.tool_calls] for reply in replies]
+
+
+def results_in(messages):
+    return [message for message in messages if isinstance(message, ToolResult)]
+
+
+def ending(agent, prompt):
+    """The result, or the error that stands in its place. Both have `messages`."""
+    try:
+        return agent.run_sync(prompt)
+    except MaxStepsError as error:
+        return error
+
+
+@pytest.mark.parametrize("wire", MODELS)
+def test_it_makes_two_right_calls_at_once_and_then_answers_badly(recorded, wire):
+    settings = {"max_tokens": 100, "temperature": 0}
+    agent = Agent(MODELS[wire], tools=[get_payment, get_shipment], settings=settings, max_steps=3)
+    with recorded(f"two_tools_{wire}"):
+        result = agent.run_sync("Get the payment status and the shipment status of order A17.")
+
+    order = {"order_id": "A17"}
+    assert calls_in(result.messages) == [[("get_payment", order), ("get_shipment", order)], []]
+    assert [each.text for each in results_in(result.messages)] == ["paid", "shipped"]
+    assert result.usage.output_tokens > 0 and not result.usage.estimated
+    # A weak answer: it echoes one result in its chat template's tags, and forgets the other.
+    assert result.output == "<tool_response>paid</tool_response>"
+
+
+def test_in_react_it_edits_the_file_but_never_says_so(recorded, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    notes = tmp_path / "workspace" / "notes.txt"
+    notes.parent.mkdir()
+    notes.write_text("Buy mlik.")
+    agent = in_react(runpy.run_path(EXAMPLES / "file_editor.py")["agent"])
+    with recorded("react_file_editor"):
+        end = ending(agent, "In notes.txt, replace mlik with milk.")
+
+    edit = ("edit_file", {"path": "notes.txt", "old": "mlik", "new": "milk"})
+    assert calls_in(end.messages) == [[edit], [], [], []]
+    assert notes.read_text() == "Buy milk."
+    # It then writes only thoughts, through two corrections, and no Final Answer.
+    assert end.messages[3].text == "Thought: The task is complete."
+    assert isinstance(end, MaxStepsError)
+
+
+def test_in_react_it_looks_the_product_up_but_never_answers(recorded):
+    agent = in_react(runpy.run_path(EXAMPLES / "shop_assistant.py")["agent"])
+    with recorded("react_shop_assistant"):
+        end = ending(agent, "保温杯多少钱？")
+
+    cup = {"name": "保温杯"}
+    assert calls_in(end.messages)[:2] == [[("get_product", cup)], [("get_promotion", cup)]]
+    product, promotion, *strays = results_in(end.messages)
+    assert (product.value["价格（元）"], promotion.text) == (89, "第二件半价")
+    # With all that it needs, it twice asks to read on in a result that does not exist.
+    assert [(each.name, each.outcome) for each in strays] == [("read_result", "error")] * 2
+    assert isinstance(end, MaxStepsError)
