@@ -113,18 +113,20 @@ class Adapter(ABC):
                 except RequestError as error:
                     if isinstance(error, ContextOverflowError) or not left:
                         raise
-                    refused = body.content
-                    if not afresh and refuses_private_data(str(error)):
-                        afresh, what = True, "the reasoning that was sent back"
+                    refused, said = body.content, str(error)
+                    lessons = [*without_refused(target, body.fields, said)]
+                    if not afresh and refuses_private_data(said):
+                        afresh = True
+                        lessons.insert(0, (target, "the reasoning that was sent back"))
+                    for target, what in lessons:
                         body = self._write(target, request, afresh)
-                    if body.content == refused and (
-                        lesson := without_refused(target, body.fields, str(error))
-                    ):
-                        target, what = lesson
-                        body = self._write(target, request, afresh)
-                    if body.content == refused:
+                        if body.content != refused:
+                            log.warning(
+                                "%s refused %s, and is asked again without.", self.name, what
+                            )
+                            break
+                    else:
                         raise
-                    log.warning("%s refused %s, and is asked again without.", self.name, what)
                     announce(error, 0.0)
             raise AssertionError("the last pass returns or raises")
 

@@ -86,6 +86,27 @@ class Lease:
 _pools: dict[asyncio.AbstractEventLoop, tuple[dict[Account, Lease], object]] = {}
 
 
+def disown_at_fork(clients: dict[Any, Any]) -> None:
+    """Have a forked child empty this cache, and never use or close what was in it.
+
+    Both processes share one list of watched sockets, so a client that the child's garbage
+    collector closed would leave the parent deaf on that connection.
+    """
+
+    def disown() -> None:
+        if clients:
+            import ctypes
+
+            ctypes.pythonapi.Py_IncRef(ctypes.py_object(dict(clients)))  # it outlasts even exit
+            clients.clear()
+
+    if hasattr(os, "register_at_fork"):
+        os.register_at_fork(after_in_child=disown)
+
+
+disown_at_fork(_pools)
+
+
 async def lease(account: Account) -> Lease:
     """This loop's client for an account. The caller lowers `users` when it is done."""
     loop = asyncio.get_running_loop()
@@ -141,12 +162,18 @@ def _connect(account: Account) -> Lease:
             options["api_key"] = key or NO_KEY
         if "api_key" in options or token:  # a profile may bring an address of its own
             options.setdefault("base_url", account.url)
-    http = sdk.DefaultAioHttpClient(
-        verify=_tls(),
-        limits=httpx2.Limits(max_connections=1000, keepalive_expiry=60),
-        follow_redirects=False,
-        event_hooks={"response": [_bound_error_body]},
-    )
+    try:
+        http = sdk.DefaultAioHttpClient(
+            verify=_tls(),
+            limits=httpx2.Limits(max_connections=1000, keepalive_expiry=60),
+            follow_redirects=False,
+            event_hooks={"response": [_bound_error_body]},
+        )
+    except (OSError, ValueError, httpx2.InvalidURL) as error:
+        raise ConfigError(
+            f"No connection can be set up ({scrub(str(error))}). Check the variables HTTP_PROXY, "
+            "HTTPS_PROXY, ALL_PROXY, NO_PROXY and SSL_CERT_FILE."
+        ) from None
     try:
         client = make(max_retries=0, http_client=http, **options)
     except Exception as error:

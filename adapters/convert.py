@@ -42,6 +42,10 @@ def parse_reply(reply: Any, wire: str) -> AssistantMessage:
             body = (
                 {"output": body, "status": "completed"} if wire == "openai" else {"content": body}
             )
+        if wire != "openai-chat" and (body.get("tool_calls") or body.get("function_call")):
+            raise FormatError(
+                f'This is not a reply of the {wire} wire. Try the wire "openai-chat".'
+            )
         reader.body(body)
         message = reader.finish()
     model = str(reader.model or "")

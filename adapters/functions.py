@@ -4,7 +4,7 @@ from typing import Any
 
 from agentloop.adapters.quirks import Target
 from agentloop.adapters.reader import count
-from agentloop.adapters.schemas import object_schema, strict_schema
+from agentloop.adapters.schemas import object_schema, strict_schema, with_items
 from agentloop.adapters.wire import Brief, present
 from agentloop.errors import FormatError
 from agentloop.jsontext import dumps
@@ -22,7 +22,7 @@ def function(spec: ToolSpec, target: Target) -> Json:
     return present(
         name=spec.name,
         description=spec.description or None,
-        parameters=strict or schema,
+        parameters=strict or with_items(schema),
         strict=True if strict else None,
     )
 
@@ -34,7 +34,7 @@ def answer_format(brief: Brief, target: Target) -> Json | None:
     strict = target.quirks.strict and strict_schema(schema, openai=True, fill=not target.exact)
     if not strict and schema.get("type") != "object":
         return None
-    return {"name": "answer", "schema": strict or schema, "strict": bool(strict)}
+    return {"name": "answer", "schema": strict or with_items(schema), "strict": bool(strict)}
 
 
 def temperature(brief: Brief, target: Target, effort: str | None) -> float | None:

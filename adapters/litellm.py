@@ -13,7 +13,7 @@ from typing import Any
 from agentloop.adapters import chat
 from agentloop.adapters.adapter import Adapter, Attempt
 from agentloop.adapters.chat.read import STOPS
-from agentloop.adapters.clients import NO_KEY, endpoint_of, secrets_in
+from agentloop.adapters.clients import NO_KEY, disown_at_fork, endpoint_of, secrets_in
 from agentloop.adapters.failures import causes, classify, raise_ours
 from agentloop.adapters.retries import Retries
 from agentloop.errors import AuthError, ConfigError, ModelError, UnavailableError, require
@@ -60,6 +60,7 @@ def _litellm() -> Any:
     litellm.suppress_debug_info = True
     helpers = litellm.litellm_core_utils.core_helpers
     helpers._FINISH_REASON_MAP = _Overhearing(helpers._FINISH_REASON_MAP)
+    disown_at_fork(litellm.in_memory_llm_clients_cache.cache_dict)
     return litellm
 
 

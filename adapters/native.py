@@ -1,6 +1,7 @@
 """The three adapters that send bytes through a vendor's own SDK client."""
 
 import asyncio
+import codecs
 import inspect
 import re
 import sys
@@ -23,6 +24,8 @@ MAX_EVENT_BYTES = 32 << 20
 MAX_STREAM_BYTES = 128 << 20
 _GRACE_SECONDS = 1.0
 _SECRET_HEADER = re.compile(r"auth|key|token|secret|cookie", re.I)
+_EVENT_STREAM = "text/event-stream"
+_FIRST_FIELD = re.compile(rb"\s*(data|event|id|retry)?:")
 
 
 class _Native(Adapter):
@@ -76,6 +79,7 @@ class _Native(Adapter):
         # OpenAI's SDK takes the credentials out of a request that failed, but not out of the
         # server's words, so they are also read from where they were given.
         headers = [*attempt.body.headers.items()]
+        headers += re.findall(r"(.+?):(.*\S)", self._account.others[-1])  # *_CUSTOM_HEADERS
         if self._client:
             for name in ("api_key", "_azure_ad_token"):
                 headers.append((name, getattr(self._client, name, "")))
@@ -103,19 +107,24 @@ class _Native(Adapter):
                 raise_ours(error, outer)
                 raise self._failure(error, attempt) from None
             attempt.sent = response.request
-            kind = response.headers.get("content-type", "").lower()
+            kind = response.headers.get("content-type", "").partition(";")[0].strip().lower()
             try:
                 if response.status_code >= 300:
                     raise _refusal(response, await _error_body(response))
-                if "text/event-stream" in kind:
-                    events = aiter(httpx2.EventSource(response, MAX_EVENT_BYTES))
+                if kind == _EVENT_STREAM and attempt.body.stream:
+                    events = _events(response)
                 elif "amazon.eventstream" in kind:
                     events = client._make_sse_decoder().aiter_bytes(response.aiter_bytes())
+                elif _FIRST_FIELD.match(whole := await _whole(response)):  # a mislabelled stream
+                    label, sent = {"content-type": _EVENT_STREAM}, response.request
+                    events = _events(
+                        httpx2.Response(200, headers=label, content=whole, request=sent)
+                    )
                 else:
                     attempt.streamed = False
-                    yield _parse(await _whole(response))
+                    yield _parse(whole)
                     return
-                async with aclosing(events):  # type: ignore[type-var]
+                async with aclosing(events):
                     size = 0
                     async for event in events:
                         data = event.data
@@ -123,6 +132,8 @@ class _Native(Adapter):
                             raise _too_large("the stream", MAX_STREAM_BYTES)
                         if data and event.event != "ping":
                             yield END_OF_STREAM if data.startswith("[DONE]") else _parse(data)
+                            if event.event == "error":  # and its data did not say so
+                                raise classify(_parse(data))
                         if attempt.reader.over:
                             break
                     # A connection is only used again if it was read to its end.
@@ -158,10 +169,12 @@ class _Native(Adapter):
             )
             return await held.http.send(request, stream=True)
         response = await self._post(held.client, attempt)
-        headers = response.request.headers.copy()
-        for name in ("content-length", "cookie", "x-stainless-read-timeout"):
-            headers.pop(name, None)
-        held.patterns[self.path] = response.request.url, headers
+        # Any other header is this request's own, such as the baggage that a tracer adds.
+        defaults = (*held.http.headers, *held.client.default_headers)
+        names = ("host", "authorization", "x-api-key", *defaults)
+        sent = response.request
+        lasting = httpx2.Headers({n.lower(): sent.headers[n] for n in names if n in sent.headers})
+        held.patterns[self.path] = sent.url, lasting
         return response
 
     def _patience(self, stream: bool) -> Any:
@@ -211,6 +224,12 @@ class _Native(Adapter):
             return RequestError(f"the certificate of {where} is not trusted ({detail}).")
         if re.search("ReadTimeout|SocketTimeout", kinds):
             return UnavailableError(f"{where} went silent. Try again, or raise the timeout.")
+        if self._client and re.search("loop is closed|different (event )?loop", detail):
+            # The client drops the connection that failed, so another attempt may succeed.
+            return UnavailableError(
+                "the client's connections belong to another event loop. Make a client for each "
+                "loop, or use only run_sync."
+            )
         if attempt.sent is not None:
             return UnavailableError(f"the reply from {where} broke off ({detail}).")
         if re.search("Connect|Timeout|Client(Response|OS)Error", kinds) or any(
@@ -244,6 +263,13 @@ async def _error_body(response: Any) -> Any:
         return response.text.strip()
 
 
+def _events(response: Any) -> Any:
+    import httpx2
+
+    response.encoding = "utf-8-sig"  # whatever charset is named: the format has no other
+    return aiter(httpx2.EventSource(response, MAX_EVENT_BYTES))
+
+
 async def _whole(response: Any) -> bytes:
     body = bytearray()
     async with aclosing(response.aiter_bytes()) as chunks:
@@ -251,7 +277,7 @@ async def _whole(response: Any) -> bytes:
             body += chunk
             if len(body) > MAX_EVENT_BYTES:
                 raise _too_large("the reply", MAX_EVENT_BYTES)
-    return bytes(body)
+    return bytes(body).removeprefix(codecs.BOM_UTF8)
 
 
 def _parse(data: str | bytes) -> Json:

@@ -1,6 +1,7 @@
 """Reads a refusal for what to leave out of the request, so that the next one is accepted."""
 
 import re
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -17,6 +18,7 @@ _UNSUPPORTED = (
     r"unsupported|(not|n't) (be )?(support|permit|allow|enabled|available)|unknown|unrecogni[sz]ed"
     r"|unexpected|extra_forbidden|deprecated|invalid schema|no longer|unavailable"
 )
+_GRAMMAR_LIMIT = r"Schemas? (contains? too many|is too complex)|grammar is too large"
 _OPTIONAL = (
     "tool_choice.disable_parallel_tool_use",
     "parallel_tool_calls",
@@ -41,31 +43,34 @@ def refuses_private_data(said: str) -> bool:
     return bool(re.search(_PRIVATE_DATA, said, re.I))
 
 
-def without_refused(target: Target, fields: Json, said: str) -> tuple[Target, str] | None:
-    """The target as this refusal shows it to be, with the name of what it refused."""
-    if not re.search(_UNSUPPORTED + "|too (many|complex)", said, re.I):
-        return None
+def without_refused(target: Target, fields: Json, said: str) -> Iterator[tuple[Target, str]]:
+    """Each way that this refusal may show the target to be, with the name of what it refused."""
+    if re.search(_GRAMMAR_LIMIT, said):  # Anthropic does not say which schema, or name a field
+        said += " strict format response_format"
+    elif not re.search(_UNSUPPORTED + "|too (many|complex)", said, re.I):
+        return
 
     def names(word: str) -> bool:
         return bool(re.search(rf"(?<![\w-]){word}(?![\w-])", said))
 
     quirks = target.quirks
     other = "max_tokens" if "completion" in quirks.max_tokens_field else "max_completion_tokens"
+    # A server that only refused the number may ignore the newer field, which would lift the limit.
+    renamed = target.wire == "openai-chat" and (other == "max_tokens" or names(other))
     lessons: tuple[tuple[str, bool, str, Any], ...] = (
         ("Function tools with reasoning_effort", True, "chat_tools_while_reasoning", False),
-        (quirks.max_tokens_field, target.wire == "openai-chat", "max_tokens_field", other),
+        (quirks.max_tokens_field, renamed, "max_tokens_field", other),
         ("tool_choice", not names("disable_parallel_tool_use"), "forcing", False),
         ("cache_control", True, "caching", False),
         ("strict", True, "strict", False),
     )
     for word, applies, quirk, value in lessons:
         if applies and names(word) and getattr(quirks, quirk) != value:
-            return replace(target, quirks=replace(quirks, **{quirk: value})), word
+            yield replace(target, quirks=replace(quirks, **{quirk: value})), word
     for path in _OPTIONAL:
         value = fields
         for step in path.split("."):
             value = value.get(step) if isinstance(value, dict) else None
         # A gateway passes `stop` on under the name that its provider has for it.
         if value is not None and names("stop(_sequences)?" if step == "stop" else step):
-            return replace(target, refused=target.refused | {(path, dumps(value))}), path
-    return None
+            yield replace(target, refused=target.refused | {(path, dumps(value))}), path

@@ -51,6 +51,24 @@ def object_schema(schema: Json) -> Json:
     return {**flat, "required": required} if required else flat
 
 
+def with_items(node: Any) -> Any:
+    """The schema with `items` on every array, tuples included. OpenAI refuses one without."""
+    if isinstance(node, list):
+        return [with_items(each) for each in node]
+    if not isinstance(node, dict):
+        return node
+    out = dict(node)
+    for key, value in node.items():
+        if key in ("properties", *_DEFINITIONS) and isinstance(value, dict):
+            out[key] = {name: with_items(child) for name, child in value.items()}
+        elif key in (*_COMBINATORS, "items", "prefixItems", "additionalProperties"):
+            out[key] = with_items(value)
+    if "array" in (node.get("type") or "") and "items" not in node:
+        # Some servers read `items` alone, so it repeats a tuple's types.
+        out["items"] = {"anyOf": out["prefixItems"]} if out.get("prefixItems") else {}
+    return out
+
+
 class _Unfit(Exception):
     pass
 

@@ -49,9 +49,15 @@ class ChatReader(Reader):
             if self.stop is None:
                 self._conclude({})
             return
-        if not self.model or event.get("usage") or "error" in event or "x_groq" in event:
+        choices = event.get("choices") or ()
+        if (
+            not (choices and self.model)
+            or event.get("usage")
+            or "error" in event
+            or "x_groq" in event
+        ):
             self._envelope(event)
-        for choice in event.get("choices") or ():
+        for choice in choices:
             if choice.get("index"):
                 continue
             if delta := choice.get("delta"):
@@ -60,6 +66,8 @@ class ChatReader(Reader):
                 else:
                     self._delta(delta, streamed=True)
             if choice.get("finish_reason") or choice.get("error"):
+                if not self._drafts and choice.get("message"):  # a whole reply as one event
+                    self._delta(choice["message"], streamed=False)
                 self._conclude(choice)
 
     def _envelope(self, body: Json) -> None:

@@ -37,7 +37,7 @@ def history(items: Any) -> list[Message]:
 
 
 def _is_output(item: Json) -> bool:
-    kind = item.get("type", "message")
+    kind = item.get("type") or "message"
     if kind != "message":
         return bool(kind != "function_call_output")
     if item["role"] not in ("assistant", "user", "system", "developer") or item.get("tool_calls"):

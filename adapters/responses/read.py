@@ -34,6 +34,7 @@ class ResponsesReader(Reader):
         self._by_id: dict[Any, Draft] = {}
         self._done: set[Draft] = set()
         self._refusal = ""
+        self._cut = False
 
     def body(self, body: Json) -> None:
         if "output" not in body and not body.get("error"):
@@ -60,7 +61,9 @@ class ResponsesReader(Reader):
         elif kind == "response.reasoning_summary_part.added" and event.get("summary_index"):
             self.write(self._draft("reasoning", event, event.get("item_id")), "\n\n")
         elif kind.removeprefix("response.") in _ENDINGS:
-            self._conclude(event["response"], kind.removeprefix("response."))
+            status = kind.removeprefix("response.")
+            stated = event["response"].get("status")  # some servers end every reply as "completed"
+            self._conclude(event["response"], stated if stated in _ENDINGS[1:] else status)
         elif kind == "error" or event.get("error"):
             raise classify(event)
 
@@ -87,10 +90,11 @@ class ResponsesReader(Reader):
     def _item(self, draft: Draft, item: Json) -> None:
         self._done.add(draft)
         content = item.get("content") or ()
+        self._cut |= draft.kind in ("call", "text") and item.get("status") == "incomplete"
         if draft.kind == "call":
             self._name(draft, item)
             self.settle(draft, arguments_text(item.get("arguments")) or draft.text)
-            if item.get("status") != "incomplete":
+            if not self._cut:
                 self.complete(draft)
         elif draft.kind == "text":
             parts = [{"text": content}] if isinstance(content, str) else content
@@ -122,7 +126,7 @@ class ResponsesReader(Reader):
         for draft in reversed(self._drafts):
             streamed.setdefault(draft.kind, []).append(draft)
         for item in response.get("output") or ():
-            kind = _KINDS.get(item.get("type", "message"), "opaque")
+            kind = _KINDS.get(item.get("type") or "message", "opaque")
             draft = streamed[kind].pop() if streamed.get(kind) else self.open(kind)
             if draft not in self._done:
                 self._item(draft, item)
@@ -133,7 +137,7 @@ class ResponsesReader(Reader):
         reason = (response.get("incomplete_details") or {}).get("reason")
         if self._refusal:
             self.end("refusal", self._refusal)
-        elif reason or "incomplete" in (status, response.get("status")):
-            self.end(_INCOMPLETE.get(reason or "", "incomplete"), reason)
+        elif reason or status == "incomplete" or self._cut:
+            self.end(_INCOMPLETE.get(reason or "", "incomplete"), reason or "incomplete")
         else:
             self.end("end" if status in ("completed", "complete") else "incomplete", status)

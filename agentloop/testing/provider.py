@@ -1,6 +1,7 @@
 """A scripted provider on a loopback port, which refuses what the real APIs refuse."""
 
 import asyncio
+import os
 import socket
 import threading
 from concurrent.futures import Future
@@ -39,8 +40,10 @@ class FakeProvider:
 
     @property
     def env(self) -> dict[str, str]:
-        """The variables that point both vendors' SDKs, and LiteLLM, at this server."""
+        """The variables that point both vendors' SDKs, and LiteLLM, straight at this server."""
+        direct = os.environ.get("no_proxy") or os.environ.get("NO_PROXY")
         return {
+            "no_proxy": f"{direct},127.0.0.1" if direct else "127.0.0.1",
             "OPENAI_BASE_URL": f"{self.url}/v1",
             "OPENAI_API_BASE": f"{self.url}/v1",
             "OPENAI_API_KEY": "fake-openai-key",

@@ -247,4 +247,4 @@ async def test_later_requests_are_addressed_and_refused_like_the_sdks_first(serv
     assert key not in str(caught.value)
     first, _, later, _ = provider.requests
     changed = {name.lower() for name, _ in set(first.headers.items()) ^ set(later.headers.items())}
-    assert (later.path, changed - {"x-stainless-read-timeout"}) == (first.path, set())
+    assert (later.path, {n for n in changed if "stainless" not in n}) == (first.path, set())

@@ -184,3 +184,16 @@ async def test_imported_reasoning_of_another_server_is_dropped_once_it_is_refuse
     fake = serve(["OK"])
     await Agent("openai:gpt-6.2-sol").run("Well?", history=parse_history(items, "openai"))
     assert [thought in each.items for each in fake.requests] == [True, False]
+
+
+@pytest.mark.parametrize("wire", ["openai", "anthropic"])
+def test_a_chat_message_under_another_wires_name_does_not_lose_its_calls(wire):
+    calls = [{"id": "c", "function": {"name": "tide", "arguments": "{}"}}]
+    with pytest.raises(FormatError, match='Try the wire "openai-chat"'):
+        parse_reply({"role": "assistant", "content": "Looking.", "tool_calls": calls}, wire)
+
+
+def test_a_responses_message_whose_type_is_null_is_still_a_message():
+    items = [{"type": None, "role": role, "content": "Hi"} for role in ("user", "assistant")]
+    parsed = [(message.role, message.text) for message in parse_history(items, "openai")]
+    assert parsed == [("user", "Hi"), ("assistant", "Hi")]

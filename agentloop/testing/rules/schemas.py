@@ -45,6 +45,8 @@ def check_openai(schema: Json, strict: bool | None, where: str) -> None:
     need(schema.get("type", "object") == "object", f"{where}: schema must have type 'object'.")
     banned = (*_UNIONS, "enum", "const", "not")
     forbid(schema, banned, where + ": schema must not have '{}' at the top level.")
+    for node, _ in _walk(schema):
+        need("items" in node or not _is(node, "array"), f"{where}: array schema missing items.")
     if not strict:
         return
     properties = 0
