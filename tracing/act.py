@@ -5,6 +5,7 @@ import time
 from collections.abc import Sequence
 from contextvars import Token
 from dataclasses import dataclass, field, fields
+from typing import Any, cast
 
 from opentelemetry import context, trace
 from opentelemetry.context import Context
@@ -13,13 +14,13 @@ from opentelemetry.trace import Span
 from agentloop.core.effects import Begin, Job
 from agentloop.core.log import Log
 from agentloop.events import ToolFinished, Wait
-from agentloop.messages import ToolCall, ToolResult
+from agentloop.messages import ToolCall
 from agentloop.tools.executor import LocalExecutor
 from agentloop.tracing import content
 from agentloop.tracing.scope import Attributes, Scope, known, mark_error, nanoseconds
 
 _ERRORS = ("error", "invalid", "timeout", "unknown")
-_RAISED = re.compile(r"the tool raised (\w+)")
+_RAISED = context.create_key("agentloop.raised")
 _TOOL_NAME = re.compile(r"[\w.-]{1,128}")
 
 
@@ -49,7 +50,12 @@ class Calls:
         return self.scope.start(f"execute_tool {name}", attributes | extra, parent, at)
 
     def end(
-        self, span: Span, call: ToolCall, ending: ToolFinished | str, at: float | None = None
+        self,
+        span: Span,
+        call: ToolCall,
+        ending: ToolFinished | str,
+        at: float | None = None,
+        raised: str = "",
     ) -> str | None:
         """End it with its answer, or with an outcome that has none. Gives its `error.type`."""
         result, outcome = None, ending
@@ -60,17 +66,9 @@ class Calls:
         span.set_attribute("agentloop.outcome", outcome)
         if self.scope.capture and span.is_recording():
             span.set_attributes(content.of_call(call, result))
-        error_type = mark_error(span, _raised(result) or outcome) if outcome in _ERRORS else None
+        error_type = mark_error(span, raised or outcome) if outcome in _ERRORS else None
         span.end(nanoseconds(at))
         return error_type
-
-
-def _raised(result: ToolResult | None) -> str | None:
-    """The type of the exception, which is all that a result keeps of it."""
-    if result and result.outcome == "error" and not result.notice:
-        return "ToolError"
-    found = result and _RAISED.search(result.notice)
-    return found[1] if found else None
 
 
 def waited(waits: Sequence[Wait]) -> Attributes:
@@ -97,6 +95,7 @@ class TracedExecutor(LocalExecutor):
     async def run(self, log: Log, job: Job, begin: Begin) -> ToolFinished | None:
         plan, call, calls = job.plan, job.plan.call, self.calls
         running: list[tuple[Span, Token[Context], float]] = []
+        raised: list[str] = []
 
         async def begin_span(queued: Sequence[Wait]) -> None:
             extra = waited((*job.waits, *queued)) | {"agentloop.tool.read_only": plan.read_only}
@@ -104,7 +103,8 @@ class TracedExecutor(LocalExecutor):
             inside = trace.set_span_in_context(span)
             if plan.nested:
                 calls.inside[*log.path, call.id] = inside
-            running.append((span, context.attach(inside), time.perf_counter()))
+            token = context.attach(context.set_value(_RAISED, raised, inside))
+            running.append((span, token, time.perf_counter()))
             await begin(queued)
 
         # As the log will have it, if the run stops under the call.
@@ -115,7 +115,7 @@ class TracedExecutor(LocalExecutor):
             return finished
         finally:
             for span, token, started in running:
-                error_type = calls.end(span, call, ending)
+                error_type = calls.end(span, call, ending, raised="".join(raised))
                 if meters := calls.scope.meters:
                     labels = {
                         "gen_ai.tool.name": call.name,
@@ -125,3 +125,12 @@ class TracedExecutor(LocalExecutor):
                     }
                     meters.tool.record(time.perf_counter() - started, known(labels))
                 context.detach(token)
+
+    async def _call(self, *arguments: Any) -> Any:
+        """Note the type of what the tool raises, since its result does not keep that."""
+        raised = cast(list[str], context.get_value(_RAISED))
+        try:
+            return await LocalExecutor._call(self, *arguments)
+        except (Exception, SystemExit) as error:
+            raised.append(type(error).__name__)
+            raise

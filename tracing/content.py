@@ -1,6 +1,6 @@
 """Messages in the GenAI conventions' JSON form, for users who opt in to content."""
 
-from collections.abc import Iterable
+from collections.abc import Sequence
 from contextlib import suppress
 
 from agentloop.jsontext import dumps
@@ -19,8 +19,9 @@ from agentloop.messages import (
 )
 from agentloop.model import Request
 
+# A batch that is too large is dropped whole, and every call's request repeats the conversation.
 MAX_CHARACTERS = 16_000
-"""Of one text. A collector that finds a batch too large drops all its spans."""
+MAX_INPUT_CHARACTERS = 64_000
 
 _FINISH_REASONS = {"refusal": "content_filter", "incomplete": "error"}
 
@@ -31,7 +32,7 @@ def finish_reason(reply: AssistantMessage) -> str:
     return _FINISH_REASONS.get(reply.stop, reply.stop)
 
 
-def of_request(request: Request) -> dict[str, str]:
+def of_request(request: Request) -> dict[str, str | int]:
     attributes = of_input(request.messages)
     if request.system:
         attributes["gen_ai.system_instructions"] = as_json([_part(Text(request.system))])
@@ -50,8 +51,19 @@ def of_request(request: Request) -> dict[str, str]:
     return attributes
 
 
-def of_input(messages: Iterable[Message]) -> dict[str, str]:
-    return {"gen_ai.input.messages": as_json([_message(message) for message in messages])}
+def of_input(messages: Sequence[Message]) -> dict[str, str | int]:
+    """The latest messages that fit, and at least one."""
+    kept: list[str] = []
+    room = MAX_INPUT_CHARACTERS
+    for message in reversed(messages):
+        text = as_json(_message(message))
+        if (room := room - len(text)) < 0 and kept:
+            break
+        kept.append(text)
+    return {
+        "gen_ai.input.messages": f"[{','.join(reversed(kept))}]",
+        "agentloop.input.omitted": len(messages) - len(kept),
+    }
 
 
 def of_reply(reply: AssistantMessage) -> dict[str, str]:
@@ -84,7 +96,9 @@ def _part(part: Part) -> Json:
         case Text() | Reasoning():
             return {"type": part.type, "content": _clip(part.text)}
         case ToolCall():
-            arguments = part.broken or part.arguments
+            text = part.broken or as_json(part.arguments)
+            whole = not part.broken and len(text) <= MAX_CHARACTERS
+            arguments = part.arguments if whole else _clip(text)
             return {"type": "tool_call", "id": part.id, "name": part.name, "arguments": arguments}
         case Media():  # its data is large, and its URL may be signed
             return {"type": "media", "mime_type": part.media_type}

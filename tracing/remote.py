@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from opentelemetry import trace
-from opentelemetry.sdk.trace import SpanProcessor, sampling
+from opentelemetry.sdk.trace import SpanProcessor, Tracer, sampling
 from opentelemetry.sdk.trace.id_generator import IdGenerator
 
 from agentloop.events import Entry, RunStarted
@@ -50,6 +50,8 @@ def emit_run(
     tracer = scope.tracer
     ids = trace.get_current_span(from_traceparent(start.trace)).get_span_context()
     if ids.is_valid:
+        if not isinstance(tracer, Tracer):  # the reserved span was really emitted, so it is taken
+            parent = start.trace
         sampler = sampling.ALWAYS_ON if ids.trace_flags.sampled else sampling.ALWAYS_OFF
         scope.tracer = _altered(tracer, id_generator=_Reserved(ids), sampler=sampler)
     run = RunTrace(scope, from_traceparent(parent), start.at)
@@ -58,7 +60,9 @@ def emit_run(
 
 
 def _altered(tracer: trace.Tracer, **parts: Any) -> trace.Tracer:
-    """The API cannot choose a span's ids, but a copy of the SDK's tracer can."""
+    """The API cannot choose a span's ids, but a copy of the SDK's own tracer can."""
+    if not isinstance(tracer, Tracer):
+        return tracer
     tracer = copy.copy(tracer)
     vars(tracer).update(parts)
     return tracer

@@ -92,7 +92,10 @@ class RunTrace(Under):
         error_type = None
         if ended := next((e for e in reversed(own) if isinstance(e, events.RunEnded)), None):
             span.set_attribute("agentloop.outcome", ended.status)
-        if error:
+        is_idle = scope.agent is not None and not (own or error)  # a resume with nothing to do
+        if is_idle:
+            span.set_attribute("agentloop.outcome", "unchanged")
+        elif error:
             span.set_attribute("agentloop.outcome", "failed")
             error_type = scope.fail(span, error)
         elif ended and ended.error:
@@ -101,7 +104,7 @@ class RunTrace(Under):
             _describe(span, scope, own, entries[:first])
             _emit_logged(self._calls, entries, first, path)
         span.end(nanoseconds(at))
-        if scope.meters and scope.agent is not None:
+        if scope.meters and scope.agent is not None and not is_idle:
             labels = {"gen_ai.agent.name": scope.agent}
             seconds = (at or time.time()) - self._started
             scope.meters.run.record(seconds, known(labels | {"error.type": error_type}))

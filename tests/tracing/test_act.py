@@ -4,7 +4,17 @@ from contextlib import suppress
 import pytest
 from opentelemetry.trace import StatusCode
 
-from agentloop import Agent, Context, Pool, Toolbox, ToolCall, ToolError, UnavailableError, tool
+from agentloop import (
+    Agent,
+    Context,
+    Pool,
+    Toolbox,
+    ToolCall,
+    ToolError,
+    ToolResult,
+    UnavailableError,
+    tool,
+)
 from agentloop.core.scheduler import Turn
 from agentloop.testing import CutStream, Reply, ScriptedModel, call
 from agentloop.tools import attempts
@@ -71,6 +81,22 @@ async def test_every_call_has_one_span_with_its_outcome_and_attempts(spans, monk
     assert len(spans.named("execute_tool")) == 5
     points = spans.metric("gen_ai.execute_tool.duration")
     assert {point.attributes["gen_ai.tool.name"] for point in points} == set(names[:3])
+
+
+async def test_the_type_of_an_error_is_that_of_the_exception_and_never_read_from_text(spans):
+    class NoSuchOrder(ToolError):
+        pass
+
+    def missing() -> None:
+        raise NoSuchOrder("None.")
+
+    def quotes() -> ToolResult:
+        return ToolResult("", "", (), "error", "the tool raised Secret5501")
+
+    for function in (missing, quotes):
+        await Toolbox([function]).run([(function.__name__, {})])
+    types = [span.attributes["error.type"] for span in spans.named("execute_tool")]
+    assert types == ["NoSuchOrder", "error"]
 
 
 async def test_a_cancel_leaves_a_running_write_unknown_and_the_next_call_cancelled(spans):

@@ -102,6 +102,18 @@ async def test_a_huge_result_is_clipped(spans, monkeypatch):
     assert spans.one("observe").attributes["agentloop.truncated"] == 1
 
 
+async def test_a_long_conversation_and_huge_arguments_make_no_huge_span(spans, monkeypatch):
+    monkeypatch.setenv(CAPTURE, "true")
+    script = [*(call("balance", account="x" * 30_000) for _ in range(6)), "Done."]
+    await Agent(ScriptedModel(script), tools=[balance]).run("Go.")
+    first, *_, last = (span.attributes for span in spans.named("chat"))
+
+    assert len(first["gen_ai.output.messages"]) < 17_000
+    assert len(last["gen_ai.input.messages"]) < 65_000
+    kept = json.loads(last["gen_ai.input.messages"])
+    assert kept[-1]["role"] == "tool" and len(kept) + last["agentloop.input.omitted"] == 13
+
+
 @pytest.mark.parametrize("value", [object(), b"\xff"])
 async def test_arguments_that_are_not_json_are_left_out(spans, monkeypatch, value):
     monkeypatch.setenv(CAPTURE, "true")

@@ -63,3 +63,14 @@ async def test_the_sampling_decision_is_made_once(spans):
 async def test_with_no_provider_there_is_no_traceparent():
     log = await run_elsewhere()
     assert (log.start.trace, log.status) == ("", "done")
+
+
+async def test_a_vendors_own_tracer_is_not_altered_and_still_gives_one_tree(spans, monkeypatch):
+    class Wrapper:
+        __slots__ = ()
+        start_span = staticmethod(spans.tracer.start_span)
+
+    monkeypatch.setattr(spans.provider, "get_tracer", lambda name: Wrapper())
+    await run_elsewhere()
+    [(root, children)] = spans.tree()
+    assert root == "invoke_agent" and "execute_tool look" in children

@@ -120,6 +120,15 @@ async def test_a_resumed_run_links_to_its_earlier_parts_the_first_first(spans, s
     assert {span.attributes.get("gen_ai.conversation.id") for span in spans.all} == {result.session}
 
 
+async def test_asking_how_a_paused_session_stands_is_not_counted_as_a_run(spans, tmp_path):
+    agent = Agent(ScriptedModel([call("refund")]), tools=[refund], store=tmp_path / "s.db")
+    await agent.run("Go.", session="s")
+    await agent.resume("s")
+    outcomes = [span.attributes["agentloop.outcome"] for span in spans.named("invoke_agent")]
+    assert outcomes == ["paused", "unchanged"]
+    assert [point.count for point in spans.metric("gen_ai.invoke_agent.duration")] == [1]
+
+
 async def test_a_pause_inside_a_sub_agent_shows_at_each_level(spans):
     helper = Agent(ScriptedModel([call("refund"), "Refunded."]), tools=[refund], name="cashier")
     model = ScriptedModel([call("cashier", prompt="Refund."), "Done."])
