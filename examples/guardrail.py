@@ -21,7 +21,7 @@ from agentloop import (
     tool_middleware,
 )
 
-CARD = re.compile(r"(?<!\d)\d(?:[ -]?\d){12,18}(?!\d)")
+CARD = re.compile(r"(?<!\d)\d(?:[\s.-]{0,3}\d){12,18}(?!\d)")
 COLLEAGUE = re.compile(r"[\w.+-]+@example\.com")
 
 
@@ -46,7 +46,9 @@ async def guard_tools(
     """A `ToolError` goes to the model, and the run goes on. Results are logged as masked."""
     if call.name == "send_mail" and not COLLEAGUE.fullmatch(call.arguments["to"]):
         raise ToolError("Not sent: mail may go only to one address at example.com.")
-    return CARD.sub("[card number]", await proceed(call))  # both tools return text
+    if call.name == "read_result":  # built in: it reads on in a result that is already masked
+        return await proceed(call)
+    return CARD.sub("[card number]", await proceed(call))  # both our tools return text
 
 
 @tool(read_only=True)

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from agentloop.testing import call
+from agentloop.testing import Call, call
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 
@@ -91,10 +91,11 @@ def test_the_fixed_chain_asks_no_model_about_an_unknown_order(serve, script):
     assert fake.requests == []
 
 
-def test_the_guardrail_stops_a_card_number_before_it_is_sent(serve, script):
+@pytest.mark.parametrize("gap", ["", "-", "\xa0", ".", " - "])
+def test_the_guardrail_stops_a_card_number_before_it_is_sent(serve, script, gap):
     fake = serve([])
 
-    assert script("guardrail", "Charge 4242-4242-4242-4242").startswith("Blocked:")
+    assert script("guardrail", "Charge " + gap.join(["4242"] * 4)).startswith("Blocked:")
     assert fake.requests == []
 
 
@@ -107,3 +108,11 @@ def test_the_guardrail_masks_results_and_keeps_mail_in_house(serve, script):
     file, sent, *refused = fake.requests[-1].results
     assert "[card number]" in file and "4242" not in file
     assert sent == "Sent." and ["Not sent" in text for text in refused] == [True, True]
+
+
+def test_the_guardrail_lets_the_model_read_on_in_a_masked_result(serve, script):
+    file = Call("get_customer", '{"customer_id": "C-311"}', id="c1")
+    fake = serve([file, call("read_result", call_id="c1"), "Done."])
+
+    script("guardrail")
+    assert "pays with [card number]" in fake.requests[-1].results[-1]
