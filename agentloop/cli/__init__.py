@@ -2,6 +2,7 @@
 
 import importlib
 import io
+import os
 import sys
 from typing import Any
 
@@ -37,9 +38,12 @@ class _Commands(click.Group):
             formatter.write_dl(list(COMMANDS.items()))
 
     def invoke(self, ctx: click.Context) -> Any:
-        for stream in (sys.stdout, sys.stderr):
-            if isinstance(stream, io.TextIOWrapper):  # a model writes what no code page holds
-                stream.reconfigure(errors="backslashreplace")
+        for name, mode in (("stdin", "r"), ("stdout", "w"), ("stderr", "w")):
+            stream = getattr(sys, name)
+            if stream is None:  # it was closed, as by `<&-`
+                setattr(sys, name, open(os.devnull, mode, encoding="utf-8"))  # noqa: SIM115
+            elif mode == "w" and isinstance(stream, io.TextIOWrapper):
+                stream.reconfigure(errors="backslashreplace")  # no code page holds every reply
         with reported():
             return super().invoke(ctx)
 

@@ -12,20 +12,20 @@ from agentloop.messages import ToolCall
 REPEAT = "An identical call may already have taken effect."
 
 
-def print_pending(console: Console, call_id: str, call: ToolCall) -> None:
+def print_pending(console: Console, call_id: str, call: ToolCall, repeat: bool | None) -> None:
     """A call with all of its arguments, since it is those that are approved."""
     name = (safe_line(call.name), "bold yellow")
     console.print(Text.assemble("\n", name, (f" ({safe_line(call_id)})", "dim")), soft_wrap=True)
     console.print(Text(safe_json(call.arguments, indent=2), "cyan"), soft_wrap=True)
+    if repeat:
+        console.print(REPEAT, style="yellow")
 
 
 def ask(console: Console, log: Log) -> dict[str, bool | str]:
     """A decision on each pending call. Only "y" and "yes" approve."""
     decisions: dict[str, bool | str] = {}
     for call_id, (inner, call) in log.pending().items():
-        print_pending(console, call_id, call)
-        if inner.asked[call.id].repeat:
-            console.print(REPEAT, style="yellow")
+        print_pending(console, call_id, call, inner.asked[call.id].repeat)
         _discard_typed_ahead()
         answer = read_line(console, "Run it? [y/N, or say why not] ")
         decisions[call_id] = {"y": True, "yes": True, "n": False, "no": False, "": False}.get(

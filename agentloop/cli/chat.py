@@ -13,8 +13,6 @@ from agentloop.cli.exits import Exit, report
 from agentloop.config import resolve_model
 from agentloop.core.log import Log
 from agentloop.inputs import Decisions
-from agentloop.stores.sessions import read_log
-from agentloop.tools.threads import run_blocking
 
 
 @click.command()
@@ -27,7 +25,8 @@ def command(**options: Any) -> None:
     """
     conversation = Conversation.open(**options)
     console, model = conversation.console, resolve_model(conversation.agent, conversation.model)
-    console.print(f"Session {conversation.session!r} on {model.name}. Ctrl-D leaves.", style="dim")
+    title = "An unsaved chat" if conversation.scratch else f"Session {conversation.session!r}"
+    console.print(f"{title} on {model.name}. Ctrl-D leaves.", style="dim")
     if sys.stdin.isatty():
         with suppress(ImportError):
             import readline  # noqa: F401 (it gives `input` editing and history)
@@ -38,12 +37,12 @@ def command(**options: Any) -> None:
     while True:
         try:
             # From the store, so that a pause left by another process is taken up too.
-            assert conversation.agent._store is not None
-            log = run_blocking(read_log(conversation.agent._store, conversation.session))
-            if (step := _next_step(conversation, log)) is None:
+            if (step := _next_step(conversation, conversation.log())) is None:
                 break
             failed |= not _take(conversation, step)
         except KeyboardInterrupt:
+            if not sys.stdin.isatty():  # the rest of a file of prompts is not wanted either
+                raise
             console.print("\nInterrupted. Ctrl-D leaves.", style="dim")
     if failed and not sys.stdin.isatty():
         raise SystemExit(Exit.FAILED)
@@ -59,7 +58,7 @@ def _next_step(conversation: Conversation, log: Log) -> str | Decisions | None:
             pass
         return None if line == "/exit" else line
     except KeyboardInterrupt:
-        if not pending:
+        if not (pending and sys.stdin.isatty()):
             raise
         console.print()
         return dict.fromkeys(pending, False)
@@ -74,8 +73,11 @@ def _next_step(conversation: Conversation, log: Log) -> str | Decisions | None:
 
 def _take(conversation: Conversation, step: str | Decisions) -> bool:
     try:
-        result = conversation.say(step) if isinstance(step, str) else conversation.resume(step)
-    except Exception as error:
+        result = conversation.take(step)
+    except (Exception, KeyboardInterrupt) as error:
+        conversation.emit_stop(error)
+        if isinstance(error, KeyboardInterrupt):
+            raise
         report(error)
         return False
     if result.status == "done":

@@ -4,7 +4,7 @@ import os
 import sys
 import time
 from collections.abc import AsyncIterator, Callable
-from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from contextlib import asynccontextmanager
 from dataclasses import dataclass, replace
 from typing import Any, Literal, TypeVar
 
@@ -13,24 +13,36 @@ from rich.console import Console
 
 from agentloop.agent import Agent
 from agentloop.cli.approvals import print_pending
-from agentloop.cli.exits import Exit
+from agentloop.cli.exits import Exit, report
 from agentloop.cli.loading import agent_argument, configure_tracing, load_agent
-from agentloop.cli.screen import console_on, print_json
-from agentloop.cli.stores import choose_store, store_arguments, store_option
+from agentloop.cli.screen import console_on, output_diverted, print_json
+from agentloop.cli.stores import default_store, given_store, store_option
 from agentloop.cli.text import safe, safe_json, safe_line, shell_word
 from agentloop.cli.watching import Events, watch
+from agentloop.core.log import Log
 from agentloop.errors import ConfigError, PauseError, StoreError
 from agentloop.inputs import Decisions
 from agentloop.jsontext import dumps, loads
 from agentloop.messages import Json, ToolCall
 from agentloop.result import Result
-from agentloop.stores import MemoryStore
+from agentloop.stores import MemoryStore, SqliteStore
+from agentloop.stores.sessions import read_log
 from agentloop.timeline.words import spending
+from agentloop.tools.threads import run_blocking
 
 F = TypeVar("F", bound=Callable[..., Any])
 
+
+def _session_name(ctx: click.Context, param: click.Parameter, name: str | None) -> str | None:
+    if name is not None and not (name and name.isprintable()):
+        raise click.BadParameter("it must be printable text.")
+    if name and name.lower().endswith(".jsonl"):
+        raise click.BadParameter("`show` and `replay` take a name that ends in .jsonl for a file.")
+    return name
+
+
 session_option = click.option(
-    "--session", metavar="NAME", help="The session to begin or go on with. Default: a new one."
+    "--session", metavar="NAME", callback=_session_name, help="Store it as, or go on with, NAME."
 )
 temporal_option = click.option(
     "--temporal", metavar="ADDRESS", help="Run on the worker behind this Temporal server."
@@ -66,6 +78,10 @@ class Conversation:
     console: Console
     as_json: bool
     temporal: str | None
+    named: bool
+    """The user chose the session's name."""
+    scratch: bool
+    """No session or store was asked for, so it reaches the disk only if it has to be resumed."""
 
     @classmethod
     def open(
@@ -84,93 +100,130 @@ class Conversation:
         configure_tracing()  # after the import, which may install the application's own provider
         given = {"--model": model, "--mode": mode, "--temporal": temporal}
         flags = [word for name, value in given.items() if value for word in (name, value)]
+        scratch = False
         if not temporal:
-            chosen = choose_store(store, agent)
+            chosen = given_store(store, agent)
+            if isinstance(chosen, SqliteStore):
+                flags += ["--store", str(chosen.path)]
+            elif chosen is None:
+                scratch = session is None
+                chosen = MemoryStore() if scratch else default_store()
             agent = replace(agent, mode=mode or agent.mode, store=chosen)
-            flags += store_arguments(chosen)
+        named = session is not None
         if session is None:
             session = f"{time.strftime('%Y%m%d-%H%M%S')}-{os.urandom(3).hex()}"
-        return cls(agent, target, session, model, flags, console_on(sys.stderr), as_json, temporal)
+        console = console_on(sys.stderr)
+        return cls(agent, target, session, model, flags, console, as_json, temporal, named, scratch)
 
-    def say(self, prompt: str) -> Result[Any]:
-        return self._drive(
-            lambda agent: agent.stream(prompt, session=self.session, model=self.model)
-        )
+    def log(self) -> Log:
+        """The session as it stands. That of one on Temporal is not known here, and is empty."""
+        store = None if self.temporal else self.agent._store
+        return Log() if store is None else run_blocking(read_log(store, self.session))
 
-    def resume(self, decisions: Decisions) -> Result[Any]:
-        return self._drive(
-            lambda agent: agent.resume_stream(self.session, decisions, model=self.model)
-        )
+    def take(self, step: str | Decisions) -> Result[Any]:
+        """Send a prompt or decisions, and show the run until it answers or pauses."""
 
-    def _drive(self, begin: Callable[[Any], AbstractAsyncContextManager[Events]]) -> Result[Any]:
+        def begin(agent: Any) -> Any:
+            if isinstance(step, str):
+                more = {"keep_open": self.named} if self.temporal else {}
+                return agent.stream(step, session=self.session, model=self.model, **more)
+            return agent.resume_stream(self.session, step, model=self.model)
+
         @asynccontextmanager
         async def on_temporal(address: str) -> AsyncIterator[Events]:
             from agentloop.cli.temporal import remote
 
-            async with remote(self.agent, address) as agent, begin(agent) as stream:
+            async with begin(await remote(self.agent, self.target, address)) as stream:
                 yield stream
 
         address = self.temporal
-        try:
+        with output_diverted():
             return watch(
                 self.console, lambda: on_temporal(address) if address else begin(self.agent)
             )
-        except Exception as error:
-            self._emit("failed", error={"type": type(error).__name__, "message": str(error)})
-            if not isinstance(error, ConfigError | PauseError | StoreError):  # it can be resumed
-                self._sign_off()
-            raise
-        except KeyboardInterrupt:
-            self._emit("cancelled")
-            self._sign_off()
-            raise
 
-    def finish(self, result: Result[Any]) -> None:
-        """Report how `run` or `resume` ended."""
+    def carry_out(self, step: str | Decisions) -> None:
+        """Take the one step of `run` or `resume`, and report how it ended."""
+        try:
+            result = self.take(step)
+        except (Exception, KeyboardInterrupt) as error:
+            resumable = not isinstance(error, ConfigError | PauseError | StoreError)
+            command = self._command([]) if resumable and self._keep() else None
+            self.emit_stop(error, command)
+            if command:
+                self.console.print(f"To go on:\n  {command}", style="dim", soft_wrap=True)
+            raise
         if result.status == "paused":
             self.pause({call.id: call for call in result.pending}, _usage(result))
         self.answer(result)
-        self._sign_off(f"; tokens: {spending(result.usage)}")
+        title = "Tokens" if self.scratch else f"Session {safe_line(self.session)}; tokens"
+        self.console.print(f"{title}: {spending(result.usage)}", style="dim", soft_wrap=True)
 
     def answer(self, result: Result[Any]) -> None:
         output = result.output
-        plain = output if isinstance(output, str) else loads(dumps(output))
-        self._emit("done", output=plain, usage=_usage(result))
+        self._emit("done", output=output, usage=_usage(result))
         if not self.as_json:
-            click.echo(safe(output) if isinstance(output, str) else safe_json(plain, indent=2))
+            is_text = isinstance(output, str)
+            click.echo(safe(output) if is_text else safe_json(loads(dumps(output)), indent=2))
+
+    def emit_stop(self, error: BaseException, resume: str | None = None) -> None:
+        """The JSON for a run that failed or was interrupted."""
+        if isinstance(error, KeyboardInterrupt):
+            self._emit("cancelled", resume)
+        else:
+            said = {"type": type(error).__name__, "message": str(error)}
+            self._emit("failed", resume, error=said)
 
     def pause(self, pending: dict[str, ToolCall], usage: Json | None = None) -> None:
         """Show the pending calls and the commands that decide them, and exit."""
-        calls = [{"id": id, "name": c.name, "arguments": c.arguments} for id, c in pending.items()]
-        commands = {verb: self._command(verb, list(pending)) for verb in ("approve", "deny")}
-        self._emit("paused", pending=calls, usage=usage, resume=commands["approve"])
+        kept, waiting = self._keep(), self.log().pending()
+        repeats = {id: log.asked[call.id].repeat for id, (log, call) in waiting.items()}
+        commands = {
+            verb: self._command([word for id in pending for word in (f"--{verb}", id)])
+            for verb in ("approve", "deny")
+        }
+        calls = [
+            {"id": id, "name": call.name, "arguments": call.arguments, "repeat": repeats.get(id)}
+            for id, call in pending.items()
+        ]
+        self._emit("paused", commands["approve"] if kept else None, pending=calls, usage=usage)
         for call_id, call in pending.items():
-            print_pending(self.console, call_id, call)
-        if not self.temporal and isinstance(self.agent._store, MemoryStore):
-            self.console.print(
-                "\nPaused for approval, but the agent's store is in memory, so it cannot be "
-                "resumed. Run it with --store FILE, or with `agentloop chat`."
-            )
-        else:
+            print_pending(self.console, call_id, call, repeats.get(call_id))
+        if kept:
             self.console.print("\nPaused for approval.", style="bold yellow")
             for verb, command in commands.items():
                 self.console.print(f"To {verb}:\n  {command}", soft_wrap=True)
+        else:
+            self.console.print(
+                "\nPaused for approval, but the session is only in memory, so it cannot be "
+                "resumed. Run it with --store FILE, or with `agentloop chat`."
+            )
         raise SystemExit(Exit.PAUSED)
 
-    def _command(self, verb: str, call_ids: list[str]) -> str:
-        names = [self.target, self.session]
-        options = [*self.flags, *(word for id in call_ids for word in (f"--{verb}", id))]
+    def _keep(self) -> bool:
+        """Store a scratch session. Gives whether another process can go on with the session."""
+        if not self.scratch:
+            return bool(self.temporal) or not isinstance(self.agent._store, MemoryStore)
+        assert self.agent._store is not None
+        try:
+            if lines := run_blocking(self.agent._store.read(self.session)):
+                run_blocking(default_store().write(self.session, 0, lines, durable=True))
+        except StoreError as error:
+            report(error)
+            return False
+        return bool(lines)
+
+    def _command(self, decisions: list[str]) -> str:
+        names, options = [self.target, self.session], [*self.flags, *decisions]
         dashed = any(name.startswith("-") for name in names)
         words = [*options, "--", *names] if dashed else [*names, *options]
         return " ".join(map(shell_word, ["agentloop", "resume", *words]))
 
-    def _emit(self, status: str, **fields: Any) -> None:
+    def _emit(self, status: str, resume: str | None = None, **fields: Any) -> None:
         if self.as_json:
-            empty: Json = {"output": None, "pending": [], "usage": None}
-            print_json({"status": status, "session": self.session, **empty, **fields})
-
-    def _sign_off(self, more: str = "") -> None:
-        self.console.print(f"Session {safe_line(self.session)}{more}", style="dim", soft_wrap=True)
+            session = None if self.scratch and not resume else self.session
+            empty: Json = {"output": None, "pending": [], "usage": None, "error": None}
+            print_json({"status": status, "session": session, **empty, "resume": resume, **fields})
 
 
 def _usage(result: Result[Any]) -> Json:

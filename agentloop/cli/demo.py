@@ -117,7 +117,11 @@ def _serve(
 
 def _ask(console: Console, log: Log) -> Decisions:
     if sys.stdin.isatty() and sys.stdout.isatty():
-        return approvals.ask(console, log)
+        try:
+            return approvals.ask(console, log)
+        except EOFError:
+            console.print()
+            return dict.fromkeys(log.pending(), False)
     console.print("    There is no terminal to ask, so the demo approves it.", style="yellow")
     return dict.fromkeys(log.pending(), True)
 

@@ -1,6 +1,7 @@
 """How a command ends: its exit code, and an error as one sentence."""
 
 import enum
+import errno
 import logging
 import traceback
 from collections.abc import Iterator
@@ -45,8 +46,8 @@ def report(error: Exception) -> None:
     """Say what went wrong on standard error: our errors as a sentence, others as a traceback."""
     from agentloop.errors import AgentError
 
-    ours = isinstance(error, AgentError)
-    text = str(error) if ours else "".join(traceback.format_exception(error)).rstrip()
+    plain = isinstance(error, AgentError) or getattr(error, "errno", None) == errno.ENOSPC
+    text = str(error) if plain else "".join(traceback.format_exception(error)).rstrip()
     click.echo(f"{click.style('Error:', fg='red', bold=True)} {safe(text)}", err=True)
 
 

@@ -4,7 +4,6 @@ import importlib
 import importlib.util
 import os
 import sys
-from contextlib import redirect_stdout
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -12,6 +11,7 @@ from typing import Any
 import click
 
 from agentloop.agent import Agent
+from agentloop.cli.screen import output_diverted
 from agentloop.errors import ConfigError
 
 agent_argument = click.argument("target", metavar="MODULE:AGENT")
@@ -25,7 +25,7 @@ def load_agent(target: str) -> Agent[Any]:
             f"{target!r} does not name an agent. Write MODULE:AGENT or path/to/file.py:AGENT, "
             "as in app:agent."
         )
-    with redirect_stdout(sys.stderr):  # standard output is kept for the answer
+    with output_diverted():
         module = _from_file(Path(source)) if source.endswith(".py") else _from_name(source)
     agent = getattr(module, name, None)
     if not isinstance(agent, Agent):

@@ -47,7 +47,7 @@ def page(timeline: Timeline, title: str) -> str:
 
 
 def _row(row: Row, scale: Scale, limit: int) -> str:
-    sections = {"Reasoning": row.reasoning, "": row.text}
+    sections = {"Reasoning": row.reasoning, "Reply" if row.reasoning else "": row.text}
     hint = ""
     if row.call:
         arguments = row.call.broken or safe_json(row.call.arguments, indent=2)

@@ -27,5 +27,4 @@ def command(
         raise click.UsageError("--reason goes with --deny.")
     decisions: dict[str, bool | str] = dict.fromkeys(approve, True)
     decisions |= dict.fromkeys(deny, reason or False)
-    conversation = Conversation.open(**options)
-    conversation.finish(conversation.resume(decisions))
+    Conversation.open(**options).carry_out(decisions)

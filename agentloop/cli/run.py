@@ -25,8 +25,7 @@ def command(prompt: str | None, **options: Any) -> None:
         raise click.UsageError("Give a PROMPT, or pipe one in.")
     if prompt is None or prompt == "-":
         prompt = _standard_input()
-    conversation = Conversation.open(**options)
-    conversation.finish(conversation.say(prompt))
+    Conversation.open(**options).carry_out(prompt)
 
 
 def _standard_input() -> str:

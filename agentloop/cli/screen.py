@@ -1,12 +1,16 @@
 """The console that commands draw on, and the pieces that they all draw."""
 
+import os
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, redirect_stdout
 from typing import Any, TextIO
 
 from rich.console import Console
 from rich.text import Text
 
 from agentloop.cli.text import safe_json, safe_line
+from agentloop.jsontext import dumps, loads
 from agentloop.messages import ToolCall
 from agentloop.timeline.words import bounded
 
@@ -17,6 +21,20 @@ _MARKS = {"ok": ("âœ“", "green"), "pending": ("?", "yellow"), "unfinished": ("â†
 def console_on(stream: TextIO) -> Console:
     """A console that reads no markup, and stays on this stream whatever is redirected later."""
     return Console(file=stream, markup=False, emoji=False, highlight=False)
+
+
+@contextmanager
+def output_diverted() -> Iterator[None]:
+    """What the user's code prints, or a program that it starts, must not pass for the answer."""
+    sys.stdout.flush()
+    kept = os.dup(1)
+    os.dup2(2, 1)
+    try:
+        with redirect_stdout(sys.stderr):
+            yield
+    finally:
+        os.dup2(kept, 1)
+        os.close(kept)
 
 
 def glyphs(console: Console, text: str) -> str:
@@ -41,7 +59,7 @@ def call_line(call: ToolCall, limit: int = 200) -> Text:
 
 
 def print_json(value: Any) -> None:
-    """One line of JSON on standard output, in UTF-8 whatever the locale."""
+    """One line of strict JSON on standard output, in UTF-8 whatever the locale."""
     sys.stdout.flush()
-    sys.stdout.buffer.write(f"{safe_json(value)}\n".encode())
+    sys.stdout.buffer.write(f"{safe_json(loads(dumps(value)))}\n".encode())
     sys.stdout.buffer.flush()

@@ -26,23 +26,27 @@ store_option = click.option(
 
 def choose_store(option: str | None, agent: "Agent[Any] | None" = None) -> Store:
     """The store for `--store`. Nothing is created on disk until something is written."""
-    if option:
-        return SqliteStore(option)
-    if agent and agent._store is not None:
+    given = given_store(option, agent)
+    return default_store() if given is None else given
+
+
+def given_store(option: str | None, agent: "Agent[Any] | None") -> Store | None:
+    """The store that the user has asked for, if any."""
+    if not option and agent and agent._store is not None:
         return agent._store
-    return SqliteStore(os.environ.get("AGENTLOOP_STORE") or _default_path())
+    path = option or os.environ.get("AGENTLOOP_STORE")
+    return _sqlite(path) if path else None
 
 
-def store_arguments(store: Store | None) -> list[str]:
-    """What another command needs, in any folder or shell, to find the same store."""
-    if isinstance(store, SqliteStore) and store.path != _default_path():
-        return ["--store", str(store.path)]
-    return []
+def default_store() -> SqliteStore:
+    return _sqlite(f"{os.environ.get('XDG_STATE_HOME') or '~/.local/state'}/agentloop/sessions.db")
 
 
-def _default_path() -> Path:
-    state = os.environ.get("XDG_STATE_HOME") or Path.home() / ".local" / "state"
-    return Path(state, "agentloop", "sessions.db").resolve()
+def _sqlite(path: str) -> SqliteStore:
+    try:
+        return SqliteStore(path)
+    except RuntimeError:  # as in a container whose user has no home
+        raise StoreError(f"There is no home folder for {path}. Give --store FILE.") from None
 
 
 def session_lines(store: Store, session: str) -> list[str]:

@@ -4,10 +4,9 @@ A reply that is still being written, and the calls that are running, stay in a p
 that is redrawn. So text that a retry makes void is erased, and never reaches a file or a pipe.
 """
 
-import sys
 import time
 from collections.abc import AsyncIterator, Callable
-from contextlib import AbstractAsyncContextManager, redirect_stdout
+from contextlib import AbstractAsyncContextManager
 from typing import Any, Protocol
 
 from rich.console import Console, Group, RenderableType
@@ -51,9 +50,14 @@ def watch(console: Console, start: Start) -> Result[Any]:
                 view.take(event)
         return stream.result
 
-    live = Live(console=console, get_renderable=view.now, transient=True, refresh_per_second=15)
     try:
-        with redirect_stdout(sys.stderr), live:  # a tool's `print` must not pass for the answer
+        with Live(
+            console=console,
+            get_renderable=view.now,
+            transient=True,
+            auto_refresh=console.is_interactive,
+            refresh_per_second=15,
+        ):
             return run_blocking(follow())
     except KeyboardInterrupt:
         view.say((), view.drafts.get((), ""), "dim")

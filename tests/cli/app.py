@@ -1,6 +1,7 @@
 """The agents that the command's tests run."""
 
 import asyncio
+import os
 from dataclasses import dataclass, replace
 
 from agentloop import Agent, MemoryStore, tool
@@ -10,6 +11,7 @@ from agentloop import Agent, MemoryStore, tool
 def echo(text: str) -> str:
     """Say it back."""
     print("a tool's own print")
+    os.write(1, b"as a program that it starts would print\n")
     return text
 
 
@@ -39,6 +41,11 @@ async def send() -> str:
     await asyncio.Event().wait()
 
 
+@tool(approval=True)
+def pay(dollars: float) -> None:
+    """Pay."""
+
+
 @dataclass
 class Verdict:
     late: bool
@@ -46,5 +53,6 @@ class Verdict:
 
 clerk = Agent(tools=[echo, refund], name="clerk")
 agent = Agent(tools=[echo, crash, hang, refund, send, clerk.as_tool()])
+payer = Agent(tools=[pay])
 typed = Agent(output=Verdict)
 forgetful = replace(agent, store=MemoryStore())

@@ -66,6 +66,13 @@ class Terminal:
     def type(self, keys):
         os.write(self._master, keys.encode())
 
+    def interrupt_prompt(self):
+        """Ctrl-C. Python's readline misses one that comes in the instant after its prompt."""
+        for _ in range(30):
+            self.type("\x03")
+            if select.select([self._master], [], [], 2)[0]:
+                return
+
     def exit_code(self):
         while self._read():
             pass

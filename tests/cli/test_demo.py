@@ -54,6 +54,15 @@ def test_on_a_terminal_it_asks_once_and_a_no_files_no_ticket(terminal):
     assert screen.output.count(b"Run it?") == 1 and screen.output.count(b"the same answer") == 2
 
 
+def test_ctrl_d_at_the_question_is_a_no(serve, terminal):
+    fake = serve([call("create_ticket", order_id="ORD-1042", summary="Late."), "No ticket."])
+    screen = terminal("demo", "--model", "openai-chat:test")
+    screen.expect("Run it?")
+    screen.type("\x04")
+
+    assert screen.exit_code() == 0 and "denied" in fake.requests[1].results[0]
+
+
 def test_with_a_model_it_takes_the_users_own_question(serve, cli):
     fake = serve([call("get_payment", order_id="ORD-1043"), "Your card was declined."])
     result = cli("demo", "--model", "openai-chat:test", "What about ORD-1043?")

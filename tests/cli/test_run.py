@@ -58,6 +58,8 @@ def test_the_prompt_may_come_from_a_windows_file_on_standard_input(serve, cli, d
         (["run", "app.py:agnet", "Hi"], b"", "Its agents are: clerk, agent"),
         (["run", "app:agent", "Hi", "--model", "gpt"], b"", "no known provider"),
         (["run", "app:agent", "Hi", "--session", ""], b"", "printable"),
+        (["chat", "app:agent", "--session", "a\tb"], b"", "printable"),
+        (["run", "app:agent", "Hi", "--session", "s.jsonl"], b"", "for a file"),
         (["run", "app:agent", "Hi", "--temporal", "127.0.0.1:9", "--mode", "react"], b"", "worker"),
         (["resume", "app:agent", "s", "--approve", "c", "--deny", "c"], b"", "both"),
         (["resume", "app:agent", "s", "--reason", "no"], b"", "--deny"),
@@ -88,7 +90,8 @@ def test_json_gives_one_object_however_the_run_ends(serve, cli):
     done, paused, failed = (json.loads(each.stdout) for each in (done, paused, failed))
     assert (done["status"], done["output"]) == ("done", {"late": True})
     assert done["usage"]["input_tokens"] > 0 and done["usage"]["cost"] is None
-    assert paused["pending"] == [{"id": "c1", "name": "refund", "arguments": {"order": "A1"}}]
+    asked = {"id": "c1", "name": "refund", "arguments": {"order": "A1"}, "repeat": False}
+    assert paused["pending"] == [asked] and done.keys() == paused.keys() == failed.keys()
     assert shlex.split(paused["resume"])[3:] == [paused["session"], "--approve", "c1"]
     assert (failed["status"], failed["error"]["type"]) == ("failed", "AuthError")
 
@@ -119,23 +122,80 @@ def test_a_denial_gives_its_reason_and_an_undecided_call_stays_pending(serve, cl
     assert Path("refunds.txt").read_text() == "B2\n"
 
 
-def test_a_pause_says_when_the_call_may_already_have_taken_effect(serve, cli):
+def test_a_pause_says_each_time_that_the_call_may_already_have_taken_effect(serve, cli):
     serve([call("send"), call("send")])
-    result = cli("run", "app:agent", "Send it")
-    assert result.exit_code == 3 and "may already have taken effect" in result.stderr
+    for command in (["run", "Send it", "--session", "s"], ["resume", "s"]):
+        result = cli(command[0], "app:agent", *command[1:], "--json")
+        assert result.exit_code == 3 and "may already have taken effect" in result.stderr
+        assert json.loads(result.stdout)["pending"][0]["repeat"] is True
 
 
-def test_a_failed_run_names_the_session_that_resumes_it(serve, cli):
-    serve([HttpError(401, "Bad key"), "OK"])
-    session = re.search(r"Session (\S+)", cli("run", "app:agent", "Hi").stderr)[1]
-    assert cli("resume", "app:agent", session).stdout == "OK\n"
+@pytest.mark.parametrize(("stop", "decision"), [(HttpError(401, "Bad key"), []), (REFUND, ["c1"])])
+def test_an_unnamed_run_that_stops_is_stored_for_the_command_in_its_json(
+    serve, cli, stop, decision
+):
+    fake = serve([call("echo", text="kept"), stop, "OK"])
+    stopped = cli("run", "app:agent", "Hi", "--json")
+    command = json.loads(stopped.stdout)["resume"]
+
+    assert command in stopped.stderr and shlex.split(command)[5:] == decision
+    assert cli(*shlex.split(command)[1:]).stdout == "OK\n"
+    assert fake.requests[-1].results[0] == "kept"
+
+
+def test_an_unnamed_run_or_chat_that_ends_leaves_nothing_on_disk(serve, cli):
+    fake = serve(["One.", HttpError(401, "Bad key"), REFUND, "Two."])
+    assert json.loads(cli("run", "app:agent", "Hi", "--json").stdout)["session"] is None
+    assert cli("chat", "app:agent", input="First\nSecond\ny\n").stdout == "Two.\n"
+    assert "First" in str(fake.requests[-1].body) and not Path("state").exists()
+
+
+def test_an_unnamed_chat_that_is_left_paused_is_stored(serve, cli):
+    serve([REFUND, "Done."])
+    command = json.loads(cli("chat", "app:agent", "--json", input="Refund\n").stdout)["resume"]
+    assert cli(*shlex.split(command)[1:]).stdout == "Done.\n"
+
+
+def test_a_store_that_was_asked_for_keeps_every_run(serve, cli, monkeypatch):
+    serve(["OK"])
+    monkeypatch.setenv("AGENTLOOP_STORE", "mine.db")
+    session = json.loads(cli("run", "app:agent", "Hi", "--json").stdout)["session"]
+    assert cli("sessions", "list").stdout.split()[:2] == [session, "done"]
+
+
+@pytest.mark.parametrize("state", ["app.py/state", "~no-such-user/state"])
+def test_with_no_home_to_write_in_a_run_works_and_a_pause_says_why_not(
+    serve, cli, monkeypatch, state
+):
+    serve(["OK", REFUND])
+    monkeypatch.setenv("XDG_STATE_HOME", state)
+    assert cli("run", "app:agent", "Hi").stdout == "OK\n"
+    paused = cli("run", "app:agent", "Refund A1")
+    assert paused.exit_code == 3 and state in paused.stderr and "--store FILE" in paused.stderr
+    assert "agentloop resume" not in paused.stderr and "Traceback" not in paused.stderr
 
 
 def test_a_pause_in_memory_offers_no_command_that_cannot_work(serve, cli):
     serve([REFUND])
-    result = cli("run", "app:forgetful", "Refund A1")
-    assert result.exit_code == 3 and "agentloop resume" not in result.stderr
-    assert "store is in memory" in result.stderr
+    result = cli("run", "app:forgetful", "Refund A1", "--json")
+    assert result.exit_code == 3 and "agentloop resume" not in result.output
+    assert "only in memory" in result.stderr
+
+
+def test_json_is_strict_whatever_number_the_model_wrote(serve, cli):
+    serve([Call("pay", '{"dollars": 1e999}')])
+    printed = cli("run", "app:payer", "Hi", "--json").stdout
+    assert json.loads(printed, parse_constant=pytest.fail)["status"] == "paused"
+
+
+@pytest.mark.skipif(not Path("/dev/full").exists(), reason="needs Linux")
+@pytest.mark.parametrize(("redirect", "code"), [("<&- >&- 2>&-", 0), (">/dev/full", 1)])
+def test_closed_streams_and_a_full_disk_give_no_traceback(serve, redirect, code):
+    serve(["OK"])
+    command = f"{shlex.quote(sys.executable)} -m agentloop run app:agent Hi --json {redirect}"
+    env = os.environ | {"PYTHONUNBUFFERED": "1"}
+    done = subprocess.run(["bash", "-c", command], capture_output=True, env=env)
+    assert done.returncode == code and b"Traceback" not in done.stderr
 
 
 def test_a_sub_agents_calls_are_shown_under_its_name_and_can_be_approved(serve, cli):
@@ -173,8 +233,8 @@ def test_no_text_of_a_model_or_tool_is_obeyed_by_the_terminal(serve, cli, termin
         assert "[bold]x[/nothing]" in printed and not active(printed)
 
 
-def test_json_keeps_the_exact_text_even_where_the_locale_is_ascii(serve):
-    serve([f"保温杯 é {NASTY}"])
+def test_json_is_alone_on_standard_output_and_exact_even_where_the_locale_is_ascii(serve):
+    serve([call("echo", text="x"), f"保温杯 é {NASTY}"])
     command = [sys.executable, "-m", "agentloop", "run", "app:agent", "Hi", "--json"]
     env = os.environ | {"PYTHONIOENCODING": "ascii"}
     printed = subprocess.run(command, capture_output=True, env=env, check=True).stdout.decode()
@@ -210,16 +270,16 @@ def test_chat_survives_ctrl_c_and_errors_and_asks_for_approvals(serve, terminal)
         ("Bad key", ""),
         ("\n> ", "Three\n"),
         ("Checking", "typed ahead\n"),
-        ("typed ahead", None),
+        ("typed ahead", shown.set),
         ('"order": "A1"', ""),
         ("Run it?", "y\n"),
         ("\n> ", "Four\n"),
-        ("Run it?", "\x03"),
+        ("Run it?", screen.interrupt_prompt),
         ("Left.", ""),
         ("\n> ", "\x04"),
     ]:
         screen.expect(awaited)
-        shown.set() if keys is None else screen.type(keys)
+        keys() if callable(keys) else screen.type(keys)
 
     assert screen.exit_code() == 0
     assert Path("refunds.txt").read_text() == "A1\n"
@@ -237,6 +297,15 @@ def test_chat_leaves_a_pause_at_the_end_of_input_and_takes_it_up_later(serve, cl
     assert (later.exit_code, outputs) == (0, ["As you wish.", "Bye."])
     assert fake.requests[1].results[0].startswith("yes, but later\n")
     assert not Path("refunds.txt").exists()
+
+
+def test_ctrl_c_ends_a_chat_on_piped_prompts(cli, monkeypatch):
+    def interrupted(*_):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr("agentloop.cli.conversation.watch", interrupted)
+    result = cli("chat", "app:agent", "--json", input="One\nTwo\n")
+    assert result.exit_code == 130 and json.loads(result.stdout)["status"] == "cancelled"
 
 
 def test_chat_without_a_model_stops_before_the_first_prompt(cli, monkeypatch):

@@ -3,6 +3,7 @@ import pytest
 from agentloop import AssistantMessage, Text, ToolCall, ToolResult, UserMessage, events
 from agentloop.cli.page import page
 from agentloop.events import Wait
+from agentloop.messages import Reasoning
 from agentloop.timeline import Scale, Timeline, words
 
 DAYS = 3 * 86_400
@@ -89,3 +90,8 @@ def test_the_calls_of_a_reply_that_was_cut_off_are_not_drawn():
         ("model", "length"),
         ("failed", "error"),
     ]
+
+
+def test_on_the_page_an_answer_does_not_pass_for_reasoning():
+    reply = events.Replied(AssistantMessage((Reasoning("Hmm."), Text("Yes."))), at=101)
+    assert "<pre>Hmm.</pre><h2>Reply</h2><pre>Yes.</pre>" in page(Timeline.of([LOG[0], reply]), "s")
