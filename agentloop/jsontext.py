@@ -1,6 +1,7 @@
 """Reads and writes JSON as UTF-8, whatever surrogate code points the text holds."""
 
 import json
+import math
 from typing import Any
 
 from pydantic_core import PydanticSerializationError, from_json, to_json
@@ -24,15 +25,16 @@ def mend_all(value: Any) -> Any:
     return value
 
 
-def nests_beyond(value: Any, depth: int) -> bool:
-    """Whether JSON-like data holds anything inside more than `depth` objects and arrays."""
-    level = [value]
+def excess(value: Any, depth: int) -> str:
+    """Why parsed JSON would not survive being written and read again, or "" if it would."""
+    boxes: list[Any] = [[value]]
     for _ in range(depth + 1):
-        boxes = [box for box in level if isinstance(box, dict | list)]
         level = [item for box in boxes for item in (box.values() if isinstance(box, dict) else box)]
-        if not level:
-            return False
-    return True
+        if math.inf in level or -math.inf in level:
+            return "a number is too large"
+        if not (boxes := [item for item in level if item and isinstance(item, dict | list)]):
+            return ""
+    return f"nested more than {depth} deep"
 
 
 def dumps(value: Any) -> bytes:

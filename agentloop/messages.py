@@ -12,7 +12,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal
 
-from agentloop.jsontext import loads, mend, mend_all, nests_beyond
+from agentloop.jsontext import excess, loads, mend, mend_all
 from agentloop.usage import Usage
 
 Json = dict[str, Any]
@@ -92,8 +92,8 @@ class ToolCall:
                 value = loads(value)
         except ValueError:
             pass
-        if nests_beyond(value, MAX_ARGUMENT_DEPTH):
-            arguments = f"(nested more than {MAX_ARGUMENT_DEPTH} deep)"
+        if why := excess(value, MAX_ARGUMENT_DEPTH):
+            arguments = f"({why})"
         elif value is None or isinstance(value, dict):
             return cls(mend(id), mend(name), mend_all(value or {}), private=private)
         return cls(mend(id), mend(name), broken=mend(str(arguments)), private=private)

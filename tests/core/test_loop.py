@@ -123,3 +123,9 @@ async def test_arguments_nested_too_deep_are_refused_and_the_history_stays_usabl
     result = await Agent(model, tools=[tool(lambda data: 1, name="take")]).run("go")
     assert outcomes(result.messages) == [outcome]
     assert messages_from_json(messages_to_json(result.messages)) == result.messages
+
+
+async def test_a_number_beyond_any_float_is_refused():
+    model = ScriptedModel([Call("take", '{"data": [-1e999]}'), "done"])
+    result = await Agent(model, tools=[tool(lambda data: 1, name="take")]).run("go")
+    assert outcomes(result.messages) == ["invalid"]
