@@ -1,7 +1,6 @@
 """Connects a command to the Temporal server that `--temporal` names."""
 
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from pathlib import PurePath
 from typing import TYPE_CHECKING, Any
 
 from agentloop.agent import Agent
@@ -36,9 +35,16 @@ async def connect(address: str) -> "temporalio.client.Client":
         ) from None
 
 
-@asynccontextmanager
-async def remote(agent: Agent[Any], address: str) -> AsyncIterator["Client[Any]"]:
+def task_queue(agent: Agent[Any], target: str) -> str | None:
+    """The queue of an agent with no name, which editing the agent does not change."""
+    if agent.name != Agent.name:
+        return None
+    source, _, variable = target.rpartition(":")
+    return f"agentloop-{'.'.join(PurePath(source.removesuffix('.py')).parts)}:{variable}"
+
+
+async def remote(agent: Agent[Any], target: str, address: str) -> "Client[Any]":
     """The agent as its workers serve it."""
     from agentloop.temporal import Client
 
-    yield Client(await connect(address), agent)
+    return Client(await connect(address), agent, task_queue=task_queue(agent, target))

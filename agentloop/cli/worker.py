@@ -8,7 +8,7 @@ import click
 
 from agentloop.agent import Agent
 from agentloop.cli.loading import agent_argument, configure_tracing, load_agent
-from agentloop.cli.temporal import connect
+from agentloop.cli.temporal import connect, task_queue
 from agentloop.cli.text import safe_line
 from agentloop.config import resolve_model
 from agentloop.errors import StoreError
@@ -28,14 +28,14 @@ def command(target: str, address: str) -> None:
     agent = load_agent(target)
     resolve_model(agent, None)  # a worker without one would fail its share of every run
     configure_tracing()
-    asyncio.run(_serve(agent, address))
+    asyncio.run(_serve(agent, address, task_queue(agent, target)))
 
 
-async def _serve(agent: Agent[Any], address: str) -> None:
+async def _serve(agent: Agent[Any], address: str, queue: str | None) -> None:
     from agentloop.temporal import worker
 
-    client = await connect(address)
-    serving, loop, stop = worker(client, agent), asyncio.get_running_loop(), asyncio.Event()
+    serving = worker(await connect(address), agent, task_queue=queue)
+    loop, stop = asyncio.get_running_loop(), asyncio.Event()
 
     def told_to_stop(number: int, _: object) -> None:
         signal.signal(number, signal.SIG_DFL)  # a second one ends it at once

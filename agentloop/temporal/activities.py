@@ -15,26 +15,36 @@ from temporalio.service import RPCError
 from agentloop import config as setup
 from agentloop.context import Context
 from agentloop.core.effects import Plan
-from agentloop.core.log import Log
+from agentloop.core.log import UNKNOWN, Log
 from agentloop.errors import AgentError, ConfigError, StoreError
 from agentloop.events import Compacted, RunStarted, ToolFinished, Wait
 from agentloop.messages import ToolCall, ToolResult
 from agentloop.model import MAX_CALLS_PER_TURN
 from agentloop.planner import LocalPlanner
-from agentloop.temporal.protocol import Asked, Opened, Task, to_failure, unpack
+from agentloop.temporal.protocol import (
+    Asked,
+    Opened,
+    Task,
+    needs_of,
+    to_failure,
+    unexpected,
+    unpack,
+)
 from agentloop.temporal.transfer import Handle, Mirror, Parcel, send
-from agentloop.tools.definition import DEFAULT_TIMEOUT, Tool
-from agentloop.tools.executor import LocalExecutor
+from agentloop.tools.definition import DEFAULT_TIMEOUT
+from agentloop.tools.executor import LocalExecutor, read_result_tool
 from agentloop.tools.locks import Claim
 from agentloop.tracing import remote
 from agentloop.tracing.hook import Trace, installed
-from agentloop.usage import Usage
+from agentloop.usage import Budget, Usage
 
 logger = logging.getLogger("agentloop")
 
 HEARTBEAT_SECONDS = 1.0
 CACHE_BYTES = 64_000_000
 CACHE_SESSIONS = 1_000
+_LONGEST_TIMER = 1e9
+"""Seconds. A limit may be infinite, but a timer may not."""
 
 
 @dataclass(slots=True)
@@ -69,8 +79,12 @@ class Activities:
         started = RunStarted(
             "", (), task.resumed, model.name, instructions, window=model.window, trace=span
         )
-        patience = {n: t.policy.timeout or DEFAULT_TIMEOUT for n, t in executor.tools.items()}
-        limits = config.max_steps, config.max_concurrency, executor.serial, config._budget
+        patience = {
+            name: min(tool.policy.timeout or DEFAULT_TIMEOUT, _LONGEST_TIMER)
+            for name, tool in executor.tools.items()
+        }
+        budget = config._budget and _portable(config._budget)
+        limits = config.max_steps, config.max_concurrency, executor.serial, budget
         return Opened(started, *limits, patience, any(installed()))
 
     async def ask(self, task: Task) -> Asked:
@@ -91,24 +105,30 @@ class Activities:
         return _plans((await self._executor(task)).plan, log.calls)
 
     async def tool(self, task: Task) -> ToolFinished:
-        job, executor, log = task.job, await self._executor(task), Log()
+        job, log = task.job, Log()
         assert job is not None
-        call, tool = job.plan.call, executor.tools.get(job.plan.call.name)
-        if tool is None or not _is_as_planned(tool, job.plan):
-            notice = "Not run: the tool was changed after this call was checked. Call it again."
-            return ToolFinished(ToolResult(call.id, call.name, (), "error", notice), 1)
-        if task.by_reference or tool.spec.builtin:
+        call, lost = job.plan.call, activity.info().attempt - 1
+        # The workflow has logged a start, so it reads no attempts as one that was lost.
+        unrun = int(not lost)
+        if task.by_reference or call.name == read_result_tool().name:
             log = (await self._fetch(task)).mirror.log
             [call] = [each for each in log.calls if each.id == call.id]
             job = replace(job, plan=replace(job.plan, call=call))
+        executor = None if self._objection(task) else await self._executor(task)
+        if executor is None or not _is_as_planned(executor, job.plan):
+            notice = "Not run: the tool was changed after this call was checked. Call it again."
+            return ToolFinished(ToolResult(call.id, call.name, (), "error", notice), unrun)
         try:
             with self._traced(task) as trace:
                 finished = await trace.executor(executor).run(log, job, _begun)
             assert finished is not None
-            # The workflow has logged a start, so it reads no attempts as one that was lost.
-            lost = activity.info().attempt - 1
-            count = finished.attempts + lost if finished.attempts else int(not lost)
-            finished = replace(finished, attempts=count)
+            count = finished.attempts + lost if finished.attempts else unrun
+            result = finished.result
+            if lost and result.outcome == "error" and not job.plan.read_only:
+                # As a plain failure, the model's repeat of it would get a new idempotency key.
+                notice = UNKNOWN.format(why="an earlier attempt was lost with its worker")
+                result = replace(result, outcome="unknown", notice=notice)
+            finished = replace(finished, result=result, attempts=count)
             if finished.result.outcome == "unknown":
                 await self._report(finished, job.idempotency_key)
             return finished
@@ -149,17 +169,25 @@ class Activities:
                 wait.cancel()
             claim.release()
 
-    def _config(self, task: Task) -> setup.Config[Any]:
+    def _objection(self, task: Task) -> str:
+        """Why this worker's agent is not the one that the task is for, if it is not."""
         if task.agent not in self._agents:
+            return f"does not have the agent {task.agent!r}"
+        if missing := set(task.needs).difference(needs_of(self._agents[task.agent])):
+            return f"has another unnamed agent, which lacks the tool {min(missing)}"
+        return ""
+
+    def _config(self, task: Task) -> setup.Config[Any]:
+        if objection := self._objection(task):
             raise ConfigError(
-                f"A worker on the task queue {activity.info().task_queue!r} does not have the "
-                f"agent {task.agent!r}. Give all the workers of one queue the same agents."
+                f"A worker on the task queue {activity.info().task_queue!r} {objection}. Give all "
+                "the workers of one queue the same agents, and different agents different names."
             )
         return self._agents[task.agent]
 
     async def _executor(self, task: Task) -> LocalExecutor:
         context = Context(self._deps, activity.info().workflow_id)
-        # Nothing is put on the stack, because toolsets were refused when the worker started.
+        # Nothing is put on the stack, because the worker holds the toolsets open.
         return await setup.build_executor(self._config(task), context, AsyncExitStack())
 
     async def _planner(self, task: Task) -> tuple[Log, LocalPlanner]:
@@ -194,10 +222,9 @@ def _define(work: Callable[[Task], Awaitable[Any]]) -> Callable[[bytes], Awaitab
         except RPCError as error:
             logger.exception("A request to Temporal failed")
             failure = ApplicationError(error.status.name, type="RPCError")
-        except Exception as error:  # its text may hold anything, so it stays out of the history
+        except Exception as error:
             logger.exception("A step of the session %s raised", activity.info().workflow_id)
-            said = f"The worker raised {type(error).__name__}. Its log has the traceback."
-            failure = to_failure(AgentError(said))
+            failure = to_failure(unexpected(error))
         finally:
             heart.cancel()
         raise failure
@@ -238,11 +265,27 @@ def _plans(plan: Callable[[ToolCall], Plan], calls: Sequence[ToolCall]) -> list[
     return [replace(plan(call), call=ToolCall("", "")) for call in calls]  # the workflow has them
 
 
-def _is_as_planned(tool: Tool, plan: Plan) -> bool:
+def _is_as_planned(executor: LocalExecutor, plan: Plan) -> bool:
     """During a deployment, one version of a tool may check a call and another be given it."""
+    if (tool := executor.tools.get(plan.call.name)) is None:
+        return False
     policy = tool.policy
-    same_kind = (policy.read_only, policy.idempotent) == (plan.read_only, plan.idempotent)
-    return same_kind and (plan.approval or policy.approval is not True)
+    if (policy.read_only, policy.idempotent) != (plan.read_only, plan.idempotent):
+        return False
+    if plan.approval or not policy.approval:
+        return True
+    checked = executor.plan(plan.call)
+    return not (checked.approval or checked.problem)
+
+
+def _portable(budget: Budget) -> Budget:
+    """The same limits, as a whole number of tokens and a time that a timer can take."""
+    tokens, seconds = budget.tokens, budget.seconds
+    return replace(
+        budget,
+        tokens=tokens and math.ceil(min(tokens, 2**62)),
+        seconds=seconds and min(seconds, _LONGEST_TIMER),
+    )
 
 
 def _priced(usage: Usage | None, log: Log) -> Usage | None:

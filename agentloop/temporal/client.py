@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from typing import Generic, TypedDict, Unpack
 
 import temporalio.client
+from temporalio.service import RPCError, RPCStatusCode
 
 from agentloop.agent import Agent
 from agentloop.errors import ConfigError, PauseError
@@ -19,6 +20,7 @@ class RunOptions(TypedDict, total=False):
     history: Iterable[Message] | None
     session: str | None
     model: str | None
+    keep_open: bool | None
 
 
 class Client(Generic[OutputT]):
@@ -30,7 +32,7 @@ class Client(Generic[OutputT]):
     Args:
         temporal: A connected Temporal client.
         agent: It gives the name and the output type. All else is the workers' copy's.
-        task_queue: That of your own worker. Left out, the one that `worker` listens on.
+        task_queue: That of your own worker. Left out, `agentloop-` and the agent's name.
     """
 
     def __init__(
@@ -43,7 +45,12 @@ class Client(Generic[OutputT]):
         self._agent, self._remote = agent, Remote(temporal, task_queue or queue_of(agent))
 
     async def run(self, prompt: Prompt = None, **options: Unpack[RunOptions]) -> Result[OutputT]:
-        """Run until the model answers or a call needs approval."""
+        """Run until the model answers or a call needs approval.
+
+        Args:
+            keep_open: Whether a new session takes more runs once this one is done. Left out,
+                it does if it is given a name.
+        """
         return await self._new(prompt, **options).execute()
 
     def stream(self, prompt: Prompt = None, **options: Unpack[RunOptions]) -> Stream[OutputT]:
@@ -81,7 +88,11 @@ class Client(Generic[OutputT]):
     async def cancel(self, session: str) -> None:
         """Ask a session's live run, if it has one, to stop. It can be resumed."""
         with reaching(session):
-            await (await self._remote.find(session)).signal("cancel", "")
+            try:
+                await (await self._remote.find(session)).signal("cancel", "")
+            except RPCError as error:
+                if error.status != RPCStatusCode.NOT_FOUND:  # which means that it has closed
+                    raise
 
     async def close(self, session: str) -> None:
         """End a session for good, cancelling its live run or its pause."""
@@ -95,9 +106,12 @@ class Client(Generic[OutputT]):
         history: Iterable[Message] | None = None,
         session: str | None = None,
         model: str | None = None,
+        keep_open: bool | None = None,
     ) -> RemoteRun:
         messages = opening(prompt, history)
-        return RemoteRun(self._agent, messages, None, session, _name(model), remote=self._remote)
+        run = RemoteRun(self._agent, messages, None, session, _name(model), remote=self._remote)
+        run.keep_open = session is not None if keep_open is None else bool(keep_open)
+        return run
 
     def _resumed(
         self, paused: Result[OutputT] | str, decisions: Decisions | None, model: str | None

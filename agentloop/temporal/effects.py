@@ -20,13 +20,17 @@ from agentloop.jsontext import dumps
 from agentloop.messages import AssistantMessage, Outcome, ToolCall, ToolResult
 from agentloop.temporal.protocol import Asked, Opened, T, Task, from_failure, pack, unpack
 from agentloop.temporal.transfer import Parcel, require_room
+from agentloop.tools.executor import STUCK
 
 Activity = workflow.ActivityHandle[Parcel]
 
 HEARTBEAT_TIMEOUT = timedelta(seconds=10)
 ATTEMPTS = 5
 """For what is safe to repeat. Only a lost worker uses one up: errors are never retried here."""
-_INLINE_BYTES = 16_000
+_STOP_SECONDS = 2.0
+"""A cancel reaches an activity at its next heartbeat."""
+_INLINE_BYTES = 64_000
+"""For all of a turn's calls, since those that start together travel in one message."""
 
 
 @dataclass(slots=True)
@@ -82,8 +86,7 @@ class Effects:
     async def run(self, log: Log, job: Job, begin: Begin) -> ToolFinished:
         call, since = job.plan.call, log.clock()
         if not await self._outwait(job.plan):
-            notice = "Not run: it had to wait for an earlier call that timed out and still runs."
-            return _answer(call, "skipped", notice, attempts=0)
+            return _answer(call, "skipped", STUCK, attempts=0)
         free = log.clock()
         async with self._slots:
             queued = [
@@ -111,13 +114,17 @@ class Effects:
     async def _run(self, job: Job) -> ToolFinished:
         plan, call, reports = job.plan, job.plan.call, self._inbox.reports
         task = replace(self._task, job=job)
-        if len(dumps(call)) > _INLINE_BYTES:
+        if len(dumps(call)) > _INLINE_BYTES / len(self._log.calls):
             bare = replace(plan, call=ToolCall(call.id, call.name))
             task = replace(task, job=replace(job, plan=bare), by_reference=True)
         attempts = ATTEMPTS if plan.read_only or plan.idempotent else 1
         activity = self._start("tool", task, attempts)
         try:
-            await workflow.wait_condition(lambda: activity.done() or call.id in reports)
+            try:
+                await workflow.wait_condition(lambda: activity.done() or call.id in reports)
+            except asyncio.CancelledError:
+                if plan.read_only or not await _ends_well(activity):
+                    raise
             parcel = reports.pop(call.id) if call.id in reports else activity.result()
             return self._inbox.open(parcel, ToolFinished)
         except ActivityError:
@@ -158,6 +165,14 @@ class Effects:
         )
         activity.add_done_callback(lambda done: done.cancelled() or done.exception())
         return activity
+
+
+async def _ends_well(activity: Activity) -> bool:
+    """Cancel a write, and give it a moment to stop or to finish. It may have finished already."""
+    activity.cancel()
+    with suppress(TimeoutError):
+        await workflow.wait_condition(activity.done, timeout=_STOP_SECONDS)
+    return activity.done() and not (activity.cancelled() or activity.exception())
 
 
 def check_room(runs: int = 0) -> None:

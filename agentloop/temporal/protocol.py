@@ -4,7 +4,6 @@ Histories hold these as JSON, so a new field needs a default, and no field may b
 """
 
 import functools
-import hashlib
 import zlib
 from dataclasses import dataclass, field
 from typing import Any, TypeVar, cast
@@ -19,6 +18,7 @@ from agentloop.core.effects import Job, Plan
 from agentloop.events import RunStarted
 from agentloop.jsontext import dumps
 from agentloop.messages import AssistantMessage, Json, Message
+from agentloop.tools.definition import Tool
 from agentloop.usage import Budget
 
 T = TypeVar("T")
@@ -26,17 +26,20 @@ T = TypeVar("T")
 WORKFLOW = "agentloop"
 
 
-def address_of(config: Config[Any]) -> str:
-    """What workers know an agent by. Unnamed agents must not answer for each other."""
-    if config.name != "agent":
-        return config.name
-    tools = sorted(getattr(tool, "name", "") for tool in config._tools)
-    return f"agent-{hashlib.sha256(dumps(tools)).hexdigest()[:8]}"
-
-
 def queue_of(config: Config[Any]) -> str:
-    """An agent's default task queue."""
-    return f"agentloop-{address_of(config)}"
+    """An agent's default task queue. Unnamed agents on one queue would answer for each other."""
+    if config.name == Config.name:
+        raise errors.ConfigError(
+            "On Temporal, an agent is found by its name, and this one has none. Give it one, "
+            "with Agent(name=...), or pass task_queue=."
+        )
+    return f"agentloop-{config.name}"
+
+
+def needs_of(config: Config[Any]) -> tuple[str, ...]:
+    """The tools by which an unnamed agent is told from another that has strayed onto its queue."""
+    named = config.name != Config.name
+    return () if named else tuple(item.name for item in config._tools if isinstance(item, Tool))
 
 
 @dataclass(frozen=True, slots=True)
@@ -50,6 +53,7 @@ class Order:
     position: tuple[str, int] | None = None
     trace: str = ""
     """The caller's span, as a W3C `traceparent`."""
+    needs: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)
@@ -61,6 +65,8 @@ class Task:
     resumed: bool = False
     trace: str = ""
     """The span that its own spans go under."""
+    needs: tuple[str, ...] = ()
+    """Tools that the worker's agent must have, or it is another agent."""
     position: int = 0
     """The length of the log."""
     overflowed: bool = False
@@ -118,6 +124,12 @@ class Outcome:
     fault: Fault | None = None
     log: str | None = None
     """The whole log, from a workflow that is closing: a query would have to replay it."""
+
+
+def unexpected(error: Exception) -> errors.AgentError:
+    """What the caller is told of an error that is not ours. Its text may hold anything."""
+    kind = type(error).__name__
+    return errors.AgentError(f"The worker raised {kind}. Its log has the traceback.")
 
 
 def to_failure(error: errors.AgentError) -> ApplicationError:

@@ -1,6 +1,7 @@
 """One run as its client sees it: orders it from the workflow, and reads its log back."""
 
 import asyncio
+import logging
 import uuid
 from collections.abc import Callable, Coroutine, Iterator
 from contextlib import contextmanager, suppress
@@ -12,7 +13,7 @@ from temporalio.common import WorkflowIDConflictPolicy, WorkflowIDReusePolicy
 from temporalio.exceptions import TemporalError, WorkflowAlreadyStartedError
 from temporalio.service import RPCError, RPCStatusCode
 
-from agentloop.errors import AgentError, ConfigError, PauseError, StoreError
+from agentloop.errors import AgentError, ConfigError, PauseError, SessionBusyError, StoreError
 from agentloop.events import Event
 from agentloop.inputs import admit
 from agentloop.messages import Message
@@ -22,18 +23,22 @@ from agentloop.temporal.protocol import (
     WORKFLOW,
     Order,
     Outcome,
-    address_of,
     from_failure,
+    needs_of,
     unpack,
 )
 from agentloop.temporal.session import ended
 from agentloop.temporal.transfer import Handle, Mirror, patiently, send
 from agentloop.tracing.remote import reserve
 
+logger = logging.getLogger("agentloop")
+
 Listener = Callable[[Event], None] | None
 Update = client.WorkflowUpdateHandle[bytes]
 
 _CANCEL_SECONDS = 15.0
+_ACCEPT_SECONDS = 2.0
+_SILENT_SECONDS = 5.0
 _SHORTEST_POLL, _LONGEST_POLL = 0.1, 1.0
 
 
@@ -43,7 +48,7 @@ def reaching(session: str | None) -> Iterator[None]:
     try:
         yield
     except TemporalError as error:
-        reason = str(error.cause or error).rstrip(".")
+        reason = str(error.__cause__ or error).rstrip(".")
         raise StoreError(
             f"Temporal failed on the session {session!r}: {reason}. If a run had "
             "begun, it may still be going: follow the session to find out."
@@ -57,12 +62,12 @@ class Remote:
     temporal: client.Client
     task_queue: str
 
-    async def create(self, session: str, named: bool) -> Handle:
+    async def create(self, session: str, keep_open: bool) -> Handle:
         """The session's workflow, which is started if there has never been one."""
         with suppress(WorkflowAlreadyStartedError):
             return await self.temporal.start_workflow(
                 WORKFLOW,
-                named,
+                keep_open,
                 id=session,
                 task_queue=self.task_queue,
                 id_conflict_policy=WorkflowIDConflictPolicy.FAIL,
@@ -93,7 +98,10 @@ class RemoteRun(Run):
     remote: Remote = field(kw_only=True)
     follows: bool = False
     """It watches the session's latest run, and orders none."""
+    keep_open: bool = False
+    """A session that it begins outlives it."""
     _name: str = field(default_factory=lambda: uuid.uuid4().hex)
+    _ordered: bool = False
 
     def history(self) -> list[Message]:
         begun = self.log.start.run_id == self._name
@@ -109,6 +117,7 @@ class RemoteRun(Run):
         return self._result(None)
 
     async def _supervise(self, listener: Listener, detached: bool) -> None:
+        self.session = uuid.uuid4().hex if self.session is None else self.session
         try:
             with reaching(self.session):
                 handle = await self._workflow()
@@ -126,7 +135,9 @@ class RemoteRun(Run):
             if not self.follows:
                 with suppress(RPCError):
                     await handle.signal("cancel", self._name)
-                    await asyncio.wait([task], timeout=_CANCEL_SECONDS)
+                    await asyncio.wait([task], timeout=_ACCEPT_SECONDS)
+                    if self._ordered:  # otherwise there is no worker, and nothing has run
+                        await asyncio.wait([task], timeout=_CANCEL_SECONDS)
             raise
         finally:
             task.cancel()
@@ -134,19 +145,21 @@ class RemoteRun(Run):
         task.result()
 
     async def _workflow(self) -> Handle:
-        named = self.session is not None
-        session = self.session = uuid.uuid4().hex if self.session is None else self.session
+        session, remote = self.session, self.remote
         if not (isinstance(session, str) and session and session.isprintable()):
             raise ConfigError(f"A session's name must be printable text, not {session!r}.")
-        remote = self.remote
-        return await (remote.create(session, named) if self.opening else remote.find(session))
+        if self.opening:
+            return await remote.create(session, self.keep_open)
+        return await remote.find(session)
 
     async def _attend(self, handle: Handle, listener: Listener, detached: bool) -> None:
         """Bring the log to the run's end, and raise what the run raised."""
         mirror = Mirror(handle, self.log)
         try:
-            update = None if self.follows else await self._order(handle)
-            accepted = (listener or detached) and await self._locate(handle, listener)
+            with self._explaining_silence():
+                update = None if self.follows else await self._order(handle)
+                self._ordered = True
+                accepted = (listener or detached) and await self._locate(handle, listener)
             if accepted and detached:
                 return
             if not (accepted or update):
@@ -154,20 +167,38 @@ class RemoteRun(Run):
             update = update or handle.get_update_handle(self._name)
             outcome = await self._outcome(update, mirror if accepted else None)
         except client.WorkflowUpdateFailedError as error:
-            await mirror.catch_up()
-            raise from_failure(error.cause) or error from None
+            await self._refused(mirror, from_failure(error.cause) or error)
         except RPCError as error:
             if error.status != RPCStatusCode.NOT_FOUND:  # which means that it has closed
                 raise
-            await mirror.catch_up()
-            admit(self.log, self.session, self.opening, self.decisions, self.position)
-            raise ended(handle.id) from None
-        if outcome.log is None:
-            await mirror.catch_up(self._name)
+            await self._refused(mirror, ended(handle.id))
         else:
-            mirror.take(outcome.log.split("\n")[len(self.log.entries) :])
-        if outcome.fault:
-            raise outcome.fault.error()
+            if outcome.log is None:
+                await mirror.catch_up(self._name)
+            else:
+                mirror.take(outcome.log.split("\n")[len(self.log.entries) :])
+            if outcome.fault:
+                raise outcome.fault.error()
+
+    async def _refused(self, mirror: Mirror, error: Exception) -> None:
+        """Raise, unless all that was asked for is the result of a run that is done."""
+        self.log.listener = None
+        with self._explaining_silence():
+            await mirror.catch_up()
+        if not isinstance(error, SessionBusyError):
+            admit(self.log, self.session, self.opening, self.decisions, self.position)
+        if self.opening or self.log.status != "done":
+            raise error from error.__cause__
+
+    @contextmanager
+    def _explaining_silence(self) -> Iterator[None]:
+        said = "No worker has answered on the task queue %r yet. Waiting for one."
+        loop, queue = asyncio.get_running_loop(), self.remote.task_queue
+        timer = loop.call_later(_SILENT_SECONDS, logger.warning, said, queue)
+        try:
+            yield
+        finally:
+            timer.cancel()
 
     async def _order(self, handle: Handle) -> Update:
         """Put the run to the workflow. If it is refused, the update's result says so."""
@@ -175,10 +206,9 @@ class RemoteRun(Run):
         if not all(isinstance(k, str) and isinstance(v, bool | str) for k, v in decisions.items()):
             raise PauseError("Decisions map each call's id to True, False or a reason.")
         model = self.model if isinstance(self.model, str) else None
-        agent, (_, span) = address_of(self.config), reserve()
-        parcel = await send(
-            handle, Order(agent, model, self.opening, decisions, self.position, span)
-        )
+        agent, (_, span), needs = self.config.name, reserve(), needs_of(self.config)
+        order = Order(agent, model, self.opening, decisions, self.position, span, needs)
+        parcel = await send(handle, order)
         stage = client.WorkflowUpdateStage.ACCEPTED
         return await patiently(
             lambda: handle.start_update("run", parcel, id=self._name, wait_for_stage=stage)

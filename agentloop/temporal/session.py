@@ -14,7 +14,16 @@ from agentloop.errors import AgentError, StoreError
 from agentloop.inputs import admit, begin, is_at_rest
 from agentloop.stores.protocol import busy
 from agentloop.temporal.effects import Effects, Inbox, check_room
-from agentloop.temporal.protocol import WORKFLOW, Fault, Order, Outcome, Task, pack, to_failure
+from agentloop.temporal.protocol import (
+    WORKFLOW,
+    Fault,
+    Order,
+    Outcome,
+    Task,
+    pack,
+    to_failure,
+    unexpected,
+)
 from agentloop.temporal.transfer import PAGE_BYTES, Parcel, page
 
 _READING_SECONDS = 60
@@ -37,17 +46,18 @@ class Session:
     """A run is an update, and its id is the update's."""
 
     @workflow.init
-    def __init__(self, named: bool) -> None:
-        self._named = named
+    def __init__(self, keep_open: bool) -> None:
+        self._keep_open = keep_open
         self._log = Log(clock=asyncio.get_running_loop().time)
         self._inbox = Inbox()
         self._spans: dict[str, slice] = {}  # each run's part of the log
+        self._latest = ""  # of the runs that did more than look
         self._withdrawn: set[str] = set()
         self._live: asyncio.Task[None] | None = None
         self._closing = self._log_is_delivered = False
 
     @workflow.run
-    async def main(self, named: bool) -> None:
+    async def main(self, keep_open: bool) -> None:
         try:
             await workflow.wait_condition(lambda: self._closing)
         except asyncio.CancelledError:
@@ -62,9 +72,12 @@ class Session:
     @workflow.update
     async def run(self, parcel: Parcel) -> bytes:
         log, name = self._log, _update_id()
-        self._spans[name] = slice(len(log.entries), None)
-        order = self._inbox.open(parcel, Order)
-        task = Task(order.agent, order.model, not order.opening, order.trace)
+        order, first = self._inbox.open(parcel, Order), len(log.entries)
+        if not order.opening and is_at_rest(log, order.decisions):
+            self._spans[name] = slice(first, first)
+            return pack(Outcome())
+        self._spans[name], self._latest = slice(first, None), name
+        task = Task(order.agent, order.model, not order.opening, order.trace, order.needs)
         effects = Effects(log, task, self._inbox)
         self._live = asyncio.create_task(self._run(name, order, effects))
         fault = None
@@ -74,10 +87,13 @@ class Session:
             fault = Fault.of(error)
         except asyncio.CancelledError:
             fault = Fault.of(_cancelled())
+        except Exception as error:  # Temporal would retry it for ever, and the caller would wait
+            workflow.logger.exception("The loop raised")
+            fault = Fault.of(unexpected(error))
         await effects.close()
         self._live = None
-        self._spans[name] = slice(self._spans[name].start, len(log.entries))
-        if not self._named and log.status in ("done", "new"):
+        self._spans[name] = slice(first, len(log.entries))
+        if not self._keep_open and log.status in ("done", "new"):
             self._closing = True
             if len(whole := page(log.entries, 0)) < PAGE_BYTES:
                 self._log_is_delivered = True
@@ -101,11 +117,8 @@ class Session:
             raise to_failure(error) from None
 
     async def _run(self, name: str, order: Order, effects: Effects) -> None:
-        log, resumed = self._log, not order.opening
-        if resumed and is_at_rest(log, order.decisions):
-            return
-        opened = await effects.open()
-        run_id = log.start.run_id if resumed else name
+        log, opened = self._log, await effects.open()
+        run_id = name if order.opening else log.start.run_id
         begin(log, replace(opened.started, run_id=run_id, messages=order.opening), order.decisions)
         await Loop(log, effects, effects, opened.max_steps, opened.budget, opened.serial).run()
 
@@ -113,8 +126,8 @@ class Session:
     def cancel(self, run: str) -> None:
         """Cancel a run, even one that has not arrived yet. With no name, the live one."""
         self._withdrawn.add(run)
-        self._closing |= not (self._named or self._spans)
-        if self._live and not self._live.cancelling() and run in ("", next(reversed(self._spans))):
+        self._closing |= not (self._keep_open or self._spans)
+        if self._live and not self._live.cancelling() and run in ("", self._latest):
             self._live.cancel()
 
     @workflow.signal
@@ -133,7 +146,7 @@ class Session:
     @workflow.query
     def locate(self, run: str) -> tuple[str, int] | None:
         """A run's name, by default the latest's, and where in the log it begins."""
-        run = run or next(reversed(self._spans), "")
+        run = run or self._latest
         return (run, self._spans[run].start) if run in self._spans else None
 
 

@@ -1,5 +1,10 @@
 """Puts agents on a Temporal worker, and refuses those that would lose a guarantee there."""
 
+import asyncio
+import logging
+from collections.abc import Awaitable, Callable
+from contextlib import AsyncExitStack
+from dataclasses import replace
 from datetime import timedelta
 from typing import Any
 
@@ -9,10 +14,13 @@ from temporalio.worker import Worker, WorkerConfig
 
 from agentloop.agent import Agent
 from agentloop.errors import ConfigError
+from agentloop.mcp import Servers
 from agentloop.temporal.activities import HEARTBEAT_SECONDS, Activities
-from agentloop.temporal.protocol import address_of, queue_of
+from agentloop.temporal.protocol import queue_of
 from agentloop.temporal.session import Session
-from agentloop.tools.definition import Tool
+from agentloop.tools.definition import Tool, open_tools
+
+logger = logging.getLogger("agentloop")
 
 # The SDK's defaults would hold a cancel back for 8 s, and a dead worker's workflows for 10 s.
 _LONGEST = {
@@ -31,20 +39,32 @@ class AgentPlugin(SimplePlugin):
 
     def __init__(self, *agents: Agent[Any], deps: Any = None) -> None:
         super().__init__("agentloop", workflows=[Session])
-        self._agents, self._deps = {address_of(agent): agent for agent in agents}, deps
+        self._agents, self._deps = {agent.name: agent for agent in agents}, deps
         if len(self._agents) < len(agents):
             raise ConfigError("Agents on one worker need different names: Agent(name=...).")
         for agent in agents:
             _check(agent)
+        self._served: dict[str, Agent[Any]] = {}  # with their servers' tools in place of servers
 
     def configure_worker(self, config: WorkerConfig) -> WorkerConfig:
         settings: Any = super().configure_worker(config)
         grace = settings["graceful_shutdown_timeout"].total_seconds()
-        ours = Activities(self._agents, self._deps, grace).definitions()
+        ours = Activities(self._served, self._deps, grace).definitions()
         settings["activities"] = [*settings["activities"], *ours]
         for name, longest in _LONGEST.items():
             settings[name] = min(settings[name], longest)
         return config
+
+    async def run_worker(self, worker: Worker, next: Callable[[Worker], Awaitable[None]]) -> None:
+        async with AsyncExitStack() as stack:
+            try:
+                for name, agent in self._agents.items():
+                    self._served[name] = replace(agent, tools=await open_tools(agent._tools, stack))
+            except BaseException:
+                # `async with worker` would wait for ever for a worker that has never run to stop.
+                await asyncio.gather(worker.shutdown(), next(worker))
+                raise
+            await next(worker)
 
 
 def worker(
@@ -65,15 +85,27 @@ def worker(
 
 
 def _check(agent: Agent[Any]) -> None:
+    if agent._store is not None:
+        logger.warning(
+            "The store of the agent %s is not used on Temporal: its sessions are not continued "
+            "here, and new ones are kept in workflow histories.",
+            agent.name,
+        )
     for item in agent._tools:
-        if not isinstance(item, Tool):
+        if isinstance(item, Servers):
+            logger.warning(
+                "Each worker has its own connection to the MCP %r, and a run's calls go to any "
+                "worker. If a server keeps state between calls, run only one worker.",
+                item,
+            )
+        elif not isinstance(item, Tool):
             raise ConfigError(
                 f"The agent {agent.name} cannot run on Temporal with the toolset "
-                f"{type(item).__name__}: a run's calls go to many workers, so they cannot share "
-                "its connection. If it keeps no state between calls, open it around the worker, "
-                "and give the agent the tools from `async with toolset.open_tools() as tools`."
+                f"{type(item).__name__}: a run's calls go to many workers, so it cannot be opened "
+                "and closed with each run. If runs can share it, open it around the worker, and "
+                "give the agent the tools from `async with toolset.open_tools() as tools`."
             )
-        if item.policy.nested:
+        elif item.policy.nested:
             raise ConfigError(
                 f"The agent {agent.name} cannot run on Temporal with the tool {item.name}, which "
                 "is a sub-agent or code mode: the calls inside it would not survive a lost "

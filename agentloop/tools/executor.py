@@ -26,6 +26,8 @@ from agentloop.tools.attempts import Attempts, logger
 from agentloop.tools.definition import DEFAULT_TIMEOUT, Tool
 from agentloop.tools.locks import Claim, Pool, Slots, Stuck
 
+STUCK = "Not run: it had to wait for an earlier call that timed out and still runs."
+
 
 @dataclass(frozen=True, slots=True)
 class Branch:
@@ -120,8 +122,7 @@ class LocalExecutor:
             await begin(await claim.acquire(job.doubts, policy.timeout or DEFAULT_TIMEOUT))
             result = await attempts.supervise(lambda: self._call(plan, context, attempts))
         except Stuck:
-            notice = "Not run: it had to wait for an earlier call that timed out and still runs."
-            return ToolFinished(ToolResult(call.id, call.name, (), "skipped", notice))
+            return ToolFinished(ToolResult(call.id, call.name, (), "skipped", STUCK))
         finally:
             claim.release(abandon=True)
         if result is None:

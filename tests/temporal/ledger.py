@@ -34,4 +34,4 @@ def script(request):
     return "Done." if request.turns else [call("pay", cents=int(request.last_user)), call("put")]
 
 
-agent = Agent(ScriptedModel(script), tools=[pay, put], name="ledger")
+agent = Agent(ScriptedModel(script), tools=[pay, put])

@@ -1,6 +1,7 @@
 """A client behaves as the agent itself does, and can also follow and cancel a run."""
 
 import asyncio
+import math
 import zlib
 from dataclasses import replace
 
@@ -20,12 +21,13 @@ from agentloop import (
     QuotaError,
     SessionBusyError,
     StoreError,
+    ToolResult,
     Usage,
     events,
     model_middleware,
     tool,
 )
-from agentloop.temporal import Client
+from agentloop.temporal import Client, remote, worker
 from agentloop.testing import HttpError, Reply, ScriptedModel, call
 from tests.histories import approve_all, assert_valid, outcomes, results, until
 from tests.temporal.server import served
@@ -91,6 +93,8 @@ async def test_a_named_session_goes_on_and_streams_only_the_new_run(durable, ses
     assert kinds == ["replied", "tool_started", "tool_finished", "observed", "replied", "run_ended"]
     assert [each.text for each in stream.messages] == ["First.", "One.", "Second.", "", "x", "Two."]
     assert (await client.resume(session)).output == "Two."
+    async with client.follow(session) as stream:  # that resume only looked
+        assert [event.type async for event in stream] == kinds
 
 
 async def test_an_unnamed_session_ends_with_its_run(durable, temporal):
@@ -100,6 +104,9 @@ async def test_an_unnamed_session_ends_with_its_run(durable, temporal):
     async with client.follow(first.session) as stream:
         assert [event.type async for event in stream] == ["replied", "run_ended"]
     assert stream.result == first
+    assert await client.resume(first.session) == first
+    await client.cancel(first.session)
+    await client.close(first.session)
     with pytest.raises(StoreError, match="has ended") as caught:
         await client.run("More.", session=first.session)
     assert [each.text for each in caught.value.messages] == ["go", "Done.", "More."]
@@ -146,6 +153,20 @@ async def test_anyone_can_stop_a_run(durable, temporal, session, verb):
     assert (status == WorkflowExecutionStatus.RUNNING) == (verb == "cancel")
 
 
+async def test_a_workflow_that_is_terminated_under_a_run_raises_our_error(
+    durable, temporal, session
+):
+    gate = Gate()
+    client = await durable([call("write")], tools=[gate.tool])
+    running = asyncio.create_task(client.run("go", session=session))
+    await until(gate.entered.is_set)
+    await temporal.get_workflow_handle(session).terminate()
+    gate.open.set()
+    with pytest.raises(StoreError) as caught:
+        await running
+    assert outcomes(caught.value.messages) == ["unknown"]
+
+
 async def test_a_paused_session_refuses_a_run_and_its_pause_is_consumed_once(durable, session):
     paid = []
     pay = tool(lambda: paid.append(1), name="pay", approval=True)
@@ -184,6 +205,41 @@ async def test_limits_hold(durable, temporal):
     with pytest.raises(BudgetError, match=r"\$1") as caught:
         await client.run("go")
     assert caught.value.messages[1].usage.price > 1  # recorded, so that a replay agrees
+
+
+@pytest.mark.parametrize("limit", [math.inf, 1e6 / 3])
+async def test_any_limit_that_a_local_run_takes_is_taken(durable, limit):
+    budget = {"tokens": limit, "seconds": limit}
+    client = await durable([call("look"), "Done."], tools=[look], budget=budget)
+    assert (await client.run("go")).output == "Done."
+
+
+async def test_an_error_in_the_workflow_fails_the_run_and_leaves_the_session_usable(durable):
+    odd = tool(lambda: ToolResult("", "", outcome="splendid"), name="odd")
+    client = await durable([call("odd"), "Done."], tools=[odd])
+    with pytest.raises(AgentError, match="raised ValidationError") as caught:
+        await client.run("go")
+    assert outcomes(caught.value.messages) == ["unknown"]
+    assert (await client.resume(caught.value.session)).output == "Done."
+
+
+async def test_with_no_worker_a_client_says_so_and_a_cancel_withdraws_the_run(
+    temporal, session, caplog, monkeypatch
+):
+    monkeypatch.setattr(remote, "_SILENT_SECONDS", 0.1)
+    monkeypatch.setattr(remote, "_ACCEPT_SECONDS", 0)
+    monkeypatch.setattr(remote, "_CANCEL_SECONDS", 1_000)
+    agent = Agent(ScriptedModel(["Hi."]), name=session)
+    client = Client(temporal, agent)
+    running = asyncio.create_task(client.run("Never.", session=session))
+    await until(
+        lambda: f"No worker has answered on the task queue 'agentloop-{session}'" in caplog.text
+    )
+    running.cancel()
+    await until(running.cancelled)
+    async with worker(temporal, agent):
+        result = await client.run("Now.", session=session)
+    assert [each.text for each in result.messages] == ["Now.", "Hi."]
 
 
 async def test_a_conversation_that_overflows_is_compacted(durable):

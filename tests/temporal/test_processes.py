@@ -8,6 +8,7 @@ from collections import Counter
 
 import pytest
 
+from agentloop.cli.temporal import task_queue
 from agentloop.temporal import Client
 from tests.histories import outcomes
 from tests.temporal import ledger
@@ -35,7 +36,7 @@ def agentloop(*words):
 async def test_100_runs_end_and_repeat_no_write_when_one_of_two_workers_is_killed(
     address, temporal, lines, tmp_path
 ):
-    client = Client(temporal, ledger.agent)
+    client = Client(temporal, ledger.agent, task_queue=task_queue(ledger.agent, TARGET))
     (tmp_path / "hold").touch()
     with worker_process(TARGET, address) as doomed, worker_process(TARGET, address):
         runs = asyncio.gather(*(client.run("5") for _ in range(100)))
@@ -56,16 +57,18 @@ async def test_100_runs_end_and_repeat_no_write_when_one_of_two_workers_is_kille
     assert len(lines("put")) > len({key for _, key, _ in lines("put")}) == 100
 
 
-def test_a_pause_survives_a_restart_of_every_worker(address, lines, session):
+async def test_a_pause_survives_a_restart_of_every_worker(address, temporal, lines):
     options = "--temporal", address, "--json"
     with worker_process(TARGET, address) as first:
-        paused = agentloop("run", TARGET, "500", "--session", session, *options)
+        paused = agentloop("run", TARGET, "500", *options)
         assert paused.returncode == 3, paused.stderr
         first.terminate()
         assert first.wait() == 0
     assert lines("pay") == []
-    [pending] = json.loads(paused.stdout)["pending"]
+    report = json.loads(paused.stdout)
+    session, [pending] = report["session"], report["pending"]
     with worker_process(TARGET, address):
         done = agentloop("resume", TARGET, session, "--approve", pending["id"], *options)
     assert json.loads(done.stdout)["output"] == "Done."
     assert (len(lines("pay")), len(lines("put"))) == (1, 1)
+    await temporal.get_workflow_handle(session).result()  # the user named no session, so it ends

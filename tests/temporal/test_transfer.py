@@ -50,6 +50,13 @@ async def test_5_mb_results_and_large_prompts_and_arguments_arrive_whole(durable
     assert result.output == "True"
 
 
+async def test_a_turn_whose_calls_outweigh_one_message_runs(durable):
+    size = tool(lambda text: len(text), name="size", read_only=True)
+    calls = [call("size", text=noise(60_000, n)) for n in range(90)]
+    result = await (await durable([calls, "Done."], tools=[size], max_concurrency=90)).run("go")
+    assert outcomes(result.messages) == ["ok"] * 90
+
+
 async def test_a_session_stops_with_its_messages_before_the_server_ends_it(durable, monkeypatch):
     monkeypatch.setattr(transfer, "MAX_HISTORY_BYTES", 300_000)
     script = [call("dump", size=900_000)] + [call("dump", size=200_000)] * 3

@@ -1,17 +1,20 @@
 """What a worker serves, what it refuses, and what holds between workers."""
 
+import asyncio
+import sys
 import threading
 from contextlib import asynccontextmanager
+from pathlib import Path
 
 import pytest
 from temporalio import activity
 from temporalio.worker import Worker
 
-from agentloop import Agent, ConfigError, tool
-from agentloop.temporal import AgentPlugin, Client
-from agentloop.temporal.protocol import queue_of
+from agentloop import Agent, AgentError, ConfigError, Context, MemoryStore, ToolError, mcp, tool
+from agentloop.cli.temporal import task_queue
+from agentloop.temporal import AgentPlugin, Client, worker
 from agentloop.testing import ScriptedModel, call
-from tests.histories import outcomes, results
+from tests.histories import outcomes, results, until
 from tests.spans import spans  # noqa: F401
 
 
@@ -45,9 +48,89 @@ def test_what_would_lose_a_guarantee_is_refused_at_the_start():
         AgentPlugin(Agent(name="twin"), Agent(name="twin"))
 
 
-def test_unnamed_agents_with_different_tools_share_no_queue():
-    first, second = (Agent(tools=[tool(lambda: 0, name=name)]) for name in "ab")
-    assert queue_of(first) != queue_of(second)
+def test_a_store_is_not_left_unused_in_silence(caplog):
+    AgentPlugin(Agent(store=MemoryStore()))
+    assert "store of the agent agent is not used" in caplog.text
+
+
+async def test_a_worker_holds_an_mcp_server_open_for_all_its_runs(durable, caplog):
+    def script(request):
+        return request.results[0] if request.turns else call("pid")
+
+    servers = mcp.stdio(sys.executable, Path(__file__).parents[1] / "mcp/shop.py", include=["pid"])
+    client = await durable(script, tools=[servers])
+    first, second = await client.run("go"), await client.run("go")
+    assert outcomes(first.messages) == ["ok"]
+    assert first.output == second.output
+    assert "keeps state" in caplog.text
+
+
+async def test_a_worker_whose_mcp_server_does_not_start_stops(temporal, session):
+    agent = Agent(tools=[mcp.stdio(sys.executable, "-c", "")], name=session)
+    with pytest.raises(mcp.ServerError):
+        async with worker(temporal, agent):
+            await asyncio.Event().wait()
+
+
+async def test_unnamed_agents_do_not_answer_for_each_other(temporal, session):
+    with pytest.raises(ConfigError, match="has none"):
+        Client(temporal, Agent())
+    with pytest.raises(ConfigError, match="has none"):
+        worker(temporal, Agent())
+    targets = ["app:writer", "app:critic", "shop.app:writer", "./shop/app.py:writer"]
+    writer, critic, dotted, path = (task_queue(Agent(), target) for target in targets)
+    assert len({writer, critic, dotted}) == 3
+    assert dotted == path
+
+    a, b, c = (tool(lambda: 0, name=name) for name in "abc")
+    async with worker(temporal, Agent(ScriptedModel(["Hi."]), tools=[a, b]), task_queue=session):
+        older, other = (Client(temporal, Agent(tools=[t]), task_queue=session) for t in (a, c))
+        assert (await older.run("go")).output == "Hi."
+        with pytest.raises(ConfigError, match="another unnamed agent"):
+            await other.run("go")
+
+
+async def test_a_write_ends_as_its_worker_stops_and_a_cancel_does_not_lose_it(temporal, session):
+    entered = asyncio.Event()
+
+    async def write() -> str:
+        entered.set()
+        await activity.wait_for_worker_shutdown()
+        return "written"
+
+    agent = Agent(ScriptedModel([[call("write"), call("write")]]), tools=[write], name=session)
+    client = Client(temporal, agent)
+    async with worker(temporal, agent):
+        await client.start("go", session=session)
+        await until(entered.is_set)
+    await client.cancel(session)
+    async with worker(temporal, agent):
+        with pytest.raises(AgentError, match="cancelled") as caught:
+            async with client.follow(session) as stream:
+                [event async for event in stream]
+    assert outcomes(caught.value.messages) == ["ok", "cancelled"]
+
+
+async def test_a_write_that_fails_after_a_lost_attempt_keeps_its_key(temporal, session):
+    keys = []
+
+    @tool(idempotent=True)
+    async def pay(ctx: Context) -> None:
+        keys.append(ctx.idempotency_key)
+        if len(keys) == 1:
+            await asyncio.Event().wait()
+        if len(keys) == 2:
+            raise ToolError("That payment is in progress.")
+
+    agent = Agent(ScriptedModel([call("pay"), call("pay"), "Paid."]), tools=[pay], name="payer")
+    client = Client(temporal, agent, task_queue=session)
+    async with Worker(temporal, task_queue=session, plugins=[AgentPlugin(agent)]):
+        running = asyncio.create_task(client.run("go"))
+        await until(lambda: keys)
+    async with worker(temporal, agent, task_queue=session):
+        result = await running
+    assert keys == [keys[0]] * 3
+    assert outcomes(result.messages) == ["unknown", "ok"]
 
 
 async def test_a_write_that_still_runs_holds_back_its_rivals_on_any_worker(
@@ -76,12 +159,13 @@ async def test_a_write_that_still_runs_holds_back_its_rivals_on_any_worker(
     assert order == ["hang", "write"]
 
 
-async def test_a_call_is_not_run_by_a_version_of_its_tool_that_needs_approval(durable):
+@pytest.mark.parametrize("approval", [True, lambda: True], ids=["always", "function"])
+async def test_a_call_is_not_run_by_a_version_of_its_tool_that_needs_approval(durable, approval):
     ran = []
     pay = tool(lambda: ran.append(1), name="pay")
 
     def deploy() -> None:
-        pay.policy = tool(pay, approval=True).policy
+        vars(pay).update(vars(tool(pay, approval=approval)))
 
     client = await durable([[call("deploy"), call("pay")], "Done."], tools=[deploy, pay])
     assert "changed" in results((await client.run("go")).messages)[1].text
