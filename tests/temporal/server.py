@@ -16,9 +16,7 @@ import temporalio.client
 from agentloop.temporal import Client, worker
 
 
-@contextmanager
-def dev_server(program):
-    """Gives the address of a new server, which keeps its data in memory."""
+def _command(program):
     with ExitStack() as stack:
         taken = [stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(3)]
         port, http, metrics = (str(each.getsockname()[1]) for each in taken)
@@ -27,14 +25,23 @@ def dev_server(program):
     command += ["--disable-config-file", "--disable-config-env"]
     # By default a shard hands out tasks 20 times a second, which holds a step to 200 ms.
     command += ["--dynamic-config-value", "history.transferProcessorMaxPollRPS=10000"]
+    return command, port
+
+
+@contextmanager
+def dev_server(program):
+    """Gives the address of a new server, which keeps its data in memory."""
     env = os.environ | {"TEMPORAL_VERSION_CHECK_DISABLED": "1"}
-    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, env=env) as server:
-        try:
-            # It prints its addresses once it is ready.
-            assert any(f":{port}" in line for line in server.stdout), "Temporal did not start"
-            yield f"127.0.0.1:{port}"
-        finally:
-            server.kill()
+    for _ in range(3):  # another process may take a port first
+        command, port = _command(program)
+        with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, env=env) as server:
+            try:
+                if any(f":{port}" in line for line in server.stdout):  # printed once it is ready
+                    yield f"127.0.0.1:{port}"
+                    return
+            finally:
+                server.kill()
+    raise AssertionError("Temporal did not start")
 
 
 @contextmanager
