@@ -66,6 +66,9 @@ class Loop:
                     await self._plan(turns)  # plan
                 if log.calls and not await turns[-1].finish(log.calls):  # act
                     return
+            except GeneratorExit:  # an abandoned coroutine may not await
+                turns.clear()
+                raise
             finally:
                 for turn in turns:
                     await turn.close()
