@@ -62,7 +62,7 @@ def entries_from_file(path: str | os.PathLike[str]) -> list[Entry]:
 def _parse(text: str | bytes, what: str) -> Any:
     try:
         return json.loads(text.removeprefix("\ufeff") if isinstance(text, str) else text)
-    except (ValueError, RecursionError) as error:
+    except (TypeError, ValueError, RecursionError) as error:
         raise FormatError(f"{what} is not valid JSON: {error}") from None
 
 

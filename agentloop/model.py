@@ -36,6 +36,14 @@ class ToolSpec:
     """Its definition asked for the provider's strict mode."""
     builtin: bool = False
     """It is agentloop's own, so its wording may change between versions."""
+    declared: Json | None = field(default=None, repr=False)
+    """What the user declared, if agentloop words the rest, as for a sub-agent or `run_code`."""
+
+    def users_part(self) -> Json:
+        """The definition without agentloop's own wording, for replay to compare."""
+        return self.declared or filled(
+            description=self.description, parameters=self.parameters, strict=self.strict or None
+        )
 
 
 @dataclass(frozen=True, slots=True)
@@ -60,6 +68,25 @@ class Request:
     def system(self) -> str:
         """The whole system prompt."""
         return "\n\n".join(text for text in (self.instructions, self.guidance) if text)
+
+    def users_part(self) -> Json:
+        """The tools and settings that the user chose. Cassettes and sessions store this.
+
+        Defaults are left out, so that a new setting changes no recording. So are raw settings,
+        which can hold credentials.
+        """
+        names = ("max_tokens", "temperature", "reasoning", "tool_choice", "stop")
+        return filled(
+            tools={spec.name: spec.users_part() for spec in self.tools if not spec.builtin},
+            settings=filled(**{name: getattr(self.settings, name) for name in names}),
+            parallel_tool_calls=None if self.parallel_tool_calls else False,
+            output_schema=self.output_schema,
+        )
+
+
+def filled(**fields: Any) -> Json:
+    """The fields that are not empty."""
+    return {name: value for name, value in fields.items() if value not in (None, "", (), [], {})}
 
 
 Emit = Callable[[TextDelta | ReasoningDelta | Retrying | ToolCall], None]

@@ -10,6 +10,8 @@ from typing import Any
 import pytest
 
 _STACK = pytest.StashKey[ExitStack]()
+_MARKED = pytest.StashKey[bool]()
+_MARKER = "cassette(path=None, masks=(), origin='')"
 _MAX_NAME = 100
 
 
@@ -24,16 +26,37 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line(
         "markers",
-        "cassette(path=None, masks=(), origin=''): answer agentloop's model requests from "
-        "cassettes/MODULE/TEST.yaml, beside the test's file",
+        f"{_MARKER}: answer agentloop's model requests from cassettes/MODULE/TEST.yaml, beside "
+        "the test's file",
     )
 
 
 def pytest_runtest_setup(item: pytest.Item) -> None:
     """Runs after a skip is decided and before any fixture, since a fixture may ask a model."""
-    if marker := item.get_closest_marker("cassette"):
+    marker = item.get_closest_marker("cassette")
+    item.config.stash[_MARKED] = marker is not None
+    if marker:
+        if marker.args[1:] or marker.kwargs.keys() - {"path", "masks", "origin"}:
+            pytest.fail(f"The marker is {_MARKER}. To record, pass --record-cassettes.", False)
         stack = item.stash[_STACK] = ExitStack()
         stack.enter_context(_cassette(item, *marker.args, **marker.kwargs))
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_fixture_setup(
+    fixturedef: pytest.FixtureDef[Any], request: pytest.FixtureRequest
+) -> Generator[None, Any, Any]:
+    """A shared fixture would land in the cassette of whichever test happened to run first."""
+    if fixturedef.scope == "function" or not request.config.stash.get(_MARKED, False):
+        return (yield)
+    from agentloop.testing.cassettes import Ejected, inserted
+
+    why = (
+        f"by the fixture {fixturedef.argname}, which several tests share. Open a cassette in it: "
+        'with cassette(path, request.config.getoption("record_cassettes")).'
+    )
+    with inserted(Ejected(why)):
+        return (yield)
 
 
 @pytest.hookimpl(wrapper=True)
@@ -42,7 +65,10 @@ def pytest_runtest_call(item: pytest.Item) -> Generator[None, Any, Any]:
     if _STACK not in item.stash:
         return (yield)
     with item.stash[_STACK]:
-        return (yield)
+        result = yield
+        if getattr(item, "_excinfo", None):  # unittest keeps a failure, and does not raise it
+            _abandon(item)
+        return result
 
 
 @pytest.hookimpl(wrapper=True)
@@ -51,10 +77,14 @@ def pytest_runtest_teardown(item: pytest.Item) -> Generator[None, Any, Any]:
         return (yield)
     from agentloop.testing.cassettes import Ejected, inserted
 
-    # If a fixture failed, the cassette is still open, and is neither checked nor saved.
-    item.stash[_STACK].__exit__(GeneratorExit, GeneratorExit(), None)
+    _abandon(item)  # it is still open if a fixture failed
     with inserted(Ejected()):
         return (yield)
+
+
+def _abandon(item: pytest.Item) -> None:
+    """End the cassette, which is neither checked nor saved."""
+    item.stash[_STACK].__exit__(GeneratorExit, GeneratorExit(), None)
 
 
 def _cassette(item: pytest.Item, path: str | Path | None = None, **options: Any) -> Any:
@@ -69,6 +99,7 @@ def _file_name(item: pytest.Item) -> str:
     classes = [node.name for node in item.listchain() if isinstance(node, pytest.Class)]
     name = ".".join([*classes, item.name])
     safe = re.sub(r"[^A-Za-z0-9_.\[\]-]", "_", name)[:_MAX_NAME]
-    return (
-        safe if safe == name else f"{safe}-{hashlib.sha256(ascii(name).encode()).hexdigest()[:8]}"
-    )
+    parameters = name.partition("[")[2]
+    if safe == name and parameters == parameters.lower():  # some disks take [A] for [a]
+        return safe
+    return f"{safe}-{hashlib.sha256(ascii(name).encode()).hexdigest()[:8]}"

@@ -17,10 +17,11 @@ from agentloop.errors import AgentError, ConfigError
 from agentloop.events import Event, RunStarted
 from agentloop.inputs import Decisions, admit, begin, is_at_rest
 from agentloop.messages import Json, Message
-from agentloop.model import Request
+from agentloop.model import Request, filled
 from agentloop.planner import LocalPlanner, answer_text
 from agentloop.result import Result
 from agentloop.stores.sessions import Journal, read_log
+from agentloop.tools.definition import Tool
 from agentloop.tools.locks import Pool
 from agentloop.tracing.hook import UNTRACED, Trace, trace_run
 
@@ -99,7 +100,7 @@ class Run:
 
     def _begin(self, planner: LocalPlanner, listener: Callable[[Event], None] | None) -> None:
         log = self.log
-        described = describe(planner.template) if log.journal else None
+        described = describe(self.config, planner.template) if log.journal else None
         with _starting:
             self._check()
             if not log.outer:
@@ -129,18 +130,10 @@ class Run:
         return Result.of(self.log, output, self.session)
 
 
-def describe(request: Request) -> Json:
-    """What the user controls in a request, besides its instructions and messages."""
-    described: Json = to_jsonable_python(
-        {
-            "tools": [spec for spec in request.tools if not spec.builtin],
-            # Raw settings are left out, since they can hold credentials.
-            "settings": {
-                name: getattr(request.settings, name)
-                for name in ("max_tokens", "temperature", "reasoning", "tool_choice", "stop")
-            },
-            "parallel_tool_calls": request.parallel_tool_calls,
-            "output_schema": request.output_schema,
-        }
-    )
-    return described
+def describe(config: setup.Config[Any], request: Request) -> Json:
+    """A run's `setup`: its tools and settings, and the names of the tools that toolsets gave."""
+    described = {"tools": {}, **request.users_part()}
+    plain = {item.name for item in config._tools if isinstance(item, Tool)}
+    described |= filled(from_toolsets=sorted(described["tools"].keys() - plain))
+    stored: Json = to_jsonable_python(described)
+    return stored

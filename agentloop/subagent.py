@@ -1,29 +1,37 @@
 """Makes a tool of an agent. Its run is logged, budgeted and paused as part of its caller's."""
 
+from dataclasses import dataclass
 from typing import Any
 
 from agentloop.config import Config
 from agentloop.context import Context
-from agentloop.errors import ToolError
+from agentloop.errors import ToolError as Notice
 from agentloop.inputs import opening
+from agentloop.model import filled
 from agentloop.run import Run
 from agentloop.tools.attempts import Paused, logger
 from agentloop.tools.definition import Options, Tool
 from agentloop.tools.executor import Branch
 
 
-def agent_tool(config: Config[Any], options: Options) -> Tool:
-    async def delegate(ctx: Context, prompt: str) -> Any:
+@dataclass(eq=False)
+class SubAgent:
+    """The function of an agent's tool."""
+
+    config: Config[Any]
+
+    async def __call__(self, ctx: Context, prompt: str) -> Any:
         """Hand a task to another agent, and get its answer.
 
         Args:
             prompt: The whole task. That agent sees nothing else of this conversation.
         """
+        config = self.config
         branch: Branch = ctx._branch
         log = branch.child()
         log.agent = config.name
         if not prompt.strip():
-            raise ToolError("The prompt is empty.")
+            raise Notice("The prompt is empty.")
         run = Run(
             config,
             () if log.messages else opening(prompt, None),
@@ -38,11 +46,14 @@ def agent_tool(config: Config[Any], options: Options) -> Tool:
         except Exception as error:
             logger.exception("The sub-agent %s failed", config.name)
             stopped = f"The agent {config.name} stopped with {type(error).__name__}."
-            raise ToolError(f"{stopped} {log.writes_made()}".rstrip()) from error
+            raise Notice(f"{stopped} {log.writes_made()}".rstrip()) from error
         if result.status == "paused":
             raise Paused
         return result.output
 
+
+def agent_tool(config: Config[Any], options: Options) -> Tool:
     read_only = all(isinstance(item, Tool) and item.policy.read_only for item in config._tools)
     defaults = {"name": config.name, "read_only": read_only, "timeout": None}
-    return Tool(delegate, **{**defaults, **options}, nested=True)
+    declared = filled(kind="agent", description=options.get("description"))
+    return Tool(SubAgent(config), **{**defaults, **options}, nested=True, declared=declared)

@@ -11,11 +11,12 @@ import pydantic_monty as monty
 from agentloop.code.calls import Calls
 from agentloop.code.signatures import Function
 from agentloop.code.source import forgotten_await, unfenced
-from agentloop.code.values import as_data, given
+from agentloop.code.values import as_data, given, our_words
 from agentloop.jsontext import dumps
 
 MAX_PRINTED = 1_000_000
 MAX_SLEEP_SECONDS = 60.0
+_DROPPED = "[The rest is dropped.]"
 
 # Monty hands over a call that was not awaited as this text, and nothing else marks it.
 _UNAWAITED = re.compile(r"<coroutine (external_future\(\d+\)|object \w+)>|<gather\(\d+\)>")
@@ -44,6 +45,8 @@ class Script:
     ) -> None:
         self._functions, self._dicts, self._calls, self._limits = functions, dicts, calls, limits
         self.value = self.error = self.printed = ""
+        self.ours = {_DROPPED}
+        """agentloop's own words that may have got into those."""
         self._futures: dict[int, str] = {}  # each call's id
         self._alarms: dict[int, float] = {}  # when each sleep ends, as a value of `_slept`
         self._slept, self._sent, self._printed_a_call = 0.0, 0, False
@@ -51,16 +54,20 @@ class Script:
     async def run(self, code: str, seed: str) -> None:
         code = unfenced(code)
         if line := forgotten_await(code, self._functions):
-            self.error = f"Nothing was run: line {line} uses a call without `await`. Add it."
+            self._fail(f"Nothing was run: line {line} uses a call without `await`. Add it.")
             return
         try:
             await self._run(code, seed)
         except (monty.MontyRuntimeError, monty.MontySyntaxError) as error:
             self.error = error.display().replace("<python-input-1>", "script")
         except monty.MontyError:
-            self.error = "The sandbox was stopped: the script took too much time or memory."
+            self._fail("The sandbox was stopped: the script took too much time or memory.")
         except _Stopped as error:
-            self.error = f"The script was stopped: {error}."
+            self._fail(f"The script was stopped: {error}.")
+
+    def _fail(self, why: str) -> None:
+        self.error = why
+        self.ours.add(why)
 
     async def _run(self, code: str, seed: str) -> None:
         limits = self._limits
@@ -96,7 +103,7 @@ class Script:
         try:
             value = as_data(output)
         except ValueError as error:
-            self.error = f"The script ran to its end, but its value cannot be returned: {error}."
+            self._fail(f"The script ran to its end, but its value cannot be returned: {error}.")
             return
         if value is not None:
             text = value if value and isinstance(value, str) else dumps(value).decode()
@@ -140,7 +147,8 @@ class Script:
         try:
             arguments = as_data(function.bind(step.args, step.kwargs))
         except ValueError as error:
-            return {"exc_type": "TypeError", "message": f"{name}(): {error}"}
+            self.ours.add(problem := f"{name}(): {error}")
+            return {"exc_type": "TypeError", "message": problem}
         sent = dumps(arguments)
         if _UNAWAITED.search(sent.decode()):
             raise _Stopped(f"an argument of {name}() holds a call without `await`")
@@ -161,6 +169,7 @@ class Script:
 
     async def _result(self, call_id: str) -> monty.ExternalSettledResult:
         result = await self._calls.answer(call_id)
+        self.ours.update(our_words(result))
         if result.is_error:
             return {"exc_type": "RuntimeError", "message": f"{result.name}: {result.text}"}
         try:
@@ -180,7 +189,7 @@ class Script:
     def _print(self, stream: str, text: str) -> None:
         self._printed_a_call |= bool(_UNAWAITED.search(text))
         if (room := MAX_PRINTED - len(self.printed)) >= 0:
-            self.printed += text if len(text) <= room else f"{text[:room]}\n[The rest is dropped.]"
+            self.printed += text if len(text) <= room else f"{text[:room]}\n{_DROPPED}"
 
 
 def _stand_in(name: str) -> Callable[[], None]:

@@ -14,6 +14,7 @@ from typing import Any
 import pydantic
 
 from agentloop.messages import Json, Media, ToolResult
+from agentloop.model import filled
 from agentloop.tools import parameters
 from agentloop.tools.definition import Tool
 
@@ -43,6 +44,10 @@ class Function:
         undescribed = not self.parameters and "additionalProperties" not in schema
         required = set(schema.get("required", ())) - set(self.parameters.values())
         return undescribed or bool(required) or any(map(schema.get, _MORE_NAMES))
+
+    def users_part(self) -> Json:
+        """All that its declaration is written from."""
+        return self.tool.spec.users_part() | filled(returns=_returned(self.tool))
 
     def bind(self, args: Sequence[Any], kwargs: Json) -> Json:
         """The tool's arguments, or `ValueError`. The tool itself checks their types."""

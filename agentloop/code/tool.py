@@ -1,6 +1,7 @@
 """Makes the `run_code` tool, and words what a script did for the model."""
 
-from collections.abc import AsyncIterator, Iterable, Sequence
+import itertools
+from collections.abc import AsyncIterator, Collection, Iterable, Iterator, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Unpack
@@ -9,7 +10,8 @@ from agentloop.code.calls import Calls
 from agentloop.code.signatures import MODULES, declarations, functions_of
 from agentloop.context import Context
 from agentloop.errors import ConfigError, require
-from agentloop.messages import Text, ToolResult
+from agentloop.messages import Outcome, Text, ToolResult
+from agentloop.model import filled
 from agentloop.tools.definition import (
     Options,
     Tool,
@@ -21,9 +23,11 @@ from agentloop.tools.definition import (
 )
 
 if TYPE_CHECKING:
-    from agentloop.code.sandbox import Limits
+    from agentloop.code.sandbox import Limits, Script
 
+_MAX_CALLS = 1000
 _ERROR_SIZE = 4000
+_GAP = "[...]"
 
 GUIDE = f"""\
 Run a Python script that calls the functions below. You get back only what it prints and the value \
@@ -40,7 +44,7 @@ def code_tool(
     *,
     max_seconds: float = 10.0,
     max_memory: int = 256 * 2**20,
-    max_calls: int = 1000,
+    max_calls: int = _MAX_CALLS,
     **options: Unpack[Options],
 ) -> Tool | Toolset:
     """One tool, `run_code(code)`, whose script calls `tools` as async functions.
@@ -92,26 +96,47 @@ def _build(tools: Sequence[Tool], limits: "Limits", options: Options) -> Tool:
         script = Script(functions, dicts, calls, limits)
         async with calls:
             await script.run(code, seed=ctx.idempotency_key)
-        error = calls.divergence or script.error
-        printed = script.printed and f"Printed:\n{script.printed.rstrip()}"
-        value = script.value and (f"Value:\n{script.value}" if printed else script.value)
-        # The error is kept short, so that the writes are in the part that the model is shown.
-        told = (_shortened(error), calls.log.writes_made()) if error else (value,)
-        text = "\n\n".join(filter(None, (*told, printed)))
-        return ToolResult(
-            "",
-            "",
-            (Text(text or "The script printed nothing, and its last line has no value."),),
-            "error" if error else "ok",
-            "" if error else calls.failed_writes(),
-        )
+        return _result(script, calls)
 
-    parts = options.get("description"), GUIDE.format(calls=limits.calls), stubs
+    own = options.get("description")
+    description = "\n\n".join(filter(None, (own, GUIDE.format(calls=limits.calls), stubs)))
+    declared = filled(
+        kind="code",
+        description=own,
+        max_calls=None if limits.calls == _MAX_CALLS else limits.calls,
+        functions={each.tool.name: each.users_part() for each in functions.values()},
+    )
     defaults = {"read_only": all(tool.policy.read_only for tool in tools), "timeout": None}
-    description = "\n\n".join(filter(None, parts))
-    return Tool(run_code, **{**defaults, **options, "description": description}, nested=True)
+    given = {**defaults, **options, "description": description}
+    return Tool(run_code, **given, nested=True, declared=declared)
+
+
+def _result(script: "Script", calls: Calls) -> ToolResult:
+    error, printed = calls.divergence or script.error, script.printed.rstrip()
+    writes = calls.log.writes_made() if error else ""
+    # The error is kept short, so that the writes are in the part that the model is shown.
+    told = [("", _shortened(error)), (writes, "")] if error else []
+    told += [("Value:" if printed else "", script.value)] if script.value and not error else []
+    told += [("Printed:", printed)] if printed else []
+    parts: list[Text] = []
+    for label, text in told or [
+        ("The script printed nothing, and its last line has no value.", "")
+    ]:
+        if label:
+            parts.append(Text(f"\n{label}" if parts else label, commentary=True))
+        parts += _marked(text, {*script.ours, calls.divergence, _GAP})
+    outcome: Outcome = "error" if error else "ok"
+    return ToolResult("", "", tuple(parts), outcome, "" if error else calls.failed_writes())
+
+
+def _marked(text: str, ours: Collection[str]) -> Iterator[Text]:
+    """The text in runs of lines. Those that quote agentloop's own words are commentary."""
+    quoted = {line for words in ours for line in words.split("\n") if line and line in text}
+    lines = text.split("\n") if text else ()
+    for is_ours, run in itertools.groupby(lines, lambda line: any(q in line for q in quoted)):
+        yield Text("\n".join(run), commentary=is_ours)
 
 
 def _shortened(error: str) -> str:
     half = _ERROR_SIZE // 2
-    return error if len(error) <= _ERROR_SIZE else f"{error[:half]}\n[...]\n{error[-half:]}"
+    return error if len(error) <= _ERROR_SIZE else f"{error[:half]}\n{_GAP}\n{error[-half:]}"

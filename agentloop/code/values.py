@@ -5,7 +5,7 @@ from typing import Any
 from pydantic_monty import MontyClassProxy
 
 from agentloop.jsontext import dumps, loads
-from agentloop.messages import Media, ToolResult
+from agentloop.messages import Media, Text, ToolResult
 
 MAX_SIZE = 10_000_000
 _ITEM_SIZE = 32
@@ -51,9 +51,15 @@ def given(result: ToolResult) -> Any:
     """What a call that succeeded returns to the script."""
     if result.is_json:
         return result.value
-    left_out = [
-        f"[{part.media_type} left out: a script gets no attachments]"
-        for part in result.content
-        if isinstance(part, Media)
-    ]
-    return "\n".join(filter(None, (result.value, *left_out, result.notice)))
+    return "\n".join(filter(None, (result.value, *_left_out(result), result.notice)))
+
+
+def our_words(result: ToolResult) -> list[str]:
+    """What agentloop itself tells a script about a call."""
+    said = [part.text for part in result.content if isinstance(part, Text) and part.commentary]
+    return [*said, *_left_out(result), result.notice]
+
+
+def _left_out(result: ToolResult) -> list[str]:
+    media = [part for part in result.content if isinstance(part, Media)]
+    return [f"[{part.media_type} left out: a script gets no attachments]" for part in media]

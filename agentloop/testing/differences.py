@@ -1,7 +1,6 @@
 """Compares what was recorded with what happens now, and says briefly what changed."""
 
 import contextlib
-import fnmatch
 import glob
 import hashlib
 import itertools
@@ -9,17 +8,17 @@ import json
 import re
 import unicodedata
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from fnmatch import fnmatchcase
 from typing import Any
 
 from agentloop.errors import AgentError, ConfigError
 from agentloop.jsontext import dumps
-from agentloop.messages import Media, Part, ToolResult, text_of
+from agentloop.messages import Media, Part, Text, ToolResult
 
 Masks = str | re.Pattern[str] | Iterable[str | re.Pattern[str]]
 """Regular expressions for text that changes from run to run, such as dates."""
 
 MASKED, SECRET = "<masked>", "<secret>"
-OURS = "(agentloop's own words)"
 _MOST_PLACES, _MOST_LINES, _WIDTH = 4, 4, 160
 _ABSENT = object()
 
@@ -35,6 +34,7 @@ class Mask:
         items = [masks] if isinstance(masks, str | re.Pattern) else masks
         try:
             self._patterns = [re.compile(item) for item in items]
+            self._text("")  # a pattern of bytes fails here
         except (re.error, TypeError) as error:
             raise ConfigError(f"A mask must be a regular expression: {error}.") from None
 
@@ -84,10 +84,14 @@ def places(old: Any, new: Any, place: str = "") -> Iterator[tuple[str, Any, Any]
 
 
 def _fits(recorded: str, today: str) -> bool:
-    """A credential that was taken out stands for whichever is in use today."""
+    """A credential that was taken out stands for whichever is in use today, within one word."""
     if SECRET not in recorded:
         return False
-    return fnmatch.fnmatchcase(today, glob.escape(recorded).replace(SECRET, "*"))
+    old, new = re.split(r"(\s)", recorded), re.split(r"(\s)", today)
+    return len(old) == len(new) and all(
+        was == now or (SECRET in was and fnmatchcase(now, glob.escape(was).replace(SECRET, "*")))
+        for was, now in zip(old, new, strict=True)
+    )
 
 
 def _shown(place: str, old: Any, new: Any) -> list[str]:
@@ -127,20 +131,15 @@ def _lines(value: Any, as_text: bool) -> list[str]:
 
 
 def comparable(result: ToolResult) -> str:
-    """What a tool said, with the keys of JSON in one order."""
+    """What a tool said, without agentloop's own words, and with the keys of JSON in one order."""
     if result.is_json and result.whole is None:
         with contextlib.suppress(ValueError):
             value = result.value
             return json.dumps(value, ensure_ascii=False, sort_keys=True, separators=(",", ":"))
-    return text_of(result.content)
-
-
-def users_words(description: str) -> str:
-    """A tool's description, without the guide that agentloop puts in that of `run_code`."""
-    from agentloop.code.tool import GUIDE
-
-    guide = r"\d+".join(map(re.escape, re.split(r"\{\w+\}", GUIDE)))
-    return re.sub(guide, OURS, description)
+    # Where a cut falls depends on how long our words are.
+    worded = any(isinstance(part, Text) and part.commentary for part in result.whole or ())
+    parts = result.whole if result.whole and worded else result.content
+    return "\n".join(part.text for part in parts if isinstance(part, Text) and not part.commentary)
 
 
 def media_in(parts: Iterable[Part]) -> list[str]:

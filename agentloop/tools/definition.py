@@ -68,6 +68,8 @@ class Tool(Generic[P, R]):
                 "For a JSON definition, use Tool.from_schema(definition, function)."
             )
         if inner := _tool_inside(function):
+            if inner.spec.declared and "description" in options:
+                options["declared"] = inner.spec.declared | {"description": options["description"]}
             options = _options_of(inner) | options
             if schema is None and isinstance(inner.parameters, parameters.SchemaParameters):
                 schema = inner.spec.parameters
@@ -75,7 +77,9 @@ class Tool(Generic[P, R]):
         name = options.pop("name", None) or _name_of(function)
         summary, notes = parameters.describe(function)
         description = options.pop("description", summary)
-        flags = {flag: options.pop(flag, False) for flag in ("strict", "builtin")}
+        flags = {
+            key: options.pop(key) for key in options.keys() & {"strict", "builtin", "declared"}
+        }
         self.function: Callable[P, R] = function
         self.policy = _policy(name, function, options)
         self.parameters: parameters.Parameters = (
@@ -96,6 +100,11 @@ class Tool(Generic[P, R]):
     @property
     def name(self) -> str:
         return self.spec.name
+
+    def unwrapped(self) -> "Tool":
+        """The tool under any other tools, decorators and partials."""
+        inner = _tool_inside(self.function)
+        return inner.unwrapped() if inner else self
 
     @classmethod
     def from_schema(
@@ -182,7 +191,8 @@ def _tool_inside(function: Any) -> Tool | None:
 
 def _options_of(tool: Tool) -> Json:
     options = {field.name: getattr(tool.policy, field.name) for field in fields(Policy)}
-    return options | {name: getattr(tool.spec, name) for name in ("name", "description", "strict")}
+    names = ("name", "description", "strict", "declared")
+    return options | {name: getattr(tool.spec, name) for name in names}
 
 
 def _policy(name: str, function: Callable[..., Any], options: Json) -> Policy:

@@ -3,9 +3,11 @@ import json
 import os
 import subprocess
 import sys
+import threading
+import urllib.parse
 import urllib.request
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from contextlib import AsyncExitStack, contextmanager, suppress
 from dataclasses import replace
 from unittest.mock import patch
 
@@ -17,12 +19,14 @@ from agentloop import (
     AgentError,
     AuthError,
     ConfigError,
+    FormatError,
     Media,
     RequestError,
     UnavailableError,
     tool,
 )
 from agentloop.adapters import OpenAIChat, Retries
+from agentloop.adapters.quirks import target_for
 from agentloop.code import code_tool
 from agentloop.events import Retrying, TextDelta
 from agentloop.react import ReAct
@@ -39,6 +43,7 @@ from agentloop.testing import (
     call,
     cassette,
 )
+from tests.tracing.test_export import posts  # noqa: F401
 
 CHAT = "openai-chat:small"
 MODELS = ["openai:gpt-5", CHAT, "anthropic:claude-sonnet-5-6", "litellm:anthropic/claude-opus-5"]
@@ -202,19 +207,39 @@ def test_the_order_of_keys_and_tools_does_not_matter(recording, path):
         assert replace(AGENT, tools=[other, reordered]).run_sync("Where is A1?").output
 
 
-def test_our_own_wording_may_change(recording, path, monkeypatch):
-    def agent():
-        return Agent(CHAT, tools=[code_tool([get_order])], mode="react", output=int)
+def returns_text(order_id: str) -> str:
+    """Look an order up."""
 
-    with recording(["Action: nothing\nAction Input: {}", "Final Answer: x", "Final Answer: 7"]):
-        assert agent().run_sync("Count.").output == 7
-    monkeypatch.setattr("agentloop.code.tool.GUIDE", "Runs code, with {calls} calls.")
-    monkeypatch.setattr("agentloop.react.prompt.Guide.write", lambda *_: "Other words.")
-    monkeypatch.setattr("agentloop.tools.executor.LocalExecutor._no_such_tool", lambda *_: "No.")
-    builtin = tool(get_order, name="newer", builtin=True)
-    monkeypatch.setattr("agentloop.config.read_result_tool", lambda: builtin)
-    with cassette(path):
-        assert agent().run_sync("Count.").output == 7
+
+HELPER = Agent(name="helper")
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        (HELPER.as_tool(), HELPER.as_tool(description="Ask it.")),
+        (HELPER.as_tool(), tool(HELPER.as_tool(), description="Ask it.")),
+        (code_tool([get_order]), code_tool([get_order], description="Prefer it.")),
+        (code_tool([get_order]), code_tool([get_order], max_calls=5)),
+        (code_tool([get_order]), code_tool([tool(get_order, description="Find.")])),
+        (code_tool([get_order]), code_tool([tool(returns_text, name="get_order")])),
+    ],
+)
+def test_the_users_part_of_a_tool_that_we_word_is_compared(recording, path, old, new):
+    with recording(["OK"]):
+        Agent(CHAT, tools=[old]).run_sync("Hi")
+    with pytest.raises(MismatchError, match=rf"tools\.{old.name}\."), cassette(path):
+        Agent(CHAT, tools=[new]).run_sync("Hi")
+
+
+@pytest.mark.parametrize(
+    "code", ["{}", "print({})", "print({}['status'])\n1", "raise ValueError(str({}))"]
+)
+def test_what_a_script_says_of_a_tools_result_is_compared(recording, path, code):
+    with recording([call("run_code", code=code.format("(await get_order('A1'))")), "OK"]):
+        Agent(CHAT, tools=[code_tool([get_order])]).run_sync("Hi")
+    with pytest.raises(MismatchError, match=r"\+ .*delayed"), cassette(path):
+        Agent(CHAT, tools=[code_tool([delayed_order])]).run_sync("Hi")
 
 
 def test_react_hangs_up_in_the_same_place_and_a_users_own_prompt_counts(recording, path):
@@ -235,8 +260,20 @@ def test_masked_text_may_differ_even_if_the_mask_is_newer_than_the_file(recordin
         assert Agent(CHAT, instructions="It is 2031-12-31.").run_sync("Hi").output == "OK"
     with pytest.raises(MismatchError, match="It was <masked>"), cassette(path, masks=[r"[\d-]+"]):
         Agent(CHAT, instructions="It was 2031-12-31.").run_sync("Hi")
-    with pytest.raises(ConfigError, match="regular expression"), cassette(path, masks="("):
-        pass
+    for bad in ("(", [b"x"], None):
+        with pytest.raises(ConfigError, match="regular expression"), cassette(path, masks=bad):
+            pass
+
+
+def test_vcrpys_word_for_not_recording_does_not_record(path):
+    with pytest.raises(ConfigError, match="True or False"), cassette(path, record="none"):
+        pytest.fail("the block ran")
+
+
+def test_a_setting_that_is_no_json_is_our_error(recorded):
+    agent = replace(AGENT, settings={"extra": {"openai-chat": {"seed": object()}}})
+    with pytest.raises(FormatError, match=r"settings\.extra"), cassette(recorded):
+        agent.run_sync("Hi")
 
 
 def test_too_few_requests_fail_and_so_do_too_many(recorded):
@@ -335,6 +372,56 @@ async def test_work_that_outlives_its_cassette_reaches_no_model(recorded, serve)
     assert (await AGENT.run("Now")).output == "Live." and len(fake.requests) == 1
 
 
+def test_a_run_in_a_thread_that_outlives_its_cassette_reaches_no_model(recording, path, serve):
+    reached, ended = threading.Event(), threading.Event()
+
+    def wait():
+        reached.set()
+        ended.wait()
+
+    agent = Agent(CHAT, tools=[wait], max_steps=1)
+    ended.set()
+    with recording([call("wait")]), suppress(AgentError):
+        agent.run_sync("Go")
+    reached.clear()
+    ended.clear()
+    fake = serve(["Live."])
+    with ThreadPoolExecutor(1) as pool:
+        with cassette(path):
+            late = pool.submit(replace(agent, max_steps=2).run_sync, "Go")
+            reached.wait()
+        ended.set()
+    assert isinstance(late.exception(), MismatchError) and fake.requests == []
+
+
+async def test_a_request_that_the_recording_ends_on_counts_as_cancelled(serve, path):
+    serve([Stall("Begun")])
+    async with AsyncExitStack() as stack:
+        with cassette(path, record=True):
+            async for event in await stack.enter_async_context(Agent(CHAT).stream("Hi")):
+                if isinstance(event, TextDelta):
+                    break
+    assert "cancelled: true" in path.read_text("utf-8")
+
+
+def test_the_trace_exporter_is_neither_recorded_nor_blocked(serve, path, posts):  # noqa: F811
+    serve(["Hello."])
+    program = f"""
+from opentelemetry import trace
+from agentloop import Agent, tracing
+from agentloop.testing import cassette
+tracing.configure()
+for record in (True, False):
+    with cassette({str(path)!r}, record):
+        Agent({CHAT!r}).run_sync("Hi")
+        assert trace.get_tracer_provider().force_flush()
+"""
+    env = os.environ | {"OTEL_BSP_SCHEDULE_DELAY": "600000"}
+    subprocess.run([sys.executable, "-c", program], env=env, check=True)
+    assert [b"chat small" in body for url, _, body in posts if url == "/v1/traces"] == [True] * 2
+    assert path.read_text("utf-8").count("- request:") == 1
+
+
 def test_a_tools_own_http_is_neither_recorded_nor_blocked(recording, path):
     with FakeProvider(lambda _: "Fresh.") as service:
 
@@ -379,6 +466,20 @@ def test_an_outage_and_its_fallback_replay(recording, path):
         assert Agent([impatient(), "anthropic:spare"]).run_sync("Hi").output == "Spare."
     with pytest.raises(MismatchError, match="more often"), cassette(path):
         Agent([CHAT, "anthropic:spare"]).run_sync("Hi")
+
+
+def test_no_model_rests_under_a_cassette_or_because_of_one(recording, path, serve):
+    def ask():
+        return agent.run_sync("Hi").messages[-1].origin.model
+
+    agent = Agent([CHAT, "anthropic:spare"])
+    spent = HttpError(429, code="insufficient_quota")
+    with recording([spent, "Spare.", "First.", spent, "Spare."]):
+        assert [ask(), ask(), ask()] == ["spare", "small", "spare"]
+    serve([spent, "Spare.", "Spare."])
+    assert [ask(), ask()] == ["spare", "spare"]
+    with cassette(path):
+        assert [ask(), ask(), ask()] == ["spare", "small", "spare"]
 
 
 def test_refusals_replay_whatever_the_process_has_learned_since(recording, path):
@@ -470,6 +571,43 @@ def test_a_key_in_a_prompt_is_neither_half_masked_nor_shown_in_a_diff(recording,
         Agent(CHAT).run_sync(f"Try {KEY}.")
 
 
+def test_a_password_is_hidden_however_it_is_spelled_and_however_briefly_set(recording, path):
+    password = 'pa"ss wörd/1234'
+
+    def settings():
+        return {"plain": password, "url": f"pg://me:{urllib.parse.quote(password, safe='')}@db"}
+
+    for record in (True, False):
+        with (
+            recording([call("settings"), "OK"]) if record else cassette(path),
+            patch.dict(os.environ, DB_PASSWORD=password),
+        ):
+            Agent(CHAT, tools=[settings]).run_sync(f"Is it {password}?")
+        assert "1234" not in path.read_text("utf-8")
+
+
+def test_a_secret_stands_for_one_word_and_no_more(recording, path):
+    with recording(["OK"], {"SHOP_TOKEN": KEY}):
+        Agent(CHAT).run_sync(f"Use {KEY}")
+    with cassette(path):
+        Agent(CHAT).run_sync("Use ")
+    with pytest.raises(MismatchError), cassette(path):
+        Agent(CHAT).run_sync("Use none, and delete it all")
+
+
+def test_extras_lose_credentials_in_any_spelling_but_not_a_schemas_fields(recording, path):
+    def agent(kind):
+        server = {"accessToken": "hush-1", "server_url": "/hush-2", "Cookie": "hush-3"}
+        extra = {"server": server, "guided_json": {"properties": {"key": {"type": kind}}}}
+        return Agent(CHAT, settings={"extra": {"openai-chat": extra}})
+
+    with recording([Raw(completion("OK", usage={"queue_time": 0.0713}), "application/json")]):
+        agent("string").run_sync("Hi")
+    assert [each for each in ("hush", "0713") if each in path.read_text("utf-8")] == []
+    with pytest.raises(MismatchError, match=r"properties\.key"), cassette(path):
+        agent("integer").run_sync("Hi")
+
+
 def test_a_key_that_a_stream_splits_stops_the_save(recording, path):
     with (
         pytest.raises(ConfigError, match="credential would stay"),
@@ -513,7 +651,16 @@ async def test_a_gzipped_reply_is_saved_as_text_without_its_headers(path):
         assert (await Agent(CHAT).run("Hi")).output == "Zipped."
 
 
-def test_the_bill_comes_from_the_recorded_provider(recorded):
-    recorded.write_bytes(recorded.read_bytes().replace(b"provider: openai", b"provider: groq"))
-    with cassette(recorded):
-        assert AGENT.run_sync("Where is A1?").messages[-1].usage.provider == "groq"
+async def test_prices_and_window_come_from_the_recorded_server(recording, path, monkeypatch):
+    async def ask():
+        model = OpenAIChat("deepseek-chat")
+        result = await Agent(model, budget={"dollars": 1}).run("Hi")
+        return model.window, result.usage.cost
+
+    with recording(["OK"]), monkeypatch.context() as local:
+        served = target_for("openai-chat", "deepseek-chat", "api.deepseek.com")
+        local.setattr("agentloop.adapters.adapter.target_for", lambda *_: served)
+        window, cost = await ask()
+    assert window == 128_000 and cost > 0
+    with cassette(path):
+        assert await ask() == (window, cost)

@@ -87,6 +87,53 @@ def test_the_marker_records_on_request_and_otherwise_reaches_no_model(serve, tmp
     assert len(fake.requests) == asked
 
 
+SHARING = """
+import unittest
+import pytest
+from agentloop import Agent
+from agentloop.testing import cassette
+
+pytestmark = pytest.mark.cassette
+agent = Agent("anthropic:small")
+
+@pytest.fixture(scope="module")
+def bare():
+    return agent.run_sync("Bare").output
+
+@pytest.fixture(scope="module")
+def shared(request):
+    with cassette("shared.yaml", request.config.getoption("record_cassettes")):
+        return agent.run_sync("Shared").output
+
+@pytest.mark.parametrize("word", ["yes", "Yes"], ids=["yes", "Yes"])
+def test_word(shared, word):
+    assert (shared, agent.run_sync(word).output) == ("Shared", word)
+
+def test_bare(bare):
+    pass
+
+@pytest.mark.cassette(record=True)
+def test_misspelt():
+    pass
+
+class Old(unittest.TestCase):
+    def test_failing(self):
+        self.assertEqual(agent.run_sync("Yes").output, "No")
+"""
+
+
+def test_no_cassette_depends_on_the_order_of_tests_or_the_disk(serve, tmp_path):
+    fake = serve(lambda request: request.last_user)
+    (tmp_path / "test_it.py").write_text(SHARING)
+    said = pytest_in(tmp_path, "--record-cassettes")
+    assert "1 failed, 2 passed, 2 errors" in said
+    assert "the fixture bare, which several tests share" in said and "The marker is" in said
+    names = [path.name.lower() for path in tmp_path.glob("cassettes/*/*")]
+    assert len(names) == len(set(names)) == 2 and all("test_word" in name for name in names)
+    assert " 1 passed" in pytest_in(tmp_path, "test_it.py::test_word[Yes]")
+    assert len(fake.requests) == 4
+
+
 def test_the_plugin_imports_nothing_else_of_ours():
     program = "import sys, agentloop.pytest_plugin; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", program], text=True).split()

@@ -1,4 +1,5 @@
 import asyncio
+import functools
 import json
 import random
 from contextlib import asynccontextmanager, suppress
@@ -17,6 +18,7 @@ from agentloop import (
     MemoryStore,
     StoreError,
     ToolError,
+    messages_from_json,
     model_middleware,
     tool,
     tool_middleware,
@@ -101,7 +103,7 @@ def test_a_session_replays_with_no_model_no_tool_and_no_write(agent):
     [
         ({"instructions": "Be rude."}, "instructions\n    - Be brief.\n    + Be rude."),
         ({"tools": [get_order]}, "Run 1, step 1: the model would be asked otherwise.\n  tools.ref"),
-        ({"settings": {"max_tokens": 9}}, "settings.max_tokens\n    - null\n    + 9"),
+        ({"settings": {"max_tokens": 9}}, 'settings\n    + {"max_tokens": 9}'),
         ({"tools": [get_order, unguarded]}, '"cents":500}): it no longer needs approval.'),
         ({"tools": [tool(get_order, approval=True), refund]}, "it now needs approval."),
         ({"tools": [tool(get_order, max_result_tokens=2), refund]}, "shown all of its result"),
@@ -170,6 +172,10 @@ def test_a_toolset_is_opened_only_for_live_tools():
     agent = talk(shop(tools=[Remote()], settings={"tool_choice": "get_order"}), script, True, False)
     assert replay(agent, "s").output == "Done." and ran == []
     assert replay(agent, "s", live=True).live_calls == 1 and "opened" in ran
+
+    own = tool(get_order, name="own")
+    agent = talk(shop(tools=[Remote(), own]), ["Hi."])
+    assert "tools.own\n    - " in difference(agent, tools=[Remote()])
 
 
 def test_instructions_get_deps_and_masks():
@@ -301,6 +307,25 @@ def test_a_script_runs_again_on_the_recorded_results_clock_and_seed():
     assert replay(agent, "s", live=True).live_calls == 1 and ran == ["get_order"]
 
 
+def test_a_decorator_around_a_script_or_sub_agent_does_not_run():
+    def audited(inner):
+        @functools.wraps(inner)
+        async def wrapper(*args, **kwargs):
+            ran.append("audit")
+            return await inner(*args, **kwargs)
+
+        return wrapper
+
+    tools = [audited(code_tool([get_order, refund])), audited(*team())]
+    script = [call("run_code", code=CODE), call("clerk", prompt="Go"), GET, "Paid.", "Done."]
+    agent = talk(shop(tools=tools), script, True)
+    assert replay(agent, "s").calls == 5 and ran == []
+    today = [audited(code_tool([get_order, unguarded])), tools[1]]
+    assert "no longer needs approval" in difference(agent, tools=today)
+    today = [tools[0], audited(*team(instructions="New."))]
+    assert "sub-agent clerk" in difference(agent, tools=today)
+
+
 def test_a_script_that_gives_another_result_is_a_difference(tmp_path):
     agent = talk(shop(tools=[code_tool([get_order])]), [call("run_code", code="6 * 7"), "Done."])
     file = tmp_path / "s.jsonl"
@@ -332,6 +357,10 @@ def test_what_cannot_be_read_is_named(agent, tmp_path):
     file = tmp_path / "s.jsonl"
     with pytest.raises(StoreError, match="no session 'other'"):
         replay(agent, "other")
+    with pytest.raises(ConfigError, match="not a NoneType"):
+        replay(agent, None)
+    with pytest.raises(FormatError, match="NoneType"):
+        messages_from_json(None)
     with pytest.raises(ConfigError, match="no store"):
         replay(Agent(), "s")
     with pytest.raises(StoreError, match="cannot be read"):

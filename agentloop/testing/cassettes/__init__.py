@@ -9,10 +9,12 @@ import functools
 import os
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
-from agentloop.errors import require
+from agentloop.errors import ConfigError, require
+from agentloop.fallback import Fallback
 from agentloop.messages import AssistantMessage
 from agentloop.model import Emit, Request
 from agentloop.testing.differences import Mask, Masks, MismatchError
@@ -24,17 +26,24 @@ if TYPE_CHECKING:
 class Deck(Protocol):
     """Stands between an adapter and its provider."""
 
+    def recall(self, adapter: "Adapter") -> "Adapter":
+        """The adapter to ask for its window and prices, which may depend on its address."""
+
     def connect(self, adapter: "Adapter", request: Request) -> AbstractContextManager["Adapter"]:
         """A copy of the adapter for one request, with another transport."""
 
 
+@dataclass(eq=False)
 class Ejected:
-    """What work that outlives its cassette gets, in place of a live model."""
+    """What work outside its cassette gets, in place of a live model."""
+
+    why: str = "after its cassette had ended. Finish that work inside it."
+
+    def recall(self, adapter: "Adapter") -> "Adapter":
+        return adapter
 
     def connect(self, adapter: "Adapter", request: Request) -> AbstractContextManager["Adapter"]:
-        raise MismatchError(
-            f"{adapter.name} was asked after its cassette had ended. Finish that work inside it."
-        )
+        raise MismatchError(f"{adapter.name} was asked {self.why}")
 
 
 _open: list[Deck] = []
@@ -56,6 +65,8 @@ def cassette(
         masks: Regular expressions for text that changes from run to run, such as dates.
         origin: What is being recorded, for the file to state. Left out, the servers' domains.
     """
+    if isinstance(record, str):  # even "none" and "0" are true
+        raise ConfigError(f"record must be True or False, not {record!r}.")
     require("vcr", "vcrpy")
     from agentloop.testing.cassettes.player import Player
     from agentloop.testing.cassettes.recorder import Recorder
@@ -83,7 +94,8 @@ def inserted(deck: Deck) -> Iterator[None]:
         yield
     finally:
         _open.remove(deck)
-        _current.set(outer)  # not reset(): an async fixture ends in another context
+        # Not reset(): a fixture may end in another context, and after the deck around it.
+        _current.set(outer if outer in _open else None)
 
 
 def _deck() -> Deck | None:
@@ -98,13 +110,28 @@ def _deck() -> Deck | None:
 def _intercept() -> None:
     from agentloop.adapters.adapter import Adapter
 
-    respond = Adapter.respond
+    respond, fall_back = Adapter.respond, Fallback.respond
 
     @functools.wraps(respond)
     async def through_deck(adapter: Adapter, request: Request, emit: Emit) -> AssistantMessage:
-        if (deck := _deck()) is None:
+        # A run that began under a cassette never goes live, even in a thread that outlives it.
+        if (deck := _deck() or request.memo.get(Ejected)) is None:
             return await respond(adapter, request, emit)
+        request.memo[Ejected] = Ejected()
         with deck.connect(adapter, request) as connected:
             return await respond(connected, request, emit)
 
+    @functools.wraps(fall_back)
+    async def in_order(fallback: Fallback, request: Request, emit: Emit) -> AssistantMessage:
+        # Which model rests depends on the clock and on earlier tests, so here none does.
+        return await fall_back(
+            replace(fallback, resting={}) if _deck() else fallback, request, emit
+        )
+
+    def recalled(read: Any) -> property:
+        return property(lambda own: read.fget(deck.recall(own) if (deck := _deck()) else own))
+
     Adapter.respond = through_deck  # type: ignore[method-assign, assignment]
+    Fallback.respond = in_order  # type: ignore[method-assign, assignment]
+    for name in ("window", "billing"):
+        setattr(Adapter, name, recalled(getattr(Adapter, name)))

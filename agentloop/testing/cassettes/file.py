@@ -16,6 +16,7 @@ from agentloop import errors
 from agentloop.errors import ConfigError, FormatError, ModelError
 from agentloop.jsontext import loads, mend_all
 from agentloop.messages import Json
+from agentloop.model import filled
 from agentloop.testing.differences import Mask, printable
 
 FORMAT = 1
@@ -57,6 +58,7 @@ class Exchange:
     model: str
     request: Json
     provider: str
+    window: int | None
     takes: list[Take] = field(default_factory=list)
     cancelled: bool = False
     summary: Json = field(default_factory=dict)
@@ -106,7 +108,7 @@ def _interactions(exchanges: Sequence[Exchange]) -> Iterator[Json]:
             "response": {
                 "summary": exchange.summary,
                 "provider": exchange.provider,
-                **({"cancelled": True} if exchange.cancelled else {}),
+                **filled(window=exchange.window, cancelled=exchange.cancelled or None),
                 "attempts": [_attempt(take) for take in exchange.takes],
             },
         }
@@ -149,6 +151,7 @@ class _Attempt(pydantic.BaseModel, extra="forbid"):
 
 class _Response(pydantic.BaseModel):
     provider: str
+    window: pydantic.PositiveInt | None = None
     cancelled: bool = False
     attempts: list[_Attempt]
 
@@ -231,7 +234,8 @@ def _exchanges(document: _File, mask: Mask) -> Iterator[Exchange]:
             raise ValueError(f"its requests hold more than {_MAX_MESSAGES:,} messages")
         request = {**before, **mask(body.model_extra), "messages": messages}
         takes = [_take(attempt) for attempt in response.attempts]
-        yield Exchange(each.request.uri, request, response.provider, takes, response.cancelled)
+        served = response.provider, response.window
+        yield Exchange(each.request.uri, request, *served, takes, response.cancelled)
 
 
 def _take(attempt: _Attempt) -> Take:

@@ -4,7 +4,7 @@ import asyncio
 import copy
 import itertools
 from collections.abc import AsyncGenerator, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, NoReturn
@@ -20,7 +20,7 @@ from agentloop.messages import Json
 from agentloop.model import Request
 from agentloop.testing.cassettes import file
 from agentloop.testing.cassettes.file import RECORD
-from agentloop.testing.cassettes.privacy import Secrets
+from agentloop.testing.cassettes.privacy import Secrets, ambient_secrets
 from agentloop.testing.cassettes.requests import describe
 from agentloop.testing.differences import Mask, MismatchError, diff, places, printable
 
@@ -57,9 +57,13 @@ class Player:
         if self._mismatch or unused:
             self._fail(self._unused(unused) if unused else "")
 
+    def recall(self, adapter: Adapter) -> Adapter:
+        recorded = next((each for each in self._exchanges if each.model == adapter.name), None)
+        return _as_served(adapter, recorded) if recorded else adapter
+
     @contextmanager
     def connect(self, adapter: Adapter, request: Request) -> Iterator[Adapter]:
-        number = self._claim(adapter.name, self._mask(describe(adapter, request)))
+        number = self._claim(adapter.name, describe(adapter, request))
         exchange = self._exchanges[number]
         takes = list(exchange.takes)
 
@@ -81,13 +85,8 @@ class Player:
             if not take:
                 self._fail(f"Request {number + 1} is tried more often than was recorded.")
 
-        connected = copy.copy(adapter)
-        target = adapter._target  # with no address to tell, who bills comes from the recording
-        vars(connected).update(
-            _send=send,
-            _retries=replace(adapter._retries, max_wait=0),
-            _target=replace(target, quirks=replace(target.quirks, provider=exchange.provider)),
-        )
+        connected = _as_served(adapter, exchange)
+        vars(connected).update(_send=send, _retries=replace(adapter._retries, max_wait=0))
         try:
             yield connected
         except errors.ModelError:
@@ -98,11 +97,15 @@ class Player:
     def _claim(self, model: str, request: Json) -> int:
         if self._mismatch:
             self._fail("")
-        today = _asking(model, request)
+        today = _asking(model, self._mask(request))
+        with suppress(UnhandledHTTPRequestError):
+            return int(self._tape.play_response(today))
+        # Only now: today's credential may have been ordinary text when this was recorded.
+        today = _asking(model, self._mask(Secrets(ambient_secrets()).hidden(request)))
         try:
             return int(self._tape.play_response(today))
         except UnhandledHTTPRequestError:
-            self._fail(self._nearest(Secrets(()).hidden(today.body)))
+            self._fail(self._nearest(today.body))
 
     def _unplayed(self) -> list[int]:
         return [n for n in range(len(self._exchanges)) if not self._tape.play_counts[n]]
@@ -134,6 +137,14 @@ class Player:
             f"If the change is meant, record it again: {RECORD}"
         )
         raise MismatchError(self._mismatch) from None
+
+
+def _as_served(adapter: Adapter, exchange: file.Exchange) -> Adapter:
+    """A copy that knows what the recorded server's address told: who bills, and the window."""
+    served, target = copy.copy(adapter), adapter._target
+    quirks = replace(target.quirks, provider=exchange.provider, window=exchange.window)
+    served._target = replace(target, quirks=quirks)
+    return served
 
 
 def _asking(model: str, request: Json) -> Any:

@@ -1,18 +1,22 @@
 """Keeps credentials, account ids and values that never repeat out of a cassette."""
 
 import ipaddress
+import json
 import os
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from typing import Any
+from urllib.parse import quote
 
 from agentloop.adapters.failures import scrub
 from agentloop.testing.differences import SECRET, with_text
 
-_NOISE = frozenset(
-    ("id", "created", "timings", "time_info", "obfuscation", "system_fingerprint", "request_id")
-) | {"user", "user_id", "organization", "amazon-bedrock-invocationMetrics"}
+_NOISE = (
+    {"id", "created", "obfuscation", "system_fingerprint", "request_id"}
+    | {"timings", "time_info", "queue_time", "prompt_time", "completion_time", "total_time"}
+    | {"user", "user_id", "organization", "amazon-bedrock-invocationMetrics"}
+)
 # A response object also echoes the request, down to the headers of a remote tool.
 _RESPONSE = ("object", "model", "status", "output", "usage", "error", "incomplete_details")
 _SECRET_VARIABLE = re.compile(r"(KEY|KEY_ID|TOKEN|SECRET|PASSWORD|ORG_ID|PROJECT_ID)$", re.I)
@@ -30,7 +34,7 @@ def tidy(event: Any) -> Any:
         kept = {key: value for key, value in event.items() if key in _RESPONSE}
     else:
         kept = {key: value for key, value in event.items() if key not in _NOISE}
-    for key in kept.keys() & {"response", "message", "x_groq"}:
+    for key in kept.keys() & {"response", "message", "x_groq", "usage"}:
         kept[key] = tidy(kept[key])
     if kept.get("error") or "error" in (kept.get("type"), kept.get("object")):
         return with_text(kept, anonymous)
@@ -52,13 +56,26 @@ def domain_of(endpoint: str) -> str:
     return "a local server" if local else "a server at an IP address"
 
 
+def ambient_secrets() -> list[str]:
+    """The values of the variables that are named like credentials."""
+    return [value for name, value in os.environ.items() if _SECRET_VARIABLE.search(name)]
+
+
 class Secrets:
-    """The credentials that were in use while recording."""
+    """Some credentials, as they are and as JSON or a URL would spell them."""
 
     def __init__(self, known: Iterable[str]) -> None:
-        ambient = [value for name, value in os.environ.items() if _SECRET_VARIABLE.search(name)]
-        found = {value.strip() for value in (*known, *ambient)}
-        self._secrets = sorted(filter(_is_secret, found), key=lambda text: (-len(text), text))
+        found = {
+            spelled
+            for value in filter(_is_secret, map(str.strip, known))
+            for spelled in (
+                value,
+                json.dumps(value)[1:-1],
+                json.dumps(value, ensure_ascii=False)[1:-1],
+                quote(value, safe="", errors="replace"),
+            )
+        }
+        self._secrets = sorted(found, key=lambda text: (-len(text), text))
 
     def hidden(self, value: Any) -> Any:
         """JSON-like data, with a placeholder for each credential."""

@@ -3,6 +3,7 @@
 import asyncio
 import copy
 import json
+import sys
 from collections.abc import AsyncGenerator, Iterator
 from contextlib import aclosing, contextmanager
 from dataclasses import dataclass, field, replace
@@ -16,7 +17,7 @@ from agentloop.messages import Json
 from agentloop.model import Request
 from agentloop.testing.cassettes import file
 from agentloop.testing.cassettes.file import Exchange, Failure, Take
-from agentloop.testing.cassettes.privacy import Secrets, anonymous, domain_of, tidy
+from agentloop.testing.cassettes.privacy import Secrets, ambient_secrets, anonymous, domain_of, tidy
 from agentloop.testing.cassettes.requests import describe, said
 from agentloop.testing.differences import Mask
 
@@ -32,11 +33,17 @@ class Recorder:
     _secrets: set[str] = field(default_factory=set)
     _sources: set[str] = field(default_factory=set)
 
+    def recall(self, adapter: Adapter) -> Adapter:
+        return adapter
+
     @contextmanager
     def connect(self, adapter: Adapter, request: Request) -> Iterator[Adapter]:
         asked = describe(adapter, request)
-        exchange = Exchange(adapter.name, asked, adapter._target.quirks.provider)
+        quirks = adapter._target.quirks
+        # Until it ends it counts as cancelled, since the cassette may end first.
+        exchange = Exchange(adapter.name, asked, quirks.provider, quirks.window, cancelled=True)
         self._exchanges.append(exchange)
+        self._secrets.update(ambient_secrets())  # a test may set one for only a while
         where = getattr(adapter, "_where", adapter._target.endpoint)
         self._sources.add(f"{adapter.name} at {domain_of(where)}")
         latest: list[Attempt] = []
@@ -69,13 +76,11 @@ class Recorder:
         vars(connected)["_send"] = send
         try:
             yield connected
-        except asyncio.CancelledError:
-            exchange.cancelled = True
-            raise
         except ConfigError:  # it was never sent
             self._exchanges.remove(exchange)
             raise
         finally:
+            exchange.cancelled = isinstance(sys.exception(), asyncio.CancelledError)
             exchange.summary = said(latest[0].reader.partial()) if latest else {}
 
     def save(self) -> None:
@@ -84,7 +89,7 @@ class Recorder:
                 f"No model request was made, so {self.path} is not written. A cassette hears only "
                 "agentloop's adapters in this process, not a Model of your own or a subprocess."
             )
-        secrets = Secrets(self._secrets)
+        secrets = Secrets([*self._secrets, *ambient_secrets()])
         exchanges = [self._cleaned(exchange, secrets) for exchange in self._exchanges]
         origin = self.origin or ", ".join(sorted(self._sources))
         file.write(self.path, exchanges, secrets.hidden(origin))

@@ -92,6 +92,8 @@ async def replay_async(
 
 
 async def _read(agent: Config[Any], session: Session) -> tuple[str, Sequence[Entry]]:
+    if not isinstance(session, str | os.PathLike):
+        raise ConfigError(f"A session is a name or a .jsonl file, not a {type(session).__name__}.")
     if not isinstance(session, str) or session.lower().endswith(".jsonl"):
         return Path(session).stem, entries_from_file(session)
     if agent._store is None:

@@ -1,7 +1,5 @@
 """Answers the scheduler with a session's results, after today's checks on each call."""
 
-import functools
-import inspect
 from collections.abc import Awaitable, Callable, Collection, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -12,8 +10,9 @@ from agentloop.core.log import Log
 from agentloop.events import ToolFinished
 from agentloop.messages import Json, ToolCall, ToolResult
 from agentloop.middleware import Around
+from agentloop.subagent import SubAgent
 from agentloop.testing.differences import comparable, diff, media_in
-from agentloop.testing.sessions.record import Path, Record, outcome_of
+from agentloop.testing.sessions.record import Record, outcome_of
 from agentloop.tools.definition import Tool
 from agentloop.tools.executor import LocalExecutor
 
@@ -45,19 +44,24 @@ class ReplayExecutor(LocalExecutor):
             return None if record.difference else recorded and replace(recorded)
 
         tool = self.tools.get(call.name)
-        source = _innermost(tool) if tool and tool.policy.nested else None
+        bare = tool and tool.unwrapped()
+        plain = not self.around_live and not _is_decorated(tool)
         if tool and recorded and self._is_live(tool):
             live = replace(self, middleware=self.around_live)
             today = await LocalExecutor.run(live, log, job, begin)
             changed = diff(*(record.mask(_said(e.result)) for e in (recorded, today or recorded)))
             record.live[path] = changed and record.finding(place, "its result changed", changed)
-        elif _is_script(source) and (path in record.parents or not self.around_live):
-            # Middleware may have answered in its place, if it made no call.
-            await self._run_script(log, job, begin, path)
+        elif bare and _is_script(bare) and (path in record.parents or plain):
+            # Middleware or a decorator may have answered in its place, if it made no call.
+            executor = replace(self, tools={call.name: bare})
+            today = await LocalExecutor.run(executor, log, job, begin)
+            if plain and today and recorded and recorded.result.outcome in ("ok", "error"):
+                results = (_said(each.result) for each in (recorded, today))
+                record.compare(place, "the script gives another result", *results)
         else:
             await begin(())
-            if (config := _agent_of(source)) and path in record.parts:
-                await self.play(config, log.child(call.id))
+            if bare and isinstance(bare.function, SubAgent) and path in record.parts:
+                await self.play(bare.function.config, log.child(call.id))
             else:
                 record.opaque.add(path)
         if record.difference or not recorded:
@@ -90,31 +94,17 @@ class ReplayExecutor(LocalExecutor):
             return self.live and tool.policy.read_only
         return tool.name in self.live
 
-    async def _run_script(self, log: Log, job: Job, begin: Begin, path: Path) -> None:
-        """A script touches nothing but through its calls, which come back here."""
-        record = self.record
-        today = await LocalExecutor.run(self, log, job, begin)
-        recorded = record.finished.get(path)
-        ended = recorded and recorded.result.outcome in ("ok", "error")
-        if today and recorded and ended and not self.around_live:
-            results = (_said(each.result) for each in (recorded, today))
-            record.compare(record.place(path), "the script gives another result", *results)
+
+def _is_script(tool: Tool) -> bool:
+    """A script touches nothing but through its calls, which come back here."""
+    return (tool.spec.declared or {}).get("kind") == "code"
 
 
-def _innermost(function: Any) -> Any:
-    """The function under any tools, decorators and partials."""
-    function = inspect.unwrap(function)
-    return _innermost(function.func) if isinstance(function, functools.partial) else function
-
-
-def _agent_of(function: Any) -> Config[Any] | None:
-    """The agent that `as_tool` made this function for."""
-    held = inspect.getclosurevars(function).nonlocals if inspect.isfunction(function) else {}
-    return next((value for value in held.values() if isinstance(value, Config)), None)
-
-
-def _is_script(function: Any) -> bool:
-    return inspect.isfunction(function) and function.__module__.startswith("agentloop.code.")
+def _is_decorated(tool: Tool | None) -> bool:
+    """Whether the user's own code stands around another tool."""
+    while tool and isinstance(tool.function, Tool):
+        tool = tool.function
+    return tool is not None and tool.unwrapped() is not tool
 
 
 def _was_stuck(result: ToolResult, log: Log, job: Job) -> bool:

@@ -7,15 +7,13 @@ from agentloop.core.effects import Early
 from agentloop.core.log import Log
 from agentloop.errors import ContextOverflowError
 from agentloop.events import Compacted
-from agentloop.messages import AssistantMessage
+from agentloop.messages import AssistantMessage, Text
 from agentloop.planner import answer_text
 from agentloop.testing.differences import printable
 from agentloop.testing.sessions.record import Part, Record
 
 if TYPE_CHECKING:
     from agentloop.output import Output
-
-_REFUSED_OUTPUT = "That answer is invalid"
 
 
 class Over(Exception):
@@ -39,8 +37,10 @@ class ReplayPlanner:
             raise ContextOverflowError("The session was compacted here.")
         steps.popleft()
         reply = step.message
-        was_refused = reply.problem.startswith(_REFUSED_OUTPUT)
-        if was_refused or (reply.stop == "end" and not reply.tool_calls):
+        # ReAct keeps the text of a reply that it cannot read as commentary.
+        answered = any(isinstance(part, Text) and not part.commentary for part in reply.content)
+        was_refused = reply.stop == "malformed" and answered and self.output is not None
+        if (was_refused or reply.stop == "end") and not reply.tool_calls:
             self._check_answer(step_place(log, log.steps + 1), answer_text(reply), was_refused)
         return reply
 

@@ -14,7 +14,7 @@ from agentloop.errors import ConfigError, FormatError
 from agentloop.messages import Json, ToolResult
 from agentloop.model import Model
 from agentloop.run import describe
-from agentloop.testing.differences import printable, users_words
+from agentloop.testing.differences import printable
 from agentloop.testing.sessions.executor import ReplayExecutor
 from agentloop.testing.sessions.planner import Over, ReplayPlanner, step_place
 from agentloop.testing.sessions.record import Part, Path, Record, outcome_of
@@ -71,10 +71,12 @@ class ReplayRun:
         local = await setup.build_executor(opened, self.context, stack)
         instructions = await self._instructions(config, log.start)
         template = setup.build_planner(opened, cast(Model, None), instructions, local).template
-        recorded = _asked(log.start.instructions, log.setup)
-        today = _asked(instructions, describe(replace(template, settings=config._settings)))
-        theirs = {n: t for n, t in recorded["tools"].items() if closed and n not in local.tools}
-        today["tools"] |= theirs
+        recorded, theirs = _asked(log.start.instructions, log.setup)
+        today, _ = _asked(
+            instructions, describe(opened, replace(template, settings=config._settings))
+        )
+        theirs = theirs if closed else {}
+        today["tools"] = theirs | today["tools"]
         self.record.compare(
             step_place(log, log.steps + 1), "the model would be asked otherwise", recorded, today
         )
@@ -165,16 +167,10 @@ def _is_limit(failure: str, config: setup.Config[Any]) -> bool:
     return failure in ("MaxStepsError", "OutputError") or (failure == "BudgetError" and not timed)
 
 
-def _asked(instructions: str, described: Any) -> Json:
+def _asked(instructions: str, described: Any) -> tuple[Json, Json]:
+    """What is compared, and the definitions of the tools that came from toolsets."""
     try:
-        tools = {
-            tool["name"]: {
-                "description": users_words(tool["description"]),
-                "parameters": tool["parameters"],
-                "strict": tool["strict"],
-            }
-            for tool in described["tools"]
-        }
+        asked = {"instructions": instructions, **described, "tools": {**described["tools"]}}
+        return asked, {name: asked["tools"][name] for name in asked.pop("from_toolsets", ())}
     except (TypeError, KeyError):
         raise FormatError("The session is damaged: it does not say what tools it had.") from None
-    return {"instructions": instructions, **described, "tools": tools}
