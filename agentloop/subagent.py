@@ -5,8 +5,8 @@ from typing import Any
 
 from agentloop.config import Config
 from agentloop.context import Context
-from agentloop.errors import ToolError as Notice
 from agentloop.inputs import opening
+from agentloop.messages import Text, ToolResult
 from agentloop.model import filled
 from agentloop.run import Run
 from agentloop.tools.attempts import Paused, logger
@@ -31,7 +31,7 @@ class SubAgent:
         log = branch.child()
         log.agent = config.name
         if not prompt.strip():
-            raise Notice("The prompt is empty.")
+            return _failure("The prompt is empty.")
         run = Run(
             config,
             () if log.messages else opening(prompt, None),
@@ -46,10 +46,14 @@ class SubAgent:
         except Exception as error:
             logger.exception("The sub-agent %s failed", config.name)
             stopped = f"The agent {config.name} stopped with {type(error).__name__}."
-            raise Notice(f"{stopped} {log.writes_made()}".rstrip()) from error
+            return _failure(f"{stopped} {log.writes_made()}".rstrip())
         if result.status == "paused":
             raise Paused
         return result.output
+
+
+def _failure(why: str) -> ToolResult:
+    return ToolResult("", "", (Text(why, commentary=True),), "error")
 
 
 def agent_tool(config: Config[Any], options: Options) -> Tool:
