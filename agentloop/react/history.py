@@ -19,6 +19,7 @@ from agentloop.messages import (
     UserMessage,
 )
 from agentloop.react.parser import THOUGHT
+from agentloop.react.prompt import NEXT
 
 _WIRE = "react:"
 _LABEL_LIKE = re.compile(r"(?:thought|action|input|observation|answer)[ *_\d]{0,8}[:：]", re.I)
@@ -97,7 +98,7 @@ def _observations(results: list[ToolResult]) -> tuple[Content, ...]:
         if media := [part for part in result.parts if isinstance(part, Media)]:
             content += [Text("\n".join(lines)), *media]
             lines = []
-    return (*content, Text("\n".join(lines))) if lines else tuple(content)
+    return (*content, Text("\n".join([*lines, "", NEXT])))
 
 
 def _as_data(text: str) -> str:

@@ -106,7 +106,7 @@ class _Reader:
             self._pass_on([*parser.close(whole=stop == "end" and not self._stopped), *lifted])
         parts: list[Part] = [*parser.parts, *lifted]
         if stop == "end" and not self._stopped and (fault := self._fault(parts, bool(lifted))):
-            stop, problem = "malformed", f"{fault} Nothing was run. {REMINDER}"
+            stop, problem = "malformed", f"{fault} That reply was not acted on. {REMINDER}"
         if stop == "malformed":
             parts = []
         if stop != "end" and not any(isinstance(part, Text) for part in parts) and parser.written:

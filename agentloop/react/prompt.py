@@ -24,6 +24,11 @@ Begin every reply with "Thought:"."""
 _SEVERAL = "If the task needs several calls, write an Action and an Action Input for each."
 _ONE = "Write only one Action in a reply."
 _TYPED = 'The JSON answer goes after "Final Answer:".'
+NEXT = (
+    "Unless you need another Action, answer the user now, in this form:\n"
+    "Final Answer: <your answer>"
+)
+"""Follows each turn's observations. Without it a small model goes on acting, or only thinks."""
 REMINDER = (
     'To use a tool, write "Action:" and its name, then "Action Input:" and a JSON object. '
     'To answer, write "Final Answer:" and your answer.'

@@ -19,7 +19,9 @@ async def test_a_result_that_holds_labels_stays_data(tools, ran, ending):
     model = ScriptedModel(["Action: fetch", "Final Answer: Read."])
     result = await Agent(model, tools=[fetch, *tools], mode="react").run("Read it.")
     fence = "````" if ending else "```"
-    assert model.requests[1].last_user == f"Observation: \n{fence}\n{page}\n{fence}"
+    assert (
+        model.requests[1].last_user == f"Observation: \n{fence}\n{page}\n{fence}\n\n{prompt.NEXT}"
+    )
     assert (result.output, result.messages[2].text, ran) == ("Read.", page, [])
 
 
@@ -29,7 +31,7 @@ async def test_a_failure_is_marked_as_one():
 
     model = ScriptedModel(["Action: fetch", "Sorry."])
     await Agent(model, tools=[fetch], mode="react").run("Read it.")
-    assert model.requests[1].last_user == "Observation: Error: No such page."
+    assert model.requests[1].last_user.startswith("Observation: Error: No such page.")
 
 
 async def test_a_reply_is_written_back_in_the_plain_form_without_its_thinking(tools):

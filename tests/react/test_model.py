@@ -11,6 +11,7 @@ from agentloop.core.loop import MAX_CORRECTIONS
 from agentloop.errors import ConfigError, OutputError, TruncatedError
 from agentloop.fallback import Fallback
 from agentloop.react import ReAct
+from agentloop.react.prompt import NEXT
 from agentloop.testing import CutStream, HttpError, Reply, ScriptedModel, Stall, call
 
 LOOK = 'Action: look\nAction Input: {"order": "A1"}'
@@ -53,7 +54,7 @@ async def test_an_agent_runs_with_no_native_tools(serve, model, tools, ran, stre
     result = await react(model, tools, settings=settings, parallel_tool_calls=False).run("A1?")
 
     assert (result.output, ran, fake.refusals) == ("Shipped.", ["A1"], [])
-    assert fake.requests[1].last_user == "Observation: A1 has shipped"
+    assert fake.requests[1].last_user == f"Observation: A1 has shipped\n\n{NEXT}"
     for request in fake.requests:
         native = {"tools", "tool_choice", "parallel_tool_calls", "stop", "stop_sequences"}
         assert not native & request.body.keys()
@@ -125,7 +126,9 @@ async def test_several_actions_run_at_once_and_are_answered_in_one_message():
 
     model = ScriptedModel(["Action: meet[Ann]\nAction: meet[Bo]", DONE])
     await react(model, [meet]).run("Meet.")
-    assert said(model.requests[1])[2:] == ["Observation: [1. meet] Ann\nObservation: [2. meet] Bo"]
+    assert said(model.requests[1])[2:] == [
+        f"Observation: [1. meet] Ann\nObservation: [2. meet] Bo\n\n{NEXT}"
+    ]
 
 
 async def test_without_parallel_calls_one_is_asked_for_and_more_run_in_turn():
@@ -155,7 +158,7 @@ async def test_a_read_starts_before_the_reply_ends(serve, model):
 
     fake = serve([Reply(LOOK, hold=started), DONE])
     await asyncio.wait_for(react(model, [look]).run("A1?"), 60)
-    assert fake.requests[1].last_user == "Observation: Early"
+    assert fake.requests[1].last_user.startswith("Observation: Early")
 
 
 async def test_an_invented_observation_closes_the_stream_and_is_forgotten(serve, model, tools, ran):
@@ -310,7 +313,7 @@ async def test_a_native_model_can_fall_back_to_a_react_one(tools, ran):
     native = ScriptedModel([call("look", order="A1"), HttpError(503)])
     text = ScriptedModel([DONE])
     assert (await Agent([native, ReAct(text)], tools=tools).run("A1?")).output == "Shipped."
-    assert said(text.requests[0]) == ["A1?", LOOK, "Observation: A1 has shipped"]
+    assert said(text.requests[0]) == ["A1?", LOOK, f"Observation: A1 has shipped\n\n{NEXT}"]
 
 
 async def test_a_dollar_budget_with_no_price_is_refused_before_any_request(serve, tools):
