@@ -1,12 +1,17 @@
+import sqlite3
 import subprocess
 import sys
+from contextlib import closing
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
 from benchmarks.faults import Trial
+from benchmarks.speed import tables
+from benchmarks.speed.bench import Bench, check_requests, launch
 from benchmarks.speed.jobs import CORE, JOBS, MODELS, WIDE
-from benchmarks.speed.worker import check
+from benchmarks.speed.worker import check, stored
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the benchmarks read /proc")
 
@@ -43,13 +48,89 @@ def test_growth_leaks_and_imports_are_measured():
 
 
 @pytest.mark.parametrize(
-    ("answer", "items"), [("wrong", "abcdef"), (None, "abcde"), (None, "abcdee"), (None, "abcdefa")]
+    "last",
+    [
+        [],
+        [(7, "item-1-3", 0.1)] * 2,
+        [(6, "item-1-3", 0.1)],
+        [(7, "item-1-", 0.1)],
+        [(7, "item-1-3", 0)],
+    ],
 )
-def test_a_wrong_answer_or_a_missing_or_repeated_call_fails_the_sample(answer, items):
-    job = JOBS["start"]
-    check(job, [job.answer], list("abcdef"))
+def test_a_missing_repeated_or_altered_call_fails_the_sample(last):
+    job = JOBS["paced"]
+    others = job.script(0) + job.script(1)[:-1]
+    check(job, [job.answer], [*others, (7, "item-1-3", 0.1)])
+    with pytest.raises(ValueError, match="missed"):
+        check(job, [job.answer], others + last)
+
+
+def test_one_wrong_answer_fails_the_sample():
+    job = JOBS["crowd"].tiny()
+    with pytest.raises(ValueError, match="wrong answer"):
+        check(job, [job.answer, "wrong"], (job.script(0) + job.script(1)) * 2)
+
+
+@pytest.mark.parametrize(("name", "right", "wrong"), [("short", 30, 31), ("cassette", 0, 30)])
+def test_a_retry_or_a_replay_that_goes_live_fails_the_sample(name, right, wrong):
+    check_requests(JOBS[name], right, warm=True)
     with pytest.raises(ValueError):
-        check(job, [answer or job.answer], list(items))
+        check_requests(JOBS[name], wrong, warm=True)
+
+
+def test_only_rows_that_hold_the_answer_count_as_stored(tmp_path):
+    (tmp_path / "a").mkdir()
+    with closing(sqlite3.connect(tmp_path / "a/sessions.db")) as database, database:
+        database.execute("CREATE TABLE rows (value)")
+        database.executemany("INSERT INTO rows VALUES (?)", [["a w1 w2"], [b"w1 w2"], ["w1"]])
+    assert stored("w1 w2", str(tmp_path)) == 2
+
+
+async def test_a_package_that_importlib_loads_is_seen():
+    code = "import importlib; importlib.import_module('json')"
+    assert "json" in (await launch("-X", "importtime", "-c", code))[1]
+
+
+async def test_a_job_that_fails_is_reported_and_does_not_fail_the_next():
+    unknown, short = replace(JOBS["short"], name="unknown"), JOBS["short"]
+    async with Bench(samples=1, tiny=True) as bench:
+        taken = await bench.measure([unknown, short], "openai-chat", ["agentloop"])
+    assert [len(each["agentloop"]) for each in taken.values()] == [0, 1]
+    assert len(bench.failures) == 1
+
+
+class Canned(Bench):
+    """Gives the same samples for every job."""
+
+    def __init__(self, taken):
+        super().__init__()
+        self.taken = taken
+
+    async def measure(self, jobs, wire, libraries):
+        return dict.fromkeys(jobs, self.taken)
+
+
+@pytest.mark.parametrize(
+    ("ours", "agno", "ending"),
+    [
+        ([4, 90, 3], [10, 1, 11], "| 4.0 | 10.0 | 20.0 | 1.0 | 0.40 | 0.5: met |"),
+        ([6], [10], "| 0.60 | 0.5: **missed** |"),
+        ([6], [], "| 6.0 | failed | 20.0 | 1.0 | – | – |"),
+    ],
+)
+async def test_the_ratio_is_of_medians_and_to_the_best_framework(ours, agno, ending, capsys):
+    times = {"agentloop": ours, "agno": agno, "strands": [20], "sdk": [1]}
+    taken = {name: [{"cpu": each, "peak": 1} for each in got] for name, got in times.items()}
+    await tables.compare(Canned(taken), [JOBS["short"]], "openai-chat", list(times))
+    assert capsys.readouterr().out.splitlines()[-2].endswith(ending)
+
+
+@pytest.mark.parametrize("gauge", ["memory", "blocks", "threads", "files", None])
+async def test_one_more_of_anything_for_each_run_is_a_leak(gauge, capsys):
+    first = {"memory": 50, "blocks": 50, "threads": 1, "files": 5}
+    last = {name: held + 9000 * (name == gauge) for name, held in first.items()}
+    await tables.leaks(Canned({"agentloop": [first, last]}), [JOBS["leaks-run"]], "openai-chat")
+    assert ("missed" in capsys.readouterr().out) == bool(gauge)
 
 
 def test_runs_survive_faults():

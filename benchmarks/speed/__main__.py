@@ -1,7 +1,8 @@
 """Times agentloop beside other libraries, against one scripted provider on loopback.
 
 Run `python -m benchmarks.speed` from the repository's root, on Linux. The peers are listed in
-benchmarks/speed/requirements.txt. It exits with 1 if any run was wrong.
+benchmarks/speed/requirements.txt. It exits with 1 if any run was wrong, but not for a missed
+target.
 """
 
 import argparse
@@ -19,6 +20,9 @@ async def main(options: argparse.Namespace) -> list[str]:
         name: [job for job in group if {name, job.name} & set(options.jobs)]
         for name, group in GROUPS.items()
     }
+    tables.machine()
+    if options.tiny:
+        print("The jobs are cut down, so no figure or verdict below means anything.")
     async with Bench(options.samples, options.tiny) as bench:
         for name, jobs in chosen.items():
             usual = MODELS if name == "core" else ["openai-chat"]

@@ -45,6 +45,13 @@ def environment(url: str, folder: str) -> dict[str, str]:
     }
 
 
+def check_requests(job: Job, requests: float, warm: bool) -> None:
+    """One request for each step, so that no retry is timed. A recorded cassette needs none."""
+    expected = 0 if job.feature == "cassette" and warm else job.runs * job.steps
+    if requests != expected:
+        raise ValueError(f"{requests} requests, not {expected}")
+
+
 @dataclass
 class Bench:
     samples: int | None = None
@@ -64,40 +71,51 @@ class Bench:
         self, jobs: Sequence[Job], wire: str, libraries: Sequence[str]
     ) -> dict[Job, dict[str, list[Sample]]]:
         """Samples of jobs that share a process for each library. One that fails has none."""
+        taken: dict[Job, dict[str, list[Sample]]] = {}
         async with AsyncExitStack() as stack:
-            workers = {
-                each: await stack.enter_async_context(self._worker(each, wire))
-                for each in libraries
-            }
-            return {job: await self._interleave(job, wire, workers) for job in jobs}
+            workers, needed = {}, libraries
+            for job in jobs:
+                for each in needed:
+                    workers[each] = await stack.enter_async_context(self._worker(each, wire))
+                taken[job] = await self._interleave(job, wire, workers)
+                needed = [each for each in libraries if not taken[job][each]]
+        return taken
+
+    def samples_of(self, job: Job) -> int:
+        return self.samples if self.samples and job not in LEAKS else job.samples
 
     async def _interleave(self, job: Job, wire: str, workers: dict) -> dict[str, list[Sample]]:
         taken: dict[str, list[Sample]] = {library: [] for library in workers}
-        count = self.samples if self.samples and job not in LEAKS else job.samples
-        rounds = [job.tiny() if self.tiny else job] * count
-        for number, task in enumerate([job.tiny(), *rounds]):
+        rounds = [job.tiny() if self.tiny else job] * self.samples_of(job)
+        for number, task in enumerate([job.tiny(), *rounds]):  # the first only warms up
             for library in list(taken)[:: -1 if number % 2 else 1]:
                 try:
                     if job.measure == "cpu_since_start" and number:
                         async with self._worker(library, wire) as fresh:
-                            taken[library].append(await self._sample(fresh, task))
+                            sample = await self._sample(fresh, task)
                     else:
-                        taken[library].append(await self._sample(workers[library], task))
-                except (EOFError, ConnectionError, TimeoutError) as error:
+                        sample = await self._sample(workers[library], task)
+                    check_requests(task, sample["requests"], warm=number > 0)
+                    taken[library].append(sample)
+                except (EOFError, ConnectionError, TimeoutError, ValueError) as error:
                     self.failures.append(f"{library}, {wire}, {job.name}: {error!r}")
                     del taken[library]
+                    with suppress(ProcessLookupError):
+                        workers[library].kill()
         return {library: taken.get(library, [])[1:] for library in workers}
 
     async def _sample(self, worker: asyncio.subprocess.Process, job: Job) -> Sample:
-        before = self.provider.received
+        provider = self.provider
+        if job.at_once > 1:
+            # While a library waits for its turn, the SDKs' idle connections expire and agentloop's
+            # do not. So that this saves it nothing, all have to connect again.
+            await provider.hang_up()
+        requests, received = provider.requests, provider.received
         worker.stdin.write(f"{job.name}\n".encode())
         await worker.stdin.drain()
-        try:
-            line = await asyncio.wait_for(worker.stdout.readuntil(), PATIENCE)
-        except TimeoutError:
-            worker.kill()
-            raise
-        return json.loads(line) | {"sent": self.provider.received - before}
+        line = await asyncio.wait_for(worker.stdout.readuntil(), PATIENCE)
+        seen = {"requests": provider.requests - requests, "sent": provider.received - received}
+        return json.loads(line) | seen
 
     @asynccontextmanager
     async def _worker(self, library: str, wire: str) -> AsyncIterator[asyncio.subprocess.Process]:
@@ -119,7 +137,7 @@ class Bench:
 
 
 async def launch(*arguments: str) -> tuple[float, set[str]]:
-    """The milliseconds that a Python command takes, and the modules that `-X importtime` lists."""
+    """The milliseconds that a Python command takes, and the packages that `-X importtime` lists."""
     started = time.perf_counter()
     process = await asyncio.create_subprocess_exec(
         *(sys.executable, *arguments),
@@ -130,5 +148,6 @@ async def launch(*arguments: str) -> tuple[float, set[str]]:
     said = (await process.communicate())[1].decode()
     if process.returncode:
         raise RuntimeError(f"{arguments} failed: {said[-1000:]}")
-    modules = {line.rpartition("|")[2].strip() for line in said.splitlines()}
-    return (time.perf_counter() - started) * 1000, modules
+    # Of a package that `importlib` loads, only the submodules are listed.
+    packages = {line.rpartition("|")[2].strip().partition(".")[0] for line in said.splitlines()}
+    return (time.perf_counter() - started) * 1000, packages

@@ -49,6 +49,22 @@ class Job:
     def steps(self) -> int:
         return self.turns + 1
 
+    @property
+    def runs(self) -> int:
+        """In one sample."""
+        return self.in_a_row * self.at_once
+
+    def script(self, turn: int) -> list[tuple[int, str, float]]:
+        """The tool's number, the item and the seconds of each call in a turn."""
+        return [
+            (
+                (turn * self.calls + number) % self.tools,
+                f"item-{turn}-{number}".ljust(self.argument_bytes, "x"),
+                self.tool_seconds[number] if self.tool_seconds else 0,
+            )
+            for number in range(self.calls)
+        ]
+
     def tiny(self) -> "Job":
         """The same paths through the code, for warming up and for tests."""
         most = {"turns": 2, "calls": 4, "words": 8, "at_once": 2, "argument_bytes": 100}
@@ -59,22 +75,22 @@ class Job:
 
 LONG = Job("long", "50 turns of 3 calls", 0.4, turns=50)
 CROWD = Job("crowd", "200 runs at once of 2 turns", 0.5, at_once=200)
+PACED = Job(
+    "paced",
+    "2 streamed turns of 4 slow calls",
+    0.66,
+    "wall",
+    calls=4,
+    streamed=True,
+    call_seconds=0.2,
+    tool_seconds=(0.8, 0.5, 0.3, 0.1),
+)
 CORE = (
     Job("short", "2 turns of 3 calls", 0.5, in_a_row=10, samples=5),
     LONG,
     Job("stream", "1 turn, then 2,000 streamed chunks", 0.25, turns=1, words=2000, streamed=True),
     CROWD,
-    Job(
-        "paced",
-        "2 streamed turns of 4 slow calls",
-        0.66,
-        "wall",
-        calls=4,
-        streamed=True,
-        call_seconds=0.2,
-        tool_seconds=(0.8, 0.5, 0.3, 0.1),
-        samples=1,  # nearly all of it is scripted waiting
-    ),
+    PACED,
     Job("start", "Process start to first answer", 0.95, "cpu_since_start"),
 )
 
@@ -94,6 +110,7 @@ WIDE = (
     replace(_LITELLM, name="litellm-streamed", title="Through LiteLLM, streamed", streamed=True),
     _with("tracing", "Tracing on", ("pydantic-ai",)),
     _with("cassette", "Replay of a cassette", ("pydantic-ai",)),
+    replace(PACED, name="paced-run", title="2 turns of 4 slow calls, in `run`", streamed=False),
     Job("tools", "200 tools", tools=200, in_a_row=3),
     Job(
         "arguments",

@@ -15,13 +15,15 @@ _HEAD = b"HTTP/1.1 200 OK\r\ncontent-type: %b\r\n%b\r\n\r\n"
 
 
 class Provider:
-    """Tells the turn by the whole results in a request, so a library cannot leave any out."""
+    """Tells the turn by the ends of results in a request, so a library cannot leave any out."""
 
     def __init__(self) -> None:
-        self.received = 0
+        self.requests = self.received = 0
+        self._connections: set[asyncio.StreamWriter] = set()
         self._replies: dict[tuple[bytes, str, int], bytes] = {}
 
     async def serve(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        self._connections.add(writer)
         try:
             with suppress(asyncio.IncompleteReadError, asyncio.CancelledError, ConnectionError):
                 while True:
@@ -29,14 +31,23 @@ class Provider:
                     length = int(re.findall(rb"(?i)\ncontent-length: *(\d+)", head)[0])
                     await self._answer(head.split()[1], await reader.readexactly(length), writer)
         finally:
+            self._connections.remove(writer)
             writer.close()
 
+    async def hang_up(self) -> None:
+        """Close every connection."""
+        for writer in self._connections:
+            writer.close()
+        while self._connections:
+            await asyncio.sleep(0.01)
+
     async def _answer(self, path: bytes, body: bytes, writer: asyncio.StreamWriter) -> None:
+        self.requests += 1
         self.received += len(body)
         job = named(re.search(rb"Do the job <(.+?)>", body)[1].decode())
         turn, stray = divmod(body.count(RESULT_END.encode()), job.calls)
-        if stray:
-            raise ValueError(f"{path.decode()} did not get every result of {job.name} whole")
+        if stray or turn > job.turns:
+            raise ValueError(f"{path.decode()} did not get each result of {job.name} once")
         key = (path, job.name, turn)  # the path begins with the library's name
         if key in self._replies:
             writer.write(self._replies[key])
@@ -56,11 +67,9 @@ def _reply(job: Job, turn: int) -> Reply:
     if turn == job.turns:
         return Reply("Final Answer: " * react + job.answer, chunk_size=5)
     calls = []
-    for number in range(job.calls):
-        arguments = {"item": f"item-{turn}-{number}".ljust(job.argument_bytes, "x")}
-        if job.tool_seconds:
-            arguments["seconds"] = job.tool_seconds[number]
-        calls.append(call(f"look_up_{(turn * job.calls + number) % job.tools}", **arguments))
+    for number, item, seconds in job.script(turn):
+        arguments = {"item": item, "seconds": seconds} if seconds else {"item": item}
+        calls.append(call(f"look_up_{number}", **arguments))
     if react:
         actions = [f"Action: {each.name}\nAction Input: {each.arguments}" for each in calls]
         return Reply("\n".join(["Thought: I need to look it up.", *actions]))

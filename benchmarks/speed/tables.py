@@ -1,7 +1,11 @@
 """Takes each kind of measurement, and prints it as a Markdown table."""
 
+import os
+import platform
+import re
 from collections.abc import Sequence
 from itertools import groupby
+from pathlib import Path
 from statistics import median
 
 from benchmarks.speed.bench import Bench, Sample, launch
@@ -13,6 +17,16 @@ _COMMANDS = {
     "agentloop --help": ("-m", "agentloop", "--help"),
 }
 _LAUNCH_MILLISECONDS = 200
+_FAILED = "failed"
+
+
+def machine() -> None:
+    """What the figures depend on, apart from the versions in requirements.txt."""
+    models = re.findall(r"model name\s*: (.+)", Path("/proc/cpuinfo").read_text())
+    processor = models[0] if models else platform.machine()
+    print(
+        f"{len(os.sched_getaffinity(0))} cores of {processor}, Python {platform.python_version()}"
+    )
 
 
 async def compare(bench: Bench, jobs: Sequence[Job], wire: str, libraries: Sequence[str]) -> None:
@@ -22,15 +36,21 @@ async def compare(bench: Bench, jobs: Sequence[Job], wire: str, libraries: Seque
     # A feature gets processes of its own, since some change a whole process.
     for (feature, peers), group in groupby(jobs, lambda job: (job.feature, job.peers)):
         able = [each for each in libraries if each in (OURS, *peers) and blanks[each] != "no wire"]
-        peaks: dict[str, float] = {}
-        for job, taken in (await bench.measure(list(group), wire, able)).items():
+        gaps = blanks | dict.fromkeys(able, _FAILED)
+        results = await bench.measure(list(group), wire, able)
+        for job, taken in results.items():
             figures = {each: _median(got, job.measure) for each, got in taken.items() if got}
-            title = f"{job.title} ({'wall' if job.measure == 'wall' else 'CPU'} ms)"
-            _ratio_row(title, figures, blanks | dict.fromkeys(able, "failed"), job.target)
-            for each in figures:
-                peaks[each] = max(peaks.get(each, 0), taken[each][-1]["peak"])
+            clock, count = "wall" if job.measure == "wall" else "CPU", bench.samples_of(job)
+            basis = f"median of {count}" if count > 1 else "1 sample"
+            _ratio_row(f"{job.title} ({clock} ms, {basis})", figures, gaps, job.target)
         if not feature:
-            _ratio_row("Peak memory over those jobs (MB)", peaks, blanks, 1)
+            peaks = {
+                each: max(sample["peak"] for taken in results.values() for sample in taken[each])
+                for each in able
+                if all(taken[each] for taken in results.values())
+            }
+            names = ", ".join(f"`{job.name}`" for job in results)
+            _ratio_row(f"Peak memory over {names} (MB)", peaks, gaps, 1)
 
 
 async def scale(bench: Bench, jobs: Sequence[Job], wire: str) -> None:
@@ -70,8 +90,8 @@ async def launches(samples: int) -> None:
     """How long agentloop takes to load, with the interpreter's own start."""
     _head("", "wall ms", "SDKs loaded", f"under {_LAUNCH_MILLISECONDS} ms, with none")
     for title, arguments in _COMMANDS.items():
-        _, modules = await launch("-X", "importtime", *arguments)
-        sdks = sorted(modules & {"openai", "anthropic", "litellm"})
+        _, packages = await launch("-X", "importtime", *arguments)
+        sdks = sorted(packages & {"openai", "anthropic", "litellm"})
         took = median([(await launch(*arguments))[0] for _ in range(samples)])
         met = took < _LAUNCH_MILLISECONDS and not sdks
         _row(f"`{title}`", f"{took:.0f}", ", ".join(sdks) or "none", _verdict(met))
@@ -86,7 +106,9 @@ def _ratio_row(
 ) -> None:
     cells = [f"{figures[each]:,.1f}" if each in figures else blanks[each] for each in blanks]
     rivals = [figures[each] for each in FRAMEWORKS if each in figures]
-    if not (rivals and OURS in figures):
+    # A framework that failed might have been the best.
+    lost = any(blanks.get(each) == _FAILED and each not in figures for each in (OURS, *FRAMEWORKS))
+    if lost or not (rivals and OURS in figures):
         return _row(title, *cells, "–", "–")
     ratio = figures[OURS] / min(rivals)
     goal = f"{target}: {_verdict(ratio <= target)}" if target else "–"

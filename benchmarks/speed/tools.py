@@ -11,8 +11,8 @@ Args:
     item: The item's name.
     seconds: How long to search for.
 """
-called: list[str] = []
-"""The item of each call, until the worker has checked them."""
+called: list[tuple[int, str, float]] = []
+"""The tool's number and the arguments of each call, until the worker has checked them."""
 
 
 def tools_for(job: Job) -> list[Callable]:
@@ -23,13 +23,13 @@ def _tool(job: Job, number: int) -> Callable:
     result = ("in stock, " * job.result_bytes + RESULT_END)[-job.result_bytes :]
 
     def blocking(item: str, seconds: float = 0) -> str:
-        called.append(item)
+        called.append((number, item, seconds))
         return result
 
     async def waiting(item: str, seconds: float = 0) -> str:
         if seconds:
             await asyncio.sleep(seconds)
-        return blocking(item)
+        return blocking(item, seconds)
 
     function = blocking if job.feature in ("sync-tools", "run-sync") else waiting
     function.__name__ = function.__qualname__ = f"look_up_{number}"

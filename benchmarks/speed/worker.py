@@ -9,6 +9,7 @@ import sys
 import time
 from collections import Counter
 from collections.abc import Callable
+from contextlib import closing
 from pathlib import Path
 
 from benchmarks.speed.jobs import Job, named
@@ -24,6 +25,7 @@ def sample(run: Callable, job: Job, runner: asyncio.Runner) -> dict[str, float]:
             answers += await asyncio.gather(*[run(job.prompt) for _ in range(job.at_once)])
         return answers
 
+    before = stored(job.answer, os.environ["TMPDIR"]) if job.feature == "sqlite" else None
     cpu, wall = time.process_time(), time.perf_counter()
     if job.feature == "run-sync":
         answers = [run(job.prompt) for _ in range(job.in_a_row)]
@@ -36,17 +38,32 @@ def sample(run: Callable, job: Job, runner: asyncio.Runner) -> dict[str, float]:
     }
     check(job, answers, called)
     called.clear()
+    if before is not None and stored(job.answer, os.environ["TMPDIR"]) < before + job.runs:
+        raise ValueError(f"{job.name}: a run's answer was not stored")
     return times
 
 
-def check(job: Job, answers: list[str], items: list[str]) -> None:
-    runs = job.in_a_row * job.at_once
+def check(job: Job, answers: list[str], calls: list[tuple[int, str, float]]) -> None:
     if wrong := [answer for answer in answers if str(answer).strip() != job.answer]:
         raise ValueError(f"{job.name}: a wrong answer: {wrong[0]!r:.300}")
-    if list(Counter(items).values()) != [runs] * job.turns * job.calls:
-        raise ValueError(f"{job.name}: {len(items)} calls, not {runs * job.turns * job.calls}")
-    if min(map(len, items)) < job.argument_bytes:
-        raise ValueError(f"{job.name}: an argument was cut short")
+    asked = Counter({each: job.runs for turn in range(job.turns) for each in job.script(turn)})
+    if (made := Counter(calls)) != asked:
+        raise ValueError(f"{job.name}: missed {asked - made!r:.300}, added {made - asked!r:.300}")
+
+
+def stored(answer: str, folder: str) -> int:
+    """How many rows of the session databases under a folder hold an answer."""
+    import sqlite3
+
+    count = 0
+    for path in Path(folder).glob("*/sessions.db"):
+        with closing(sqlite3.connect(f"{path.as_uri()}?mode=ro", uri=True)) as database:
+            tables = database.execute("SELECT name FROM sqlite_master WHERE type = 'table'")
+            for (table,) in tables.fetchall():
+                count += sum(
+                    answer in repr(row) for row in database.execute(f'SELECT * FROM "{table}"')
+                )
+    return count
 
 
 def holdings() -> dict[str, float]:

@@ -1,13 +1,16 @@
 """The agent in OpenAI's Agents SDK."""
 
-from agents import Agent, Runner, SQLiteSession, function_tool, set_default_openai_api
+import agents
+from agents import Agent, Runner, function_tool
+from openai import AsyncOpenAI
 
 from benchmarks.speed.jobs import INSTRUCTIONS, MODELS
 from benchmarks.speed.libraries import litellm_name, new_file, new_session
 
 
 def build(job, wire, tools):
-    set_default_openai_api("responses" if wire == "openai" else "chat_completions")
+    agents.set_default_openai_client(AsyncOpenAI(), use_for_tracing=False)  # or each run makes one
+    agents.set_default_openai_api("responses" if wire == "openai" else "chat_completions")
     model = MODELS[wire]
     if job.feature == "litellm":
         model = f"litellm/{litellm_name(wire, model)}"
@@ -16,7 +19,7 @@ def build(job, wire, tools):
     database = new_file("sessions.db") if job.feature == "sqlite" else None
 
     async def run(prompt):
-        session = SQLiteSession(new_session(), database) if database else None
+        session = agents.SQLiteSession(new_session(), database) if database else None
         result = await Runner.run(agent, prompt, max_turns=job.steps, session=session)
         if session:
             session.close()

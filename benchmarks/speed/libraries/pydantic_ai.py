@@ -1,6 +1,6 @@
 """The agent in pydantic-ai."""
 
-from pydantic_ai import Agent, UsageLimits
+from pydantic_ai import Agent, InstrumentationSettings, UsageLimits
 
 from benchmarks.speed.jobs import INSTRUCTIONS, MODELS
 from benchmarks.speed.libraries.wrappers import replayed, traced
@@ -15,7 +15,6 @@ def _cassette(path, record):
 def build(job, wire, tools):
     prefix = "openai-responses" if wire == "openai" else wire
     agent = Agent(f"{prefix}:{MODELS[wire]}", tools=tools, instructions=INSTRUCTIONS)
-    agent.instrument = job.feature == "tracing"
     limits = UsageLimits(request_limit=job.steps)
 
     async def run(prompt):
@@ -26,7 +25,10 @@ def build(job, wire, tools):
             return "".join([text async for text in result.stream_text(delta=True)])
 
     if job.feature == "tracing":
-        return traced(run, job)
+        checked = traced(run, job)
+        # By default it copies every message into its spans, which agentloop does not.
+        agent.instrument = InstrumentationSettings(include_content=False)
+        return checked
     if job.feature == "cassette":
         return replayed(run, job, _cassette)
     if job.feature == "run-sync":
