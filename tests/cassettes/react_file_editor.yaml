@@ -102,7 +102,7 @@ interactions:
         {"choices":[{"finish_reason":null,"index":0,"delta":{"content":"milk"}}],"model":"smol.gguf","object":"chat.completion.chunk"}
         {"choices":[{"finish_reason":null,"index":0,"delta":{"content":"\"}"}}],"model":"smol.gguf","object":"chat.completion.chunk"}
         {"choices":[{"finish_reason":"stop","index":0,"delta":{}}],"model":"smol.gguf","object":"chat.completion.chunk"}
-        {"choices":[],"model":"smol.gguf","object":"chat.completion.chunk","usage":{"completion_tokens":31,"prompt_tokens":377,"total_tokens":408,"prompt_tokens_details":{"cached_tokens":3}}}
+        {"choices":[],"model":"smol.gguf","object":"chat.completion.chunk","usage":{"completion_tokens":31,"prompt_tokens":377,"total_tokens":408,"prompt_tokens_details":{"cached_tokens":0}}}
         "[DONE]"
 - request:
     method: POST
@@ -121,83 +121,33 @@ interactions:
         result: Edited notes.txt.
   response:
     summary:
-      assistant: 'Thought: The task is complete.'
+      assistant: 'Final Answer: The text in notes.txt has been successfully replaced from "mlik" to "milk".'
     provider: openai
     attempts:
     - stream: |
         {"choices":[{"finish_reason":null,"index":0,"delta":{"role":"assistant","content":null}}],"model":"smol.gguf","object":"chat.completion.chunk"}
-        {"choices":[{"finish_reason":null,"index":0,"delta":{"content":"Th"}}],"model":"smol.gguf","object":"chat.completion.chunk"}
-        {"choices":[{"finish_reason":null,"index":0,"delta":{"content":"ought"}}],"model":"smol.gguf","object":"chat.completion.chunk"}
+        {"choices":[{"finish_reason":null,"index":0,"delta":{"content":"Final"}}],"model":"smol.gguf","object":"chat.completion.chunk"}
+        {"choices":[{"finish_reason":null,"index":0,"delta":{"content":" Answer"}}],"model":"smol.gguf","object":"chat.completion.chunk"}
         {"choices":[{"finish_reason":null,"index":0,"delta":{"content":":"}}],"model":"smol.gguf","object":"chat.completion.chunk"}
         {"choices":[{"finish_reason":null,"index":0,"delta":{"content":" The"}}],"model":"smol.gguf","object":"chat.completion.chunk"}
-        {"choices":[{"finish_reason":null,"index":0,"delta":{"content":" task"}}],"model":"smol.gguf","object":"chat.completion.chunk"}
-        {"choices":[{"finish_reason":null,"index":0,"delta":{"content":" is"}}],"model":"smol.gguf","object":"chat.completion.chunk"}
-        {"choices":[{"finish_reason":null,"index":0,"delta":{"content":" complete"}}],"model":"smol.gguf","object":"chat.completion.chunk"}
+        {"choices":[{"finish_reason":null,"index":0,"delta":{"content":" text"}}],"model":"smol.gguf","object":"chat.completion.chunk"}
+        {"choices":[{"finish_reason":null,"index":0,"delta":{"content":" in"}}],"model":"smol.gguf","object":"chat.completion.chunk"}
+        {"choices":[{"finish_reason":null,"index":0,"delta":{"content":" notes"}}],"model":"smol.gguf","object":"chat.completion.chunk"}
         {"choices":[{"finish_reason":null,"index":0,"delta":{"content":"."}}],"model":"smol.gguf","object":"chat.completion.chunk"}
+        {"choices":[{"finish_reason":null,"index":0,"delta":{"content":"txt"}}],"model":"smol.gguf","object":"chat.completion.chunk"}
+        {"choices":[{"finish_reason":null,"index":0,"delta":{"content":" has"}}],"model":"smol.gguf","object":"chat.completion.chunk"}
+        {"choices":[{"finish_reason":null,"index":0,"delta":{"content":" been"}}],"model":"smol.gguf","object":"chat.completion.chunk"}
+        {"choices":[{"finish_reason":null,"index":0,"delta":{"content":" successfully"}}],"model":"smol.gguf","object":"chat.completion.chunk"}
+        {"choices":[{"finish_reason":null,"index":0,"delta":{"content":" replaced"}}],"model":"smol.gguf","object":"chat.completion.chunk"}
+        {"choices":[{"finish_reason":null,"index":0,"delta":{"content":" from"}}],"model":"smol.gguf","object":"chat.completion.chunk"}
+        {"choices":[{"finish_reason":null,"index":0,"delta":{"content":" \""}}],"model":"smol.gguf","object":"chat.completion.chunk"}
+        {"choices":[{"finish_reason":null,"index":0,"delta":{"content":"m"}}],"model":"smol.gguf","object":"chat.completion.chunk"}
+        {"choices":[{"finish_reason":null,"index":0,"delta":{"content":"lik"}}],"model":"smol.gguf","object":"chat.completion.chunk"}
+        {"choices":[{"finish_reason":null,"index":0,"delta":{"content":"\""}}],"model":"smol.gguf","object":"chat.completion.chunk"}
+        {"choices":[{"finish_reason":null,"index":0,"delta":{"content":" to"}}],"model":"smol.gguf","object":"chat.completion.chunk"}
+        {"choices":[{"finish_reason":null,"index":0,"delta":{"content":" \""}}],"model":"smol.gguf","object":"chat.completion.chunk"}
+        {"choices":[{"finish_reason":null,"index":0,"delta":{"content":"milk"}}],"model":"smol.gguf","object":"chat.completion.chunk"}
+        {"choices":[{"finish_reason":null,"index":0,"delta":{"content":"\"."}}],"model":"smol.gguf","object":"chat.completion.chunk"}
         {"choices":[{"finish_reason":"stop","index":0,"delta":{}}],"model":"smol.gguf","object":"chat.completion.chunk"}
-        {"choices":[],"model":"smol.gguf","object":"chat.completion.chunk","usage":{"completion_tokens":9,"prompt_tokens":426,"total_tokens":435,"prompt_tokens_details":{"cached_tokens":407}}}
-        "[DONE]"
-- request:
-    method: POST
-    uri: openai-chat:smollm2
-    headers: {}
-    body:
-      continues: true
-      messages:
-      - assistant: 'Thought: The task is complete.'
-      - harness: (agentloop's own words)
-  response:
-    summary:
-      assistant: 'Thought: I will follow the instructions.'
-    provider: openai
-    attempts:
-    - error:
-        type: UnavailableError
-        message: 'cannot reach the server (Cannot write to closing transport): check that the server is
-          up and the base URL is right.'
-    - stream: |
-        {"choices":[{"finish_reason":null,"index":0,"delta":{"role":"assistant","content":null}}],"model":"smol.gguf","object":"chat.completion.chunk"}
-        {"choices":[{"finish_reason":null,"index":0,"delta":{"content":"Th"}}],"model":"smol.gguf","object":"chat.completion.chunk"}
-        {"choices":[{"finish_reason":null,"index":0,"delta":{"content":"ought"}}],"model":"smol.gguf","object":"chat.completion.chunk"}
-        {"choices":[{"finish_reason":null,"index":0,"delta":{"content":":"}}],"model":"smol.gguf","object":"chat.completion.chunk"}
-        {"choices":[{"finish_reason":null,"index":0,"delta":{"content":" I"}}],"model":"smol.gguf","object":"chat.completion.chunk"}
-        {"choices":[{"finish_reason":null,"index":0,"delta":{"content":" will"}}],"model":"smol.gguf","object":"chat.completion.chunk"}
-        {"choices":[{"finish_reason":null,"index":0,"delta":{"content":" follow"}}],"model":"smol.gguf","object":"chat.completion.chunk"}
-        {"choices":[{"finish_reason":null,"index":0,"delta":{"content":" the"}}],"model":"smol.gguf","object":"chat.completion.chunk"}
-        {"choices":[{"finish_reason":null,"index":0,"delta":{"content":" instructions"}}],"model":"smol.gguf","object":"chat.completion.chunk"}
-        {"choices":[{"finish_reason":null,"index":0,"delta":{"content":"."}}],"model":"smol.gguf","object":"chat.completion.chunk"}
-        {"choices":[{"finish_reason":"stop","index":0,"delta":{}}],"model":"smol.gguf","object":"chat.completion.chunk"}
-        {"choices":[],"model":"smol.gguf","object":"chat.completion.chunk","usage":{"completion_tokens":10,"prompt_tokens":495,"total_tokens":505,"prompt_tokens_details":{"cached_tokens":434}}}
-        "[DONE]"
-- request:
-    method: POST
-    uri: openai-chat:smollm2
-    headers: {}
-    body:
-      continues: true
-      messages:
-      - assistant: 'Thought: I will follow the instructions.'
-      - harness: (agentloop's own words)
-  response:
-    summary:
-      assistant: 'Thought: I will follow the instructions.'
-    provider: openai
-    attempts:
-    - error:
-        type: UnavailableError
-        message: 'cannot reach the server (Cannot write to closing transport): check that the server is
-          up and the base URL is right.'
-    - stream: |
-        {"choices":[{"finish_reason":null,"index":0,"delta":{"role":"assistant","content":null}}],"model":"smol.gguf","object":"chat.completion.chunk"}
-        {"choices":[{"finish_reason":null,"index":0,"delta":{"content":"Th"}}],"model":"smol.gguf","object":"chat.completion.chunk"}
-        {"choices":[{"finish_reason":null,"index":0,"delta":{"content":"ought"}}],"model":"smol.gguf","object":"chat.completion.chunk"}
-        {"choices":[{"finish_reason":null,"index":0,"delta":{"content":":"}}],"model":"smol.gguf","object":"chat.completion.chunk"}
-        {"choices":[{"finish_reason":null,"index":0,"delta":{"content":" I"}}],"model":"smol.gguf","object":"chat.completion.chunk"}
-        {"choices":[{"finish_reason":null,"index":0,"delta":{"content":" will"}}],"model":"smol.gguf","object":"chat.completion.chunk"}
-        {"choices":[{"finish_reason":null,"index":0,"delta":{"content":" follow"}}],"model":"smol.gguf","object":"chat.completion.chunk"}
-        {"choices":[{"finish_reason":null,"index":0,"delta":{"content":" the"}}],"model":"smol.gguf","object":"chat.completion.chunk"}
-        {"choices":[{"finish_reason":null,"index":0,"delta":{"content":" instructions"}}],"model":"smol.gguf","object":"chat.completion.chunk"}
-        {"choices":[{"finish_reason":null,"index":0,"delta":{"content":"."}}],"model":"smol.gguf","object":"chat.completion.chunk"}
-        {"choices":[{"finish_reason":"stop","index":0,"delta":{}}],"model":"smol.gguf","object":"chat.completion.chunk"}
-        {"choices":[],"model":"smol.gguf","object":"chat.completion.chunk","usage":{"completion_tokens":10,"prompt_tokens":565,"total_tokens":575,"prompt_tokens_details":{"cached_tokens":504}}}
+        {"choices":[],"model":"smol.gguf","object":"chat.completion.chunk","usage":{"completion_tokens":23,"prompt_tokens":451,"total_tokens":474,"prompt_tokens_details":{"cached_tokens":407}}}
         "[DONE]"

@@ -96,186 +96,34 @@ interactions:
         result: '{"价格（元）":89,"库存":120}'
   response:
     summary:
-      assistant: |-
-        Thought: 查商品的优惠。
-        Action: get_promotion
-        Action Input: {"name": "保温杯"}
+      assistant: 'Final Answer: 保温杯的价格是89元，库存是120件。'
     provider: openai
     attempts:
     - stream: |
         {"choices":[{"finish_reason":null,"index":0,"delta":{"role":"assistant","content":null}}],"model":"smol.gguf","object":"chat.completion.chunk"}
-        {"choices":[{"finish_reason":null,"index":0,"delta":{"content":"Th"}}],"model":"smol.gguf","object":"chat.completion.chunk"}
-        {"choices":[{"finish_reason":null,"index":0,"delta":{"content":"ought"}}],"model":"smol.gguf","object":"chat.completion.chunk"}
+        {"choices":[{"finish_reason":null,"index":0,"delta":{"content":"Final"}}],"model":"smol.gguf","object":"chat.completion.chunk"}
+        {"choices":[{"finish_reason":null,"index":0,"delta":{"content":" Answer"}}],"model":"smol.gguf","object":"chat.completion.chunk"}
         {"choices":[{"finish_reason":null,"index":0,"delta":{"content":":"}}],"model":"smol.gguf","object":"chat.completion.chunk"}
-        {"choices":[{"finish_reason":null,"index":0,"delta":{"content":" 查"}}],"model":"smol.gguf","object":"chat.completion.chunk"}
-        {"choices":[{"finish_reason":null,"index":0,"delta":{"content":"商"}}],"model":"smol.gguf","object":"chat.completion.chunk"}
-        {"choices":[{"finish_reason":null,"index":0,"delta":{"content":"品"}}],"model":"smol.gguf","object":"chat.completion.chunk"}
-        {"choices":[{"finish_reason":null,"index":0,"delta":{"content":"的"}}],"model":"smol.gguf","object":"chat.completion.chunk"}
-        {"choices":[{"finish_reason":null,"index":0,"delta":{"content":"优"}}],"model":"smol.gguf","object":"chat.completion.chunk"}
-        {"choices":[{"finish_reason":null,"index":0,"delta":{"content":"惠"}}],"model":"smol.gguf","object":"chat.completion.chunk"}
-        {"choices":[{"finish_reason":null,"index":0,"delta":{"content":"。"}}],"model":"smol.gguf","object":"chat.completion.chunk"}
-        {"choices":[{"finish_reason":null,"index":0,"delta":{"content":"\n"}}],"model":"smol.gguf","object":"chat.completion.chunk"}
-        {"choices":[{"finish_reason":null,"index":0,"delta":{"content":"Action"}}],"model":"smol.gguf","object":"chat.completion.chunk"}
-        {"choices":[{"finish_reason":null,"index":0,"delta":{"content":":"}}],"model":"smol.gguf","object":"chat.completion.chunk"}
-        {"choices":[{"finish_reason":null,"index":0,"delta":{"content":" get"}}],"model":"smol.gguf","object":"chat.completion.chunk"}
-        {"choices":[{"finish_reason":null,"index":0,"delta":{"content":"_"}}],"model":"smol.gguf","object":"chat.completion.chunk"}
-        {"choices":[{"finish_reason":null,"index":0,"delta":{"content":"prom"}}],"model":"smol.gguf","object":"chat.completion.chunk"}
-        {"choices":[{"finish_reason":null,"index":0,"delta":{"content":"otion"}}],"model":"smol.gguf","object":"chat.completion.chunk"}
-        {"choices":[{"finish_reason":null,"index":0,"delta":{"content":"\n"}}],"model":"smol.gguf","object":"chat.completion.chunk"}
-        {"choices":[{"finish_reason":null,"index":0,"delta":{"content":"Action"}}],"model":"smol.gguf","object":"chat.completion.chunk"}
-        {"choices":[{"finish_reason":null,"index":0,"delta":{"content":" Input"}}],"model":"smol.gguf","object":"chat.completion.chunk"}
-        {"choices":[{"finish_reason":null,"index":0,"delta":{"content":":"}}],"model":"smol.gguf","object":"chat.completion.chunk"}
-        {"choices":[{"finish_reason":null,"index":0,"delta":{"content":" {\""}}],"model":"smol.gguf","object":"chat.completion.chunk"}
-        {"choices":[{"finish_reason":null,"index":0,"delta":{"content":"name"}}],"model":"smol.gguf","object":"chat.completion.chunk"}
-        {"choices":[{"finish_reason":null,"index":0,"delta":{"content":"\":"}}],"model":"smol.gguf","object":"chat.completion.chunk"}
-        {"choices":[{"finish_reason":null,"index":0,"delta":{"content":" \""}}],"model":"smol.gguf","object":"chat.completion.chunk"}
+        {"choices":[{"finish_reason":null,"index":0,"delta":{"content":" "}}],"model":"smol.gguf","object":"chat.completion.chunk"}
         {"choices":[{"finish_reason":null,"index":0,"delta":{"content":"保"}}],"model":"smol.gguf","object":"chat.completion.chunk"}
         {"choices":[{"finish_reason":null,"index":0,"delta":{"content":"温"}}],"model":"smol.gguf","object":"chat.completion.chunk"}
         {"choices":[{"finish_reason":null,"index":0,"delta":{"content":"杯"}}],"model":"smol.gguf","object":"chat.completion.chunk"}
-        {"choices":[{"finish_reason":null,"index":0,"delta":{"content":"\"}"}}],"model":"smol.gguf","object":"chat.completion.chunk"}
-        {"choices":[{"finish_reason":"stop","index":0,"delta":{}}],"model":"smol.gguf","object":"chat.completion.chunk"}
-        {"choices":[],"model":"smol.gguf","object":"chat.completion.chunk","usage":{"completion_tokens":42,"prompt_tokens":449,"total_tokens":491,"prompt_tokens_details":{"cached_tokens":414}}}
-        "[DONE]"
-- request:
-    method: POST
-    uri: openai-chat:smollm2
-    headers: {}
-    body:
-      continues: true
-      messages:
-      - assistant: ''
-        calls:
-        - get_promotion:
-            name: 保温杯
-      - tool: get_promotion
-        result: 第二件半价
-  response:
-    summary:
-      assistant: |-
-        Thought: 读取结果。
-        Action: read_result
-        Action Input: {"call_id": "1", "offset": 0, "search": "", "attachment": null}
-    provider: openai
-    attempts:
-    - error:
-        type: UnavailableError
-        message: 'cannot reach the server (Server disconnected): check that the server is up and the base
-          URL is right.'
-    - stream: |
-        {"choices":[{"finish_reason":null,"index":0,"delta":{"role":"assistant","content":null}}],"model":"smol.gguf","object":"chat.completion.chunk"}
-        {"choices":[{"finish_reason":null,"index":0,"delta":{"content":"Th"}}],"model":"smol.gguf","object":"chat.completion.chunk"}
-        {"choices":[{"finish_reason":null,"index":0,"delta":{"content":"ought"}}],"model":"smol.gguf","object":"chat.completion.chunk"}
-        {"choices":[{"finish_reason":null,"index":0,"delta":{"content":":"}}],"model":"smol.gguf","object":"chat.completion.chunk"}
-        {"choices":[{"finish_reason":null,"index":0,"delta":{"content":" "}}],"model":"smol.gguf","object":"chat.completion.chunk"}
-        {"choices":[{"finish_reason":null,"index":0,"delta":{"content":"读"}}],"model":"smol.gguf","object":"chat.completion.chunk"}
-        {"choices":[{"finish_reason":null,"index":0,"delta":{"content":"取"}}],"model":"smol.gguf","object":"chat.completion.chunk"}
-        {"choices":[{"finish_reason":null,"index":0,"delta":{"content":"结"}}],"model":"smol.gguf","object":"chat.completion.chunk"}
-        {"choices":[{"finish_reason":null,"index":0,"delta":{"content":"果"}}],"model":"smol.gguf","object":"chat.completion.chunk"}
-        {"choices":[{"finish_reason":null,"index":0,"delta":{"content":"。"}}],"model":"smol.gguf","object":"chat.completion.chunk"}
-        {"choices":[{"finish_reason":null,"index":0,"delta":{"content":"\n"}}],"model":"smol.gguf","object":"chat.completion.chunk"}
-        {"choices":[{"finish_reason":null,"index":0,"delta":{"content":"Action"}}],"model":"smol.gguf","object":"chat.completion.chunk"}
-        {"choices":[{"finish_reason":null,"index":0,"delta":{"content":":"}}],"model":"smol.gguf","object":"chat.completion.chunk"}
-        {"choices":[{"finish_reason":null,"index":0,"delta":{"content":" read"}}],"model":"smol.gguf","object":"chat.completion.chunk"}
-        {"choices":[{"finish_reason":null,"index":0,"delta":{"content":"_"}}],"model":"smol.gguf","object":"chat.completion.chunk"}
-        {"choices":[{"finish_reason":null,"index":0,"delta":{"content":"result"}}],"model":"smol.gguf","object":"chat.completion.chunk"}
-        {"choices":[{"finish_reason":null,"index":0,"delta":{"content":"\n"}}],"model":"smol.gguf","object":"chat.completion.chunk"}
-        {"choices":[{"finish_reason":null,"index":0,"delta":{"content":"Action"}}],"model":"smol.gguf","object":"chat.completion.chunk"}
-        {"choices":[{"finish_reason":null,"index":0,"delta":{"content":" Input"}}],"model":"smol.gguf","object":"chat.completion.chunk"}
-        {"choices":[{"finish_reason":null,"index":0,"delta":{"content":":"}}],"model":"smol.gguf","object":"chat.completion.chunk"}
-        {"choices":[{"finish_reason":null,"index":0,"delta":{"content":" {\""}}],"model":"smol.gguf","object":"chat.completion.chunk"}
-        {"choices":[{"finish_reason":null,"index":0,"delta":{"content":"call"}}],"model":"smol.gguf","object":"chat.completion.chunk"}
-        {"choices":[{"finish_reason":null,"index":0,"delta":{"content":"_"}}],"model":"smol.gguf","object":"chat.completion.chunk"}
-        {"choices":[{"finish_reason":null,"index":0,"delta":{"content":"id"}}],"model":"smol.gguf","object":"chat.completion.chunk"}
-        {"choices":[{"finish_reason":null,"index":0,"delta":{"content":"\":"}}],"model":"smol.gguf","object":"chat.completion.chunk"}
-        {"choices":[{"finish_reason":null,"index":0,"delta":{"content":" \""}}],"model":"smol.gguf","object":"chat.completion.chunk"}
+        {"choices":[{"finish_reason":null,"index":0,"delta":{"content":"的"}}],"model":"smol.gguf","object":"chat.completion.chunk"}
+        {"choices":[{"finish_reason":null,"index":0,"delta":{"content":"价"}}],"model":"smol.gguf","object":"chat.completion.chunk"}
+        {"choices":[{"finish_reason":null,"index":0,"delta":{"content":"格"}}],"model":"smol.gguf","object":"chat.completion.chunk"}
+        {"choices":[{"finish_reason":null,"index":0,"delta":{"content":"是"}}],"model":"smol.gguf","object":"chat.completion.chunk"}
+        {"choices":[{"finish_reason":null,"index":0,"delta":{"content":"8"}}],"model":"smol.gguf","object":"chat.completion.chunk"}
+        {"choices":[{"finish_reason":null,"index":0,"delta":{"content":"9"}}],"model":"smol.gguf","object":"chat.completion.chunk"}
+        {"choices":[{"finish_reason":null,"index":0,"delta":{"content":"元"}}],"model":"smol.gguf","object":"chat.completion.chunk"}
+        {"choices":[{"finish_reason":null,"index":0,"delta":{"content":"，"}}],"model":"smol.gguf","object":"chat.completion.chunk"}
+        {"choices":[{"finish_reason":null,"index":0,"delta":{"content":"库"}}],"model":"smol.gguf","object":"chat.completion.chunk"}
+        {"choices":[{"finish_reason":null,"index":0,"delta":{"content":"存"}}],"model":"smol.gguf","object":"chat.completion.chunk"}
+        {"choices":[{"finish_reason":null,"index":0,"delta":{"content":"是"}}],"model":"smol.gguf","object":"chat.completion.chunk"}
         {"choices":[{"finish_reason":null,"index":0,"delta":{"content":"1"}}],"model":"smol.gguf","object":"chat.completion.chunk"}
-        {"choices":[{"finish_reason":null,"index":0,"delta":{"content":"\","}}],"model":"smol.gguf","object":"chat.completion.chunk"}
-        {"choices":[{"finish_reason":null,"index":0,"delta":{"content":" \""}}],"model":"smol.gguf","object":"chat.completion.chunk"}
-        {"choices":[{"finish_reason":null,"index":0,"delta":{"content":"offset"}}],"model":"smol.gguf","object":"chat.completion.chunk"}
-        {"choices":[{"finish_reason":null,"index":0,"delta":{"content":"\":"}}],"model":"smol.gguf","object":"chat.completion.chunk"}
-        {"choices":[{"finish_reason":null,"index":0,"delta":{"content":" "}}],"model":"smol.gguf","object":"chat.completion.chunk"}
+        {"choices":[{"finish_reason":null,"index":0,"delta":{"content":"2"}}],"model":"smol.gguf","object":"chat.completion.chunk"}
         {"choices":[{"finish_reason":null,"index":0,"delta":{"content":"0"}}],"model":"smol.gguf","object":"chat.completion.chunk"}
-        {"choices":[{"finish_reason":null,"index":0,"delta":{"content":","}}],"model":"smol.gguf","object":"chat.completion.chunk"}
-        {"choices":[{"finish_reason":null,"index":0,"delta":{"content":" \""}}],"model":"smol.gguf","object":"chat.completion.chunk"}
-        {"choices":[{"finish_reason":null,"index":0,"delta":{"content":"search"}}],"model":"smol.gguf","object":"chat.completion.chunk"}
-        {"choices":[{"finish_reason":null,"index":0,"delta":{"content":"\":"}}],"model":"smol.gguf","object":"chat.completion.chunk"}
-        {"choices":[{"finish_reason":null,"index":0,"delta":{"content":" \"\","}}],"model":"smol.gguf","object":"chat.completion.chunk"}
-        {"choices":[{"finish_reason":null,"index":0,"delta":{"content":" \""}}],"model":"smol.gguf","object":"chat.completion.chunk"}
-        {"choices":[{"finish_reason":null,"index":0,"delta":{"content":"attachment"}}],"model":"smol.gguf","object":"chat.completion.chunk"}
-        {"choices":[{"finish_reason":null,"index":0,"delta":{"content":"\":"}}],"model":"smol.gguf","object":"chat.completion.chunk"}
-        {"choices":[{"finish_reason":null,"index":0,"delta":{"content":" null"}}],"model":"smol.gguf","object":"chat.completion.chunk"}
-        {"choices":[{"finish_reason":null,"index":0,"delta":{"content":"}"}}],"model":"smol.gguf","object":"chat.completion.chunk"}
-        {"choices":[{"finish_reason":"stop","index":0,"delta":{}}],"model":"smol.gguf","object":"chat.completion.chunk"}
-        {"choices":[],"model":"smol.gguf","object":"chat.completion.chunk","usage":{"completion_tokens":45,"prompt_tokens":514,"total_tokens":559,"prompt_tokens_details":{"cached_tokens":490}}}
-        "[DONE]"
-- request:
-    method: POST
-    uri: openai-chat:smollm2
-    headers: {}
-    body:
-      continues: true
-      messages:
-      - assistant: ''
-        calls:
-        - read_result:
-            call_id: '1'
-            offset: 0
-            search: ''
-            attachment: null
-      - tool: read_result
-        outcome: error
-  response:
-    summary:
-      assistant: |-
-        Thought: 读取结果。
-        Action: read_result
-        Action Input: {"call_id": "1", "offset": 0, "search": "", "attachment": null}
-    provider: openai
-    attempts:
-    - stream: |
-        {"choices":[{"finish_reason":null,"index":0,"delta":{"role":"assistant","content":null}}],"model":"smol.gguf","object":"chat.completion.chunk"}
-        {"choices":[{"finish_reason":null,"index":0,"delta":{"content":"Th"}}],"model":"smol.gguf","object":"chat.completion.chunk"}
-        {"choices":[{"finish_reason":null,"index":0,"delta":{"content":"ought"}}],"model":"smol.gguf","object":"chat.completion.chunk"}
-        {"choices":[{"finish_reason":null,"index":0,"delta":{"content":":"}}],"model":"smol.gguf","object":"chat.completion.chunk"}
-        {"choices":[{"finish_reason":null,"index":0,"delta":{"content":" "}}],"model":"smol.gguf","object":"chat.completion.chunk"}
-        {"choices":[{"finish_reason":null,"index":0,"delta":{"content":"读"}}],"model":"smol.gguf","object":"chat.completion.chunk"}
-        {"choices":[{"finish_reason":null,"index":0,"delta":{"content":"取"}}],"model":"smol.gguf","object":"chat.completion.chunk"}
-        {"choices":[{"finish_reason":null,"index":0,"delta":{"content":"结"}}],"model":"smol.gguf","object":"chat.completion.chunk"}
-        {"choices":[{"finish_reason":null,"index":0,"delta":{"content":"果"}}],"model":"smol.gguf","object":"chat.completion.chunk"}
+        {"choices":[{"finish_reason":null,"index":0,"delta":{"content":"件"}}],"model":"smol.gguf","object":"chat.completion.chunk"}
         {"choices":[{"finish_reason":null,"index":0,"delta":{"content":"。"}}],"model":"smol.gguf","object":"chat.completion.chunk"}
-        {"choices":[{"finish_reason":null,"index":0,"delta":{"content":"\n"}}],"model":"smol.gguf","object":"chat.completion.chunk"}
-        {"choices":[{"finish_reason":null,"index":0,"delta":{"content":"Action"}}],"model":"smol.gguf","object":"chat.completion.chunk"}
-        {"choices":[{"finish_reason":null,"index":0,"delta":{"content":":"}}],"model":"smol.gguf","object":"chat.completion.chunk"}
-        {"choices":[{"finish_reason":null,"index":0,"delta":{"content":" read"}}],"model":"smol.gguf","object":"chat.completion.chunk"}
-        {"choices":[{"finish_reason":null,"index":0,"delta":{"content":"_"}}],"model":"smol.gguf","object":"chat.completion.chunk"}
-        {"choices":[{"finish_reason":null,"index":0,"delta":{"content":"result"}}],"model":"smol.gguf","object":"chat.completion.chunk"}
-        {"choices":[{"finish_reason":null,"index":0,"delta":{"content":"\n"}}],"model":"smol.gguf","object":"chat.completion.chunk"}
-        {"choices":[{"finish_reason":null,"index":0,"delta":{"content":"Action"}}],"model":"smol.gguf","object":"chat.completion.chunk"}
-        {"choices":[{"finish_reason":null,"index":0,"delta":{"content":" Input"}}],"model":"smol.gguf","object":"chat.completion.chunk"}
-        {"choices":[{"finish_reason":null,"index":0,"delta":{"content":":"}}],"model":"smol.gguf","object":"chat.completion.chunk"}
-        {"choices":[{"finish_reason":null,"index":0,"delta":{"content":" {\""}}],"model":"smol.gguf","object":"chat.completion.chunk"}
-        {"choices":[{"finish_reason":null,"index":0,"delta":{"content":"call"}}],"model":"smol.gguf","object":"chat.completion.chunk"}
-        {"choices":[{"finish_reason":null,"index":0,"delta":{"content":"_"}}],"model":"smol.gguf","object":"chat.completion.chunk"}
-        {"choices":[{"finish_reason":null,"index":0,"delta":{"content":"id"}}],"model":"smol.gguf","object":"chat.completion.chunk"}
-        {"choices":[{"finish_reason":null,"index":0,"delta":{"content":"\":"}}],"model":"smol.gguf","object":"chat.completion.chunk"}
-        {"choices":[{"finish_reason":null,"index":0,"delta":{"content":" \""}}],"model":"smol.gguf","object":"chat.completion.chunk"}
-        {"choices":[{"finish_reason":null,"index":0,"delta":{"content":"1"}}],"model":"smol.gguf","object":"chat.completion.chunk"}
-        {"choices":[{"finish_reason":null,"index":0,"delta":{"content":"\","}}],"model":"smol.gguf","object":"chat.completion.chunk"}
-        {"choices":[{"finish_reason":null,"index":0,"delta":{"content":" \""}}],"model":"smol.gguf","object":"chat.completion.chunk"}
-        {"choices":[{"finish_reason":null,"index":0,"delta":{"content":"offset"}}],"model":"smol.gguf","object":"chat.completion.chunk"}
-        {"choices":[{"finish_reason":null,"index":0,"delta":{"content":"\":"}}],"model":"smol.gguf","object":"chat.completion.chunk"}
-        {"choices":[{"finish_reason":null,"index":0,"delta":{"content":" "}}],"model":"smol.gguf","object":"chat.completion.chunk"}
-        {"choices":[{"finish_reason":null,"index":0,"delta":{"content":"0"}}],"model":"smol.gguf","object":"chat.completion.chunk"}
-        {"choices":[{"finish_reason":null,"index":0,"delta":{"content":","}}],"model":"smol.gguf","object":"chat.completion.chunk"}
-        {"choices":[{"finish_reason":null,"index":0,"delta":{"content":" \""}}],"model":"smol.gguf","object":"chat.completion.chunk"}
-        {"choices":[{"finish_reason":null,"index":0,"delta":{"content":"search"}}],"model":"smol.gguf","object":"chat.completion.chunk"}
-        {"choices":[{"finish_reason":null,"index":0,"delta":{"content":"\":"}}],"model":"smol.gguf","object":"chat.completion.chunk"}
-        {"choices":[{"finish_reason":null,"index":0,"delta":{"content":" \"\","}}],"model":"smol.gguf","object":"chat.completion.chunk"}
-        {"choices":[{"finish_reason":null,"index":0,"delta":{"content":" \""}}],"model":"smol.gguf","object":"chat.completion.chunk"}
-        {"choices":[{"finish_reason":null,"index":0,"delta":{"content":"attachment"}}],"model":"smol.gguf","object":"chat.completion.chunk"}
-        {"choices":[{"finish_reason":null,"index":0,"delta":{"content":"\":"}}],"model":"smol.gguf","object":"chat.completion.chunk"}
-        {"choices":[{"finish_reason":null,"index":0,"delta":{"content":" null"}}],"model":"smol.gguf","object":"chat.completion.chunk"}
-        {"choices":[{"finish_reason":null,"index":0,"delta":{"content":"}"}}],"model":"smol.gguf","object":"chat.completion.chunk"}
         {"choices":[{"finish_reason":"stop","index":0,"delta":{}}],"model":"smol.gguf","object":"chat.completion.chunk"}
-        {"choices":[],"model":"smol.gguf","object":"chat.completion.chunk","usage":{"completion_tokens":45,"prompt_tokens":587,"total_tokens":632,"prompt_tokens_details":{"cached_tokens":558}}}
+        {"choices":[],"model":"smol.gguf","object":"chat.completion.chunk","usage":{"completion_tokens":32,"prompt_tokens":474,"total_tokens":506,"prompt_tokens_details":{"cached_tokens":414}}}
         "[DONE]"

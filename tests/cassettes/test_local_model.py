@@ -12,7 +12,7 @@ from pathlib import Path
 
 import pytest
 
-from agentloop import Agent, MaxStepsError, ToolResult, tool
+from agentloop import Agent, ToolResult, tool
 from agentloop.adapters import OpenAIChat
 from agentloop.testing import cassette
 
@@ -68,14 +68,6 @@ def results_in(messages):
     return [message for message in messages if isinstance(message, ToolResult)]
 
 
-def ending(agent, prompt):
-    """The result, or the error that stands in its place. Both have `messages`."""
-    try:
-        return agent.run_sync(prompt)
-    except MaxStepsError as error:
-        return error
-
-
 @pytest.mark.parametrize("wire", MODELS)
 def test_it_makes_two_right_calls_at_once_and_then_answers_badly(recorded, wire):
     settings = {"max_tokens": 100, "temperature": 0}
@@ -91,32 +83,28 @@ def test_it_makes_two_right_calls_at_once_and_then_answers_badly(recorded, wire)
     assert result.output == "<tool_response>paid</tool_response>"
 
 
-def test_in_react_it_edits_the_file_but_never_says_so(recorded, tmp_path, monkeypatch):
+def test_in_react_it_edits_the_file_and_says_so(recorded, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     notes = tmp_path / "workspace" / "notes.txt"
     notes.parent.mkdir()
     notes.write_text("Buy mlik.")
     agent = in_react(runpy.run_path(EXAMPLES / "file_editor.py")["agent"])
     with recorded("react_file_editor"):
-        end = ending(agent, "In notes.txt, replace mlik with milk.")
+        result = agent.run_sync("In notes.txt, replace mlik with milk.")
 
     edit = ("edit_file", {"path": "notes.txt", "old": "mlik", "new": "milk"})
-    assert calls_in(end.messages) == [[edit], [], [], []]
+    assert calls_in(result.messages) == [[edit], []]
     assert notes.read_text() == "Buy milk."
-    # It then writes only thoughts, through two corrections, and no Final Answer.
-    assert end.messages[3].text == "Thought: The task is complete."
-    assert isinstance(end, MaxStepsError)
+    assert result.output == (
+        'The text in notes.txt has been successfully replaced from "mlik" to "milk".'
+    )
 
 
-def test_in_react_it_looks_the_product_up_but_never_answers(recorded):
+def test_in_react_it_looks_the_product_up_and_answers_in_chinese(recorded):
     agent = in_react(runpy.run_path(EXAMPLES / "shop_assistant.py")["agent"])
     with recorded("react_shop_assistant"):
-        end = ending(agent, "保温杯多少钱？")
+        result = agent.run_sync("保温杯多少钱？")
 
-    cup = {"name": "保温杯"}
-    assert calls_in(end.messages)[:2] == [[("get_product", cup)], [("get_promotion", cup)]]
-    product, promotion, *strays = results_in(end.messages)
-    assert (product.value["价格（元）"], promotion.text) == (89, "第二件半价")
-    # With all that it needs, it twice asks to read on in a result that does not exist.
-    assert [(each.name, each.outcome) for each in strays] == [("read_result", "error")] * 2
-    assert isinstance(end, MaxStepsError)
+    assert calls_in(result.messages) == [[("get_product", {"name": "保温杯"})], []]
+    assert [each.value for each in results_in(result.messages)] == [{"价格（元）": 89, "库存": 120}]
+    assert result.output == "保温杯的价格是89元，库存是120件。"
