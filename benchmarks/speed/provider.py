@@ -53,7 +53,9 @@ class Provider:
             writer.write(self._replies[key])
             return
         wire = _WIRES[path.partition(b"?")[0].rpartition(b"/")[2]]
-        pieces = _http(Received(wire, json.loads(body)), _reply(job, turn))
+        pieces = _http(
+            Received(wire, json.loads(body)), _reply(job, turn, path.split(b"/")[1].decode())
+        )
         if job.call_seconds:
             async for piece in pieces:
                 writer.write(piece)
@@ -62,16 +64,18 @@ class Provider:
             writer.write(self._replies[key])
 
 
-def _reply(job: Job, turn: int) -> Reply:
+def _reply(job: Job, turn: int, library: str) -> Reply:
     react = job.feature == "react"
     if turn == job.turns:
         return Reply("Final Answer: " * react + job.answer, chunk_size=5)
-    calls = []
+    calls, actions = [], []
     for number, item, seconds in job.script(turn):
         arguments = {"item": item, "seconds": seconds} if seconds else {"item": item}
         calls.append(call(f"look_up_{number}", **arguments))
+        # LangChain's ReAct agent passes the input on as one string, without parsing it.
+        written = item if library == "langchain" else calls[-1].arguments
+        actions.append(f"Action: {calls[-1].name}\nAction Input: {written}")
     if react:
-        actions = [f"Action: {each.name}\nAction Input: {each.arguments}" for each in calls]
         return Reply("\n".join(["Thought: I need to look it up.", *actions]))
     return Reply(calls=calls, call_delay=job.call_seconds)
 
