@@ -34,6 +34,10 @@ class ToolError(AgentError):
         self.retry = retry
 
 
+class HarnessToolError(ToolError):
+    """A `ToolError` in agentloop's own words, which replay does not compare."""
+
+
 class ModelError(AgentError):
     """A model call failed."""
 
@@ -103,6 +107,10 @@ class PauseError(AgentError):
 
 class StoreError(AgentError):
     """A session could not be read or written."""
+
+
+class NoSessionError(StoreError):
+    """There is no session of that name."""
 
 
 class SessionBusyError(StoreError):

@@ -27,7 +27,7 @@ class Text:
 
     text: str
     commentary: bool = False
-    """Said along the way, and so left out of a run's `output`."""
+    """In a reply: said along the way, and left out of `output`. In a result: agentloop's words."""
     private: Json | None = None
     type: Literal["text"] = field(default="text", repr=False)
 

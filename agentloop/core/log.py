@@ -242,7 +242,7 @@ class Log:
         if start and result.outcome == "unknown":
             doubts[start.signature] = start.idempotency_key
             if child and (made := child.writes_made()):
-                result = replace(result, content=(*result.content, Text(made)))
+                result = replace(result, content=(*result.content, Text(made, commentary=True)))
         elif start and result.outcome == "ok" and self.doubt(start.signature):
             doubts[start.signature] = None
         return replace(result, doubts=doubts) if doubts else result

@@ -8,7 +8,7 @@ import httpx2
 from mcp import MCPError, types
 
 from agentloop.core.log import UNKNOWN
-from agentloop.errors import ToolError
+from agentloop.errors import HarnessToolError, ToolError
 from agentloop.jsontext import dumps, loads
 from agentloop.mcp.connection import said
 from agentloop.mcp.endpoints import Endpoint, ServerError
@@ -38,9 +38,9 @@ def result_of(answer: types.CallToolResult, tool: types.Tool, endpoint: Endpoint
     parts = tuple(map(_part, answer.content))
     value = answer.structured_content
     if answer.is_error:
-        parts = parts or (Text(dumps(value).decode() if value else "The tool failed."),)
+        parts = parts or ((Text(dumps(value).decode()),) if value else ())
         hidden = (Text(endpoint.redact(p.text)) if isinstance(p, Text) else p for p in parts)
-        return ToolResult("", "", tuple(hidden), "error")
+        return ToolResult("", "", tuple(hidden), "error", "" if parts else "The tool failed.")
     if value is None:
         return ToolResult("", "", parts)
     if _is_wrapper(tool.output_schema) and isinstance(value, dict):
@@ -85,7 +85,7 @@ def failure_of(error: Exception, endpoint: Endpoint, options: Options) -> ToolRe
     """Raises if the call changed nothing or may be retried. Otherwise, its outcome is unknown."""
     server = f"the MCP server {endpoint.name}"
     if isinstance(error, ServerError) or isinstance(error.__cause__, _NEVER_SENT):
-        raise ToolError(f"Not run: {server} cannot be reached.", retry=True) from None
+        raise HarnessToolError(f"Not run: {server} cannot be reached.", retry=True) from None
     words = endpoint.redact(said(error)) if isinstance(error, MCPError) else type(error).__name__
     if (
         isinstance(error, MCPError)
@@ -95,7 +95,7 @@ def failure_of(error: Exception, endpoint: Endpoint, options: Options) -> ToolRe
         raise ToolError(words) from None
     why = f"{server} gave no result"
     if options["read_only"]:
-        raise ToolError(f"Error: {why}: {words}", retry=True) from None
+        raise HarnessToolError(f"Error: {why}: {words}", retry=True) from None
     if options.get("idempotent"):
         raise ConnectionError(f"{why}: {words}") from None  # retried, and in doubt until it works
-    return ToolResult("", "", (Text(words),), "unknown", UNKNOWN.format(why=why))
+    return ToolResult("", "", (Text(words, commentary=True),), "unknown", UNKNOWN.format(why=why))

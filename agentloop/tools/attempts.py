@@ -11,7 +11,7 @@ from dataclasses import replace
 from typing import Any
 
 from agentloop.core.log import UNKNOWN
-from agentloop.errors import ToolError
+from agentloop.errors import HarnessToolError, ToolError
 from agentloop.jsontext import dumps
 from agentloop.messages import Content, Json, Media, Outcome, Text, ToolCall, ToolResult
 from agentloop.tools.definition import Tool
@@ -217,7 +217,8 @@ class Attempts:
     def _failed(self, error: BaseException) -> ToolResult:
         writes = not self._tool.policy.read_only
         if isinstance(error, ToolError):
-            said = Text(str(error) or "The tool failed.")
+            ours = isinstance(error, HarnessToolError) or not str(error)
+            said = Text(str(error) or "The tool failed.", commentary=ours)
             if writes and self._in_doubt:
                 notice = UNKNOWN.format(why="an attempt lost its connection")
                 return self._result("unknown", said, notice=notice)

@@ -16,7 +16,7 @@ from agentloop.core.effects import Begin, Executor, Job, Plan
 from agentloop.core.keys import as_keys
 from agentloop.core.log import Log, every_message
 from agentloop.core.results import NOTICE_TOKENS, PAGE_TOKENS, read, turn_cap
-from agentloop.errors import ToolError
+from agentloop.errors import HarnessToolError, ToolError
 from agentloop.events import ToolFinished
 from agentloop.jsontext import dumps, mend_all
 from agentloop.messages import Json, ToolCall, ToolResult
@@ -137,7 +137,7 @@ class LocalExecutor:
             if call is not plan.call and call != plan.call:
                 self._check_change(plan, call)
             if plan.approval and attempts.count and not (plan.read_only or plan.idempotent):
-                raise ToolError("It has run once, as approved, and was not run again.")
+                raise HarnessToolError("It has run once, as approved, and was not run again.")
             return await attempts.call(lambda: parameters.bind(call.arguments) | injected)
 
         if not self.middleware:
@@ -148,13 +148,13 @@ class LocalExecutor:
         """Middleware may change arguments, but not get around an approval or a key."""
         changed = self.plan(call)
         if changed.problem:
-            raise ToolError(changed.problem)
+            raise HarnessToolError(changed.problem)
         if (
             plan.approval
             or changed.approval
             or (call.name, changed.keys) != (plan.call.name, plan.keys)
         ):
-            raise ToolError("Not run: middleware changed what was approved or scheduled.")
+            raise HarnessToolError("Not run: middleware changed what was approved or scheduled.")
 
     def within(self, tools: Mapping[str, Tool]) -> Executor:
         """An executor for the calls that a script makes."""

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from agentloop import Agent, Media, MemoryStore, tool
+from agentloop import Agent, Media, MemoryStore, ToolError, tool
 from agentloop.code import code_tool
 from agentloop.testing import HttpError, call, cassette, replay
 
@@ -36,13 +36,17 @@ def manual() -> str:
     return "step " * 200
 
 
+def mute():
+    raise ToolError("")
+
+
 def code(text):
     return call("run_code", code=text)
 
 
 CLERK = Agent(tools=[save], name="clerk").as_tool()
 AGENTS = {
-    "calls": Agent(CHAT, tools=[save, refund, manual, CLERK]),
+    "calls": Agent(CHAT, tools=[save, refund, manual, mute, CLERK]),
     "code": Agent(CHAT, tools=[code_tool([save, refund, photo, CLERK], max_result_tokens=200)]),
     "react": Agent(CHAT, tools=[CLERK], mode="react", output=int),
     "long": Agent(CHAT),
@@ -51,6 +55,7 @@ SCRIPT = [
     [call("gone"), call("save"), call("refund")],
     call("save", text=" "),
     call("refund"),
+    call("mute"),
     replace(call("manual"), id="m"),
     [
         call("read_result", call_id="m", offset=60),
