@@ -71,6 +71,8 @@ class RunStarted(_Entry):
     window: int | None = None
     trace: str = ""
     """The run's span as a W3C `traceparent`, for a resumed run to link to."""
+    has_deps: bool = False
+    """It was given `deps`, which are not stored, so a resume needs them again."""
     format: int = FORMAT
     type: Literal["run_started"] = field(default="run_started", repr=False)
 

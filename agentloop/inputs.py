@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from agentloop.core.log import Log
-from agentloop.errors import ConfigError, PauseError, StoreError
+from agentloop.errors import ConfigError, NoSessionError, PauseError
 from agentloop.events import Decided, RunStarted
 from agentloop.messages import (
     AssistantMessage,
@@ -81,7 +81,7 @@ def admit(
         if log.messages and len(opening) > 1:
             raise ConfigError(f"The session {session!r} has a history: pass no other.")
     elif not log.entries:
-        raise StoreError(f"There is no session {session!r} in the store.")
+        raise NoSessionError(f"There is no session {session!r} in the store.")
     elif position not in (None, (log.start.run_id, len(log.entries))):
         raise PauseError("This pause is stale: the run has been resumed since.")
     verdicts(log, decisions)
@@ -113,9 +113,12 @@ def verdicts(log: Log, decisions: Decisions | None) -> list[tuple[Log, Decided]]
                 f"No call {call_id!r} is waiting for a decision. "
                 + (f"These are: {', '.join(pending)}." if pending else "The pause is over.")
             )
-        if not isinstance(decision, bool | str):
-            raise PauseError(f"The decision on {call_id!r} must be True, False or a reason.")
-        inner, call = pending[call_id]
         reason = decision if isinstance(decision, str) else ""
+        # A form sends "true" as text, and whoever sent it did not mean to deny.
+        if not isinstance(decision, bool | str) or reason.strip().lower() in ("true", "yes"):
+            raise PauseError(
+                f"The decision on {call_id!r} must be True, False, or text that says why not."
+            )
+        inner, call = pending[call_id]
         found.append((inner, Decided(call.id, decision is True, reason)))
     return found

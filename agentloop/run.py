@@ -67,6 +67,11 @@ class Run:
         self._check()
         if not self.opening and is_at_rest(log, self.decisions):
             return self._result(None)
+        if not self.opening and log.start.has_deps and self.deps is None:
+            raise ConfigError(
+                "This run was given deps, which are not stored. Pass them again, with deps= or "
+                "the command's --deps. Nothing has been decided or run."
+            )
 
         model = setup.resolve_model(config, self.model)
         context = Context(self.deps, self.session)
@@ -115,6 +120,7 @@ class Run:
                 setup=None if described == log.setup else described,
                 window=planner.model.window,
                 trace=traceparent,
+                has_deps=self.deps is not None,
             )
             begin(log, entry, self.decisions)
         self._begun = True

@@ -27,7 +27,16 @@ from fastapi.responses import StreamingResponse
 from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 from pydantic import BaseModel, Field, StrictBool
 
-from agentloop import Agent, AgentError, PauseError, SessionBusyError, Stream, events, tool
+from agentloop import (
+    Agent,
+    AgentError,
+    NoSessionError,
+    PauseError,
+    SessionBusyError,
+    Stream,
+    events,
+    tool,
+)
 
 # NAME:TOKEN pairs with commas between them, in place of your own login. With none, nobody gets in.
 STAFF = [pair.strip().partition(":") for pair in os.environ.get("STAFF_TOKENS", "").split(",")]
@@ -97,7 +106,7 @@ async def progress(stream: Stream[str]) -> AsyncIterator[dict[str, Any]]:
             async for event in stream:
                 if item := public(event):
                     yield item
-    except (PauseError, SessionBusyError) as error:
+    except (PauseError, NoSessionError, SessionBusyError) as error:
         yield {"type": "error", "error": type(error).__name__, "message": str(error)}
     except AgentError as error:  # its message is for the operator, and may name servers and files
         logging.getLogger(__name__).exception("A run failed")

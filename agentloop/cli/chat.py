@@ -24,7 +24,7 @@ def command(**options: Any) -> None:
     Ctrl-C stops a reply, and Ctrl-D or /exit leaves.
     """
     conversation = Conversation.open(**options)
-    console, model = conversation.console, resolve_model(conversation.agent, conversation.model)
+    console, model = conversation.console, resolve_model(conversation.agent, options["model"])
     title = "An unsaved chat" if conversation.scratch else f"Session {conversation.session!r}"
     console.print(f"{title} on {model.name}. Ctrl-D leaves.", style="dim")
     if sys.stdin.isatty():

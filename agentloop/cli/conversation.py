@@ -11,10 +11,16 @@ from typing import Any, Literal, TypeVar
 import click
 from rich.console import Console
 
-from agentloop.agent import Agent
+from agentloop.agent import Agent, ResumeOptions
 from agentloop.cli.approvals import print_pending
 from agentloop.cli.exits import Exit, report
-from agentloop.cli.loading import agent_argument, configure_tracing, load_agent
+from agentloop.cli.loading import (
+    agent_argument,
+    configure_tracing,
+    deps_option,
+    load_agent,
+    load_deps,
+)
 from agentloop.cli.screen import console_on, output_diverted, print_json
 from agentloop.cli.stores import default_store, given_store, store_option
 from agentloop.cli.text import safe, safe_json, safe_line, shell_word
@@ -53,6 +59,7 @@ _SHARED = [
     click.option(
         "--mode", type=click.Choice(["native", "react"]), help="In place of the agent's mode."
     ),
+    deps_option,
     store_option,
     click.option("--json", "as_json", is_flag=True, help="Print the result as one line of JSON."),
 ]
@@ -72,7 +79,7 @@ class Conversation:
     agent: Agent[Any]
     target: str
     session: str
-    model: str | None
+    options: ResumeOptions
     flags: list[str]
     """The options that another command needs to go on in the same way."""
     console: Console
@@ -90,15 +97,19 @@ class Conversation:
         session: str | None,
         model: str | None,
         mode: Literal["native", "react"] | None,
+        deps: str | None,
         store: str | None,
         as_json: bool,
         temporal: str | None = None,
     ) -> "Conversation":
-        if temporal and (mode or store):
-            raise click.UsageError("With --temporal, the worker sets the mode and the store.")
+        if temporal and (mode or deps or store):
+            raise click.UsageError("With --temporal, the worker sets the mode, deps and store.")
         agent = load_agent(target)
+        options = ResumeOptions(model=model)
+        if deps:
+            options["deps"] = load_deps(deps)
         configure_tracing()  # after the import, which may install the application's own provider
-        given = {"--model": model, "--mode": mode, "--temporal": temporal}
+        given = {"--model": model, "--mode": mode, "--deps": deps, "--temporal": temporal}
         flags = [word for name, value in given.items() if value for word in (name, value)]
         scratch = False
         if not temporal:
@@ -113,7 +124,9 @@ class Conversation:
         if session is None:
             session = f"{time.strftime('%Y%m%d-%H%M%S')}-{os.urandom(3).hex()}"
         console = console_on(sys.stderr)
-        return cls(agent, target, session, model, flags, console, as_json, temporal, named, scratch)
+        return cls(
+            agent, target, session, options, flags, console, as_json, temporal, named, scratch
+        )
 
     def log(self) -> Log:
         """The session as it stands. That of one on Temporal is not known here, and is empty."""
@@ -126,8 +139,8 @@ class Conversation:
         def begin(agent: Any) -> Any:
             if isinstance(step, str):
                 more = {"keep_open": self.named} if self.temporal else {}
-                return agent.stream(step, session=self.session, model=self.model, **more)
-            return agent.resume_stream(self.session, step, model=self.model)
+                return agent.stream(step, session=self.session, **self.options, **more)
+            return agent.resume_stream(self.session, step, **self.options)
 
         @asynccontextmanager
         async def on_temporal(address: str) -> AsyncIterator[Events]:

@@ -1,4 +1,4 @@
-"""Finds the agent that `MODULE:AGENT` or `path/to/file.py:AGENT` names."""
+"""Finds the agent, or the deps, that `MODULE:NAME` or `path/to/file.py:NAME` names."""
 
 import importlib
 import importlib.util
@@ -15,18 +15,14 @@ from agentloop.cli.screen import output_diverted
 from agentloop.errors import ConfigError
 
 agent_argument = click.argument("target", metavar="MODULE:AGENT")
+deps_option = click.option(
+    "--deps", metavar="MODULE:NAME", help="The object that tools get as ctx.deps."
+)
 
 
 def load_agent(target: str) -> Agent[Any]:
     """The agent, imported with the current folder on the path. An error inside it passes as is."""
-    source, colon, name = target.rpartition(":")
-    if not (colon and source and name.isidentifier()):
-        raise ConfigError(
-            f"{target!r} does not name an agent. Write MODULE:AGENT or path/to/file.py:AGENT, "
-            "as in app:agent."
-        )
-    with output_diverted():
-        module = _from_file(Path(source)) if source.endswith(".py") else _from_name(source)
+    module, source, name = _locate(target, "agent")
     agent = getattr(module, name, None)
     if not isinstance(agent, Agent):
         found = [key for key, value in vars(module).items() if isinstance(value, Agent)]
@@ -35,12 +31,34 @@ def load_agent(target: str) -> Agent[Any]:
     return agent
 
 
+def load_deps(target: str | None) -> Any:
+    """The object that `--deps` names."""
+    if target is None:
+        return None
+    module, source, name = _locate(target, "deps")
+    if not hasattr(module, name):
+        raise ConfigError(f"{source} has nothing named {name!r} to use as deps.")
+    return getattr(module, name)
+
+
 def configure_tracing() -> None:
     """Export spans if the environment names a collector. For commands that run an agent."""
     if any(os.environ.get(f"OTEL_EXPORTER_OTLP_{kind}ENDPOINT") for kind in ("", "TRACES_")):
         from agentloop import tracing
 
         tracing.configure()
+
+
+def _locate(target: str, what: str) -> tuple[ModuleType, str, str]:
+    source, colon, name = target.rpartition(":")
+    if not (colon and source and name.isidentifier()):
+        raise ConfigError(
+            f"{target!r} does not name the {what}. Write MODULE:{what.upper()} or "
+            f"path/to/file.py:{what.upper()}, as in app:{what}."
+        )
+    with output_diverted():
+        module = _from_file(Path(source)) if source.endswith(".py") else _from_name(source)
+    return module, source, name
 
 
 def _from_name(name: str) -> ModuleType:
@@ -65,7 +83,11 @@ def _from_file(path: Path) -> ModuleType:
         raise ConfigError(f"There is no file {path}.")
     _search(Path.cwd())
     _search(path.parent)  # its siblings import as they do under `python file.py`
-    name = f"_agentloop_{path.stem}" if path.stem in sys.modules else path.stem
+    for name in (path.stem, f"_agentloop_{path.stem}"):
+        if name not in sys.modules:
+            break
+        if getattr(sys.modules[name], "__file__", None) == str(path):  # it must run only once
+            return sys.modules[name]
     spec = importlib.util.spec_from_file_location(name, path)
     assert spec and spec.loader
     module = sys.modules[name] = importlib.util.module_from_spec(spec)

@@ -5,7 +5,7 @@ from dataclasses import replace
 import click
 
 from agentloop.cli.exits import Exit, report
-from agentloop.cli.loading import agent_argument, load_agent
+from agentloop.cli.loading import agent_argument, deps_option, load_agent, load_deps
 from agentloop.cli.stores import choose_store, store_option
 from agentloop.cli.text import safe_line
 from agentloop.testing.differences import MismatchError
@@ -15,6 +15,7 @@ from agentloop.testing.sessions import replay
 @click.command()
 @agent_argument
 @click.argument("sessions", metavar="SESSION...", nargs=-1, required=True)
+@deps_option
 @store_option
 @click.option("--live", is_flag=True, help="Run the read-only tools, and report changed results.")
 @click.option(
@@ -26,6 +27,7 @@ from agentloop.testing.sessions import replay
 def command(
     target: str,
     sessions: tuple[str, ...],
+    deps: str | None,
     store: str | None,
     live: bool,
     live_tool: tuple[str, ...],
@@ -40,10 +42,10 @@ def command(
         raise click.UsageError("Give either --live or --live-tool, but not both.")
     agent = load_agent(target)
     agent = replace(agent, store=choose_store(store, agent))
-    differs = False
+    given, differs = load_deps(deps), False
     for session in sessions:
         try:
-            same = replay(agent, session, live=live_tool or live, masks=mask)
+            same = replay(agent, session, live=live_tool or live, masks=mask, deps=given)
         except MismatchError as error:
             differs = True
             report(error)

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from agentloop.errors import StoreError
+from agentloop.errors import NoSessionError, StoreError
 from agentloop.events import Entry
 from agentloop.formats import entries_from_file, entries_from_json
 from agentloop.stores import SqliteStore, Store
@@ -54,7 +54,7 @@ def session_lines(store: Store, session: str) -> list[str]:
     lines = asyncio.run(store.read(session)) if session.isprintable() else []
     if not lines:
         where = store.path if isinstance(store, SqliteStore) else "the agent's store"
-        raise StoreError(
+        raise NoSessionError(
             f"There is no session {session!r} in {where}. `agentloop sessions list` names those "
             "that there are, and --store chooses another store."
         )
@@ -71,6 +71,7 @@ def read_session(store: Store, session: str) -> list[Entry]:
 def write_private(path: str, text: str) -> None:
     """Write a file that holds a conversation: whole or not at all, and for its owner alone."""
     try:
+        Path(path).parent.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=Path(path).parent) as folder:
             draft = Path(folder, "draft")
             draft.touch(0o600)

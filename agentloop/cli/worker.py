@@ -7,7 +7,13 @@ from typing import Any
 import click
 
 from agentloop.agent import Agent
-from agentloop.cli.loading import agent_argument, configure_tracing, load_agent
+from agentloop.cli.loading import (
+    agent_argument,
+    configure_tracing,
+    deps_option,
+    load_agent,
+    load_deps,
+)
 from agentloop.cli.temporal import connect, task_queue
 from agentloop.cli.text import safe_line
 from agentloop.config import resolve_model
@@ -19,22 +25,23 @@ from agentloop.errors import StoreError
 @click.option(
     "--temporal", "address", metavar="ADDRESS", required=True, help="The server, as HOST:PORT."
 )
-def command(target: str, address: str) -> None:
+@deps_option
+def command(target: str, address: str, deps: str | None) -> None:
     """Serve an agent on Temporal, for `agentloop run --temporal` and other clients.
 
     Start as many as you like. On Ctrl-C or SIGTERM it takes no new work, and gives the calls
     that are running 30 seconds to finish.
     """
-    agent = load_agent(target)
+    agent, given = load_agent(target), load_deps(deps)
     resolve_model(agent, None)  # a worker without one would fail its share of every run
     configure_tracing()
-    asyncio.run(_serve(agent, address, task_queue(agent, target)))
+    asyncio.run(_serve(agent, address, task_queue(agent, target), given))
 
 
-async def _serve(agent: Agent[Any], address: str, queue: str | None) -> None:
+async def _serve(agent: Agent[Any], address: str, queue: str | None, deps: Any) -> None:
     from agentloop.temporal import worker
 
-    serving = worker(await connect(address), agent, task_queue=queue)
+    serving = worker(await connect(address), agent, task_queue=queue, deps=deps)
     loop, stop = asyncio.get_running_loop(), asyncio.Event()
 
     def told_to_stop(number: int, _: object) -> None:

@@ -130,8 +130,9 @@ class Loop:
             )
         if log.steps >= self.max_steps:
             raise errors.MaxStepsError(
-                f"The model had no answer after {log.steps} steps. Raise max_steps, or go on "
-                "with this error's messages as the history."
+                f"The model had no answer after {log.steps} steps. If this error's messages "
+                "show progress, raise max_steps or go on with them as the history. If they show "
+                "the same calls again and again, change the tools or the instructions."
             )
         for scope in log.lineage():
             if budget := scope.budget:

@@ -13,7 +13,14 @@ from temporalio.common import WorkflowIDConflictPolicy, WorkflowIDReusePolicy
 from temporalio.exceptions import TemporalError, WorkflowAlreadyStartedError
 from temporalio.service import RPCError, RPCStatusCode
 
-from agentloop.errors import AgentError, ConfigError, PauseError, SessionBusyError, StoreError
+from agentloop.errors import (
+    AgentError,
+    ConfigError,
+    NoSessionError,
+    PauseError,
+    SessionBusyError,
+    StoreError,
+)
 from agentloop.events import Event
 from agentloop.inputs import admit
 from agentloop.messages import Message
@@ -81,7 +88,7 @@ class Remote:
         except RPCError as error:
             if error.status != RPCStatusCode.NOT_FOUND:
                 raise
-            raise StoreError(f"There is no session {session!r} on Temporal.") from None
+            raise NoSessionError(f"There is no session {session!r} on Temporal.") from None
         if (found.workflow_type, found.task_queue) != (WORKFLOW, self.task_queue):
             raise ConfigError(
                 f"The name {session!r} belongs to a workflow on the task queue "

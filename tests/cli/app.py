@@ -4,7 +4,7 @@ import asyncio
 import os
 from dataclasses import dataclass, replace
 
-from agentloop import Agent, MemoryStore, tool
+from agentloop import Agent, Context, MemoryStore, tool
 
 
 @tool(read_only=True)
@@ -46,6 +46,12 @@ def pay(dollars: float) -> None:
     """Pay."""
 
 
+@tool(approval=True)
+def greet(ctx: Context) -> bool:
+    """Say whether the deps are this module's own."""
+    return ctx.deps is shop
+
+
 @dataclass
 class Verdict:
     late: bool
@@ -56,3 +62,5 @@ agent = Agent(tools=[echo, crash, hang, refund, send, clerk.as_tool()])
 payer = Agent(tools=[pay])
 typed = Agent(output=Verdict)
 forgetful = replace(agent, store=MemoryStore())
+shop = object()
+greeter = Agent(tools=[greet])

@@ -56,6 +56,7 @@ def test_the_prompt_may_come_from_a_windows_file_on_standard_input(serve, cli, d
         (["run", "app", "Hi"], b"", "MODULE:AGENT"),
         (["run", "nowhere:agent", "Hi"], b"", "no module 'nowhere'"),
         (["run", "app.py:agnet", "Hi"], b"", "Its agents are: clerk, agent"),
+        (["run", "app:agent", "Hi", "--deps", "app:shp"], b"", "nothing named 'shp'"),
         (["run", "app:agent", "Hi", "--model", "gpt"], b"", "no known provider"),
         (["run", "app:agent", "Hi", "--session", ""], b"", "printable"),
         (["chat", "app:agent", "--session", "a\tb"], b"", "printable"),
@@ -109,6 +110,14 @@ def test_the_printed_command_resumes_a_pause_in_a_shell_and_only_once(serve, cli
     assert (first.returncode, first.stdout) == (0, b"Done.\n")
     assert second.returncode == 1 and b"The pause is over" in second.stderr
     assert Path("refunds.txt").read_text() == "A1\n" and not Path("ran").exists()
+
+
+@pytest.mark.parametrize("module", ["app", "app.py"])
+def test_deps_reach_the_tools_and_the_command_that_resumes(serve, cli, module):
+    fake = serve([call("greet"), "Done."])
+    paused = cli("run", f"{module}:greeter", "Hi", "--deps", f"{module}:shop", "--json")
+    assert cli(*shlex.split(json.loads(paused.stdout)["resume"])[1:]).stdout == "Done.\n"
+    assert fake.requests[1].results == ["true"]
 
 
 def test_a_denial_gives_its_reason_and_an_undecided_call_stays_pending(serve, cli):
@@ -183,9 +192,10 @@ def test_a_pause_in_memory_offers_no_command_that_cannot_work(serve, cli):
 
 
 def test_json_is_strict_whatever_number_the_model_wrote(serve, cli):
-    serve([Call("pay", '{"dollars": 1e999}')])
+    fake = serve([Call("pay", '{"dollars": 1e999}'), Call("pay", '{"dollars": 1e308}')])
     printed = cli("run", "app:payer", "Hi", "--json").stdout
-    assert json.loads(printed, parse_constant=pytest.fail)["status"] == "paused"
+    (pending,) = json.loads(printed, parse_constant=pytest.fail)["pending"]
+    assert pending["arguments"] == {"dollars": 1e308} and "too large" in fake.requests[1].results[0]
 
 
 @pytest.mark.skipif(not Path("/dev/full").exists(), reason="needs Linux")

@@ -73,7 +73,7 @@ def test_show_draws_nested_calls_and_bounds_a_huge_result(stored, cli):
     [
         (["show", "done", "--html", "app.py"], "must end in .html"),
         (["sessions", "export", "done", "app.py"], "must end in .jsonl"),
-        (["show", "done", "--html", "nowhere/page.html"], "cannot be written"),
+        (["show", "done", "--html", "app.py/page.html"], "cannot be written"),
         (["show", "nothing.jsonl"], "cannot be read"),
         (["show", "done", "--store", "app.py"], "cannot be used"),
     ],

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import pytest
 
-from agentloop import AgentError, MemoryStore, PauseError, tool, tool_middleware
+from agentloop import AgentError, ConfigError, MemoryStore, PauseError, tool, tool_middleware
 from agentloop.testing import call
 from tests.histories import approve_all, assert_valid, outcomes, results
 
@@ -70,7 +70,7 @@ async def test_an_undecided_call_stays_pending_and_keeps_its_place(runtime, tool
 async def test_a_pause_is_consumed_once(runtime, tools, paid):
     agent = await runtime.agent([call("refund", order="a"), "ok"], tools=tools)
     paused = await agent.run("go")
-    for wrong in ({"nobody": True}, {paused.pending[0].id: 1}):
+    for wrong in ({"nobody": True}, *({paused.pending[0].id: it} for it in (1, "true"))):
         with pytest.raises(PauseError):
             await agent.resume(paused, wrong)
     both = [agent.resume(paused, approve_all(paused)) for _ in range(2)]
@@ -90,6 +90,19 @@ async def test_a_paused_session_refuses_a_run_and_resumes_by_name(runtime, tools
     assert (await agent.resume("s", approve_all(paused))).output == "ok"
     with pytest.raises(PauseError):
         await agent.resume("s", approve_all(paused))
+    assert paid == [("a", 500)]
+
+
+@pytest.mark.in_process
+async def test_forgetting_the_deps_does_not_use_an_approval_up(runtime, tools, paid):
+    agent = await runtime.agent([call("refund", order="a"), "ok"], tools=tools, store=MemoryStore())
+    paused = await agent.run("go", session="s", deps={})
+    assert (await agent.resume("s")).pending == paused.pending
+    for what in (paused, "s"):
+        with pytest.raises(ConfigError, match="deps"):
+            await agent.resume(what, approve_all(paused))
+    assert paid == []
+    assert (await agent.resume(paused, approve_all(paused), deps={})).output == "ok"
     assert paid == [("a", 500)]
 
 

@@ -9,6 +9,7 @@ from agentloop import (
     Agent,
     ConfigError,
     MemoryStore,
+    NoSessionError,
     SessionBusyError,
     SqliteStore,
     StoreError,
@@ -34,7 +35,7 @@ async def test_sessions_go_on_separately_and_can_be_listed_and_deleted(store):
     assert await store.sessions() == sorted(names)
     await store.delete(names[0])
     assert await store.sessions() == names[1:]
-    with pytest.raises(StoreError, match="no session"):
+    with pytest.raises(NoSessionError, match="no session"):
         await echo(store).resume(names[0])
 
 

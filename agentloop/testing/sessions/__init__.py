@@ -9,7 +9,7 @@ from typing import Any, TypedDict, Unpack
 from agentloop import events
 from agentloop.config import Config
 from agentloop.context import Context
-from agentloop.errors import ConfigError, FormatError, StoreError
+from agentloop.errors import ConfigError, FormatError, NoSessionError
 from agentloop.events import Entry
 from agentloop.formats import entries_from_file
 from agentloop.stores.sessions import read_log, replayed
@@ -103,7 +103,7 @@ async def _read(agent: Config[Any], session: Session) -> tuple[str, Sequence[Ent
         )
     if entries := (await read_log(agent._store, session)).entries:
         return session, entries
-    raise StoreError(f"There is no session {session!r} in the agent's store.")
+    raise NoSessionError(f"There is no session {session!r} in the agent's store.")
 
 
 def _check(name: str, entries: Sequence[Entry], live: Collection[str]) -> None:
