@@ -38,11 +38,19 @@ def excess(value: Any, depth: int) -> str:
 
 
 def dumps(value: Any) -> bytes:
-    """Compact JSON for anything that pydantic can serialise."""
+    """Compact JSON for anything that pydantic can serialise, and for a database's rows."""
     try:
-        return to_json(value, inf_nan_mode="strings")
+        return to_json(value, inf_nan_mode="strings", fallback=_row)
     except (PydanticSerializationError, UnicodeEncodeError):
-        return to_json(mend_all(value), inf_nan_mode="strings")
+        return to_json(mend_all(value), inf_nan_mode="strings", fallback=_row)
+
+
+def _row(value: Any) -> Any:
+    if not hasattr(value, "keys"):
+        raise TypeError(f"A {type(value).__name__} has no JSON form.")
+    if len(row := dict(value)) < len(value.keys()):
+        raise ValueError("Two columns have one name. Rename one with AS.")
+    return mend_all(row)
 
 
 def loads(text: str | bytes) -> Any:

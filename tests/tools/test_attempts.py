@@ -1,8 +1,10 @@
 import asyncio
+import sqlite3
 import subprocess
 import sys
 import urllib.error
 import uuid
+from contextlib import closing
 
 import aiohttp
 import httpx
@@ -118,3 +120,15 @@ async def test_a_repeat_is_told_by_what_the_model_wrote(change, outcome):
     toolbox, first = Toolbox([pay]), {"payment": {"card": "1111"}, "cents": 5}
     await toolbox.run([("pay", first)])
     assert (await toolbox.run([("pay", first | change)]))[0].outcome == outcome
+
+
+async def test_a_databases_rows_are_objects_and_no_column_is_lost():
+    @tool(read_only=True)
+    def query(sql: str) -> list:
+        with closing(sqlite3.connect(":memory:")) as database:
+            database.row_factory = sqlite3.Row
+            return database.execute(sql).fetchall()
+
+    calls = [("query", {"sql": f"SELECT 1 AS id, 'a' AS {name}"}) for name in ("name", "id")]
+    plain, clashing = await Toolbox([query]).run(calls)
+    assert plain.value == [{"id": 1, "name": "a"}] and clashing.is_error
