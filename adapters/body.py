@@ -109,6 +109,8 @@ def write_body(wire: Wire, target: Target, request: Request, *, afresh: bool = F
     if "cache_control" in extra:  # the user's lifetimes could clash with our marks
         target = replace(target, quirks=replace(target.quirks, caching=False))
     messages = list(request.messages)
+    if messages and is_system(messages[0]) and messages[0].text == request.instructions:
+        del messages[0]  # an imported history begins with the prompt that the agent now has
     specs, choice = request.tools, request.settings.tool_choice
     if not specs and not own_tools and target.quirks.declares_used_tools:
         specs, choice = _stand_ins(messages), "none"
@@ -117,7 +119,7 @@ def write_body(wire: Wire, target: Target, request: Request, *, afresh: bool = F
     setup = (specs, target, request.instructions, request.guidance, own_tools)
     transcript: _Transcript | None = request.memo.pop(key, None)
     if afresh or not (transcript and transcript.setup == setup and transcript.leads_to(messages)):
-        transcript = _Transcript(wire, target, request, setup, afresh)
+        transcript = _Transcript(wire, target, replace(request, messages=messages), setup, afresh)
     chunks, fingerprint = transcript.extend(messages)
     request.memo[key] = transcript
 

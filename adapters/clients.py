@@ -4,20 +4,24 @@ import asyncio
 import base64
 import logging
 import os
-from collections.abc import AsyncGenerator
+import threading
+from collections.abc import AsyncGenerator, Callable
 from dataclasses import dataclass, field
-from functools import cache
-from typing import Any
+from functools import cache, partial
+from typing import Any, TypeVar, cast
 from urllib.parse import parse_qsl, unquote, urlsplit
 
 from agentloop.adapters.failures import scrub
 from agentloop.errors import ConfigError, require
+
+T = TypeVar("T")
 
 MAX_CLIENTS = 32
 """Idle clients are closed beyond this many on one event loop."""
 NO_KEY = "no-key-needed"
 _MAX_ERROR_BYTES = 1 << 20
 _HOSTED = {"openai": "https://api.openai.com/v1", "anthropic": "https://api.anthropic.com"}
+_SDKS = {vendor: partial(require, vendor, vendor) for vendor in _HOSTED}
 _OTHER_VARIABLES = {
     "openai": ("OPENAI_ORG_ID", "OPENAI_PROJECT_ID", "OPENAI_CUSTOM_HEADERS"),
     "anthropic": (
@@ -83,6 +87,8 @@ class Lease:
     """The URL and headers that the SDK wrote for each path, where they cannot change."""
 
 
+_loaded: dict[Callable[[], Any], Any] = {}
+_loading = threading.Lock()
 _pools: dict[asyncio.AbstractEventLoop, tuple[dict[Account, Lease], object]] = {}
 
 
@@ -107,8 +113,22 @@ def disown_at_fork(clients: dict[Any, Any]) -> None:
 disown_at_fork(_pools)
 
 
+async def loaded(load: Callable[[], T]) -> T:
+    """What `load` returns. It imports an SDK, for seconds that the loop's other runs need."""
+    if load not in _loaded:
+        await asyncio.to_thread(_load, load)
+    return cast(T, _loaded[load])
+
+
+def _load(load: Callable[[], Any]) -> None:
+    with _loading:  # two SDKs that import the same packages at once can each see half of them
+        if load not in _loaded:
+            _loaded[load] = load()
+
+
 async def lease(account: Account) -> Lease:
     """This loop's client for an account. The caller lowers `users` when it is done."""
+    sdk = await loaded(_SDKS[account.vendor])
     loop = asyncio.get_running_loop()
     if loop not in _pools:
         for closed in [other for other in list(_pools) if other.is_closed()]:
@@ -121,7 +141,7 @@ async def lease(account: Account) -> Lease:
         idle = [key for key, held in pool.items() if not held.users]
         for stale in [pool.pop(key) for key in idle[: len(pool) - MAX_CLIENTS + 1]]:
             await stale.client.close()
-    pool[account] = held = pool.pop(account, None) or _connect(account)
+    pool[account] = held = pool.pop(account, None) or _connect(sdk, account)
     held.users += 1
     return held
 
@@ -135,10 +155,9 @@ async def _keep(loop: asyncio.AbstractEventLoop) -> AsyncGenerator[None, None]:
             await held.client.close()
 
 
-def _connect(account: Account) -> Lease:
+def _connect(sdk: Any, account: Account) -> Lease:
     import httpx2
 
-    sdk = require(account.vendor, account.vendor)
     prefix, key = account.vendor.upper(), account.api_key
     if not (key.isascii() and key.isprintable()):
         raise ConfigError(f"The API key has characters that no key has. Check {prefix}_API_KEY.")

@@ -1,5 +1,6 @@
 """Reads replies, histories and requests that were made without agentloop."""
 
+import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
@@ -16,6 +17,7 @@ from agentloop.messages import AssistantMessage, Json, Media, Message, Origin, T
 from agentloop.model import Request
 
 _WIRES = {wire.name: wire for wire in (chat.WIRE, responses.WIRE, anthropic.WIRE)}
+_JSON_LIST = re.compile(r"\W*?\[\s*\{")
 _HELD_BY_PROVIDER = (
     "previous_response_id",
     "conversation",
@@ -66,6 +68,8 @@ def parse_history(messages: Any, wire: str) -> list[Message]:
     with _reading("history", wire):
         if isinstance(items := _plain(messages), dict):
             raise TypeError("expected a list of messages, not one object")
+        if isinstance(items, bytes) or (isinstance(items, str) and _JSON_LIST.match(items)):
+            raise TypeError("expected a list of messages, not JSON text: use json.loads first")
         parsed = parse(items)
         names: dict[str, str] = {}
         for index, message in enumerate(parsed):

@@ -1,19 +1,17 @@
 """The adapter for every other provider, through LiteLLM."""
 
-import asyncio
 import os
 import re
 import sys
 from collections.abc import AsyncGenerator, Awaitable, Iterable
 from contextvars import ContextVar
 from dataclasses import replace
-from functools import cache
 from typing import Any
 
 from agentloop.adapters import chat
 from agentloop.adapters.adapter import Adapter, Attempt
 from agentloop.adapters.chat.read import STOPS
-from agentloop.adapters.clients import NO_KEY, disown_at_fork, endpoint_of, secrets_in
+from agentloop.adapters.clients import NO_KEY, disown_at_fork, endpoint_of, loaded, secrets_in
 from agentloop.adapters.failures import causes, classify, raise_ours
 from agentloop.adapters.retries import Retries
 from agentloop.errors import AuthError, ConfigError, ModelError, UnavailableError, require
@@ -52,7 +50,6 @@ async def _overheard(step: Awaitable[Any], reasons: list[str]) -> Any:
         _reasons.reset(token)
 
 
-@cache
 def _litellm() -> Any:
     for name, value in _OFFLINE.items():
         os.environ.setdefault(name, value)
@@ -115,10 +112,7 @@ class LiteLLM(Adapter):
                 yield value
 
     async def _send(self, attempt: Attempt) -> AsyncGenerator[Json, None]:
-        # The import takes seconds, which the loop's other runs should not wait for.
-        litellm = (
-            _litellm() if _litellm.cache_info().currsize else await asyncio.to_thread(_litellm)
-        )
+        litellm = await loaded(_litellm)
         outer = sys.exception()
         stream = None
         reasons: list[str] = []

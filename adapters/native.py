@@ -232,6 +232,8 @@ class _Native(Adapter):
             )
         if attempt.sent is not None:
             return UnavailableError(f"the reply from {where} broke off ({detail}).")
+        if "ServerDisconnected" in kinds:  # often an idle connection that it had just given up
+            return UnavailableError(f"{where} closed the connection without an answer.")
         if re.search("Connect|Timeout|Client(Response|OS)Error", kinds) or any(
             isinstance(cause, httpx2.TransportError | OSError) for cause in chain
         ):

@@ -248,3 +248,17 @@ async def test_later_requests_are_addressed_and_refused_like_the_sdks_first(serv
     first, _, later, _ = provider.requests
     changed = {name.lower() for name, _ in set(first.headers.items()) ^ set(later.headers.items())}
     assert (later.path, {n for n in changed if "stainless" not in n}) == (first.path, set())
+
+
+@pytest.mark.parametrize("vendor", ["openai", "anthropic"])
+def test_the_first_run_imports_its_sdk_off_the_event_loop(serve, vendor):
+    serve(["OK"])
+    script = f"""
+import asyncio, sys, threading, agentloop
+def hook(event, arguments):
+    if event == "import" and arguments[0] == "{vendor}._client":
+        print(threading.current_thread() is threading.main_thread())
+sys.addaudithook(hook)
+asyncio.run(agentloop.Agent("{vendor}:small").run("Hi"))
+"""
+    assert subprocess.check_output([sys.executable, "-c", script], text=True) == "False\n"

@@ -197,3 +197,11 @@ def test_a_responses_message_whose_type_is_null_is_still_a_message():
     items = [{"type": None, "role": role, "content": "Hi"} for role in ("user", "assistant")]
     parsed = [(message.role, message.text) for message in parse_history(items, "openai")]
     assert parsed == [("user", "Hi"), ("assistant", "Hi")]
+
+
+@pytest.mark.parametrize("wire", ["openai-chat", "openai", "anthropic"])
+def test_a_saved_history_that_was_not_parsed_is_named_as_such(wire):
+    saved = '\ufeff[\r\n  {"role": "user", "content": "Hi"}\r\n]'
+    for text in (saved, saved.encode()):
+        with pytest.raises(FormatError, match=r"json\.loads"):
+            parse_history(text, wire)

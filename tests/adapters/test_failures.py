@@ -6,7 +6,7 @@ import sys
 import time
 import traceback
 from email.utils import formatdate
-from functools import cache
+from functools import partial
 
 import pytest
 from aiohttp import web
@@ -172,7 +172,7 @@ async def test_litellm_says_when_it_has_no_key_or_no_such_provider(serve, monkey
 async def test_a_missing_extra_names_the_package(serve, monkeypatch):
     serve([])
     monkeypatch.setitem(sys.modules, "litellm", None)
-    monkeypatch.setattr(litellm, "_litellm", cache(litellm._litellm.__wrapped__))
+    monkeypatch.setattr(litellm, "_litellm", partial(litellm._litellm))
     with pytest.raises(ConfigError, match=r"pip install litellm$"):
         await Agent("litellm:openai/local").run("Go")
 

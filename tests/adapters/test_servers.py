@@ -6,6 +6,7 @@ import json
 import os
 import subprocess
 import sys
+import threading
 
 import httpx2
 import openai
@@ -194,11 +195,15 @@ def test_a_forked_child_leaves_its_parents_connections_alone(serve, model):
 
 
 async def test_a_passed_client_that_another_loop_used_is_tried_again_or_explained(serve):
-    serve(lambda _: "OK")
+    gate = threading.Event()  # a reply that is already there is read without the other loop
+    gate.set()
+    serve(lambda _: gate.wait(10) and "OK")
     async with openai.AsyncOpenAI() as client:
         await asyncio.to_thread(Agent(OpenAIChat("local", client=client)).run_sync, "Go")
+        gate.clear()
         with pytest.raises(ModelError, match="client for each loop"):
             await ask(OpenAIChat("local", client=client, retries=0))
+        gate.set()
         await asyncio.to_thread(Agent(OpenAIChat("local", client=client)).run_sync, "Go")
         reply = await ask(OpenAIChat("local", client=client, retries=Retries(max_wait=0)))
     assert reply.text == "OK"

@@ -5,6 +5,7 @@ import json
 import pytest
 
 from agentloop import Agent, messages_from_json, messages_to_json
+from agentloop.adapters import parse_history
 from agentloop.testing import HttpError, Reply, call
 from tests.adapters.exchanges import ADAPTERS, PNG, objects, tide, wind
 from tests.histories import assert_valid
@@ -94,3 +95,13 @@ async def test_the_environment_chooses_the_provider_when_a_run_starts(serve, mon
         await agent.run("Go")
     asked = [(request.wire, request.body["model"]) for request in fake.requests]
     assert asked == [("openai", "a"), ("openai-chat", "b"), ("anthropic", "c"), ("anthropic", "d")]
+
+
+@pytest.mark.parametrize("mode", ["native", "react"])
+@pytest.mark.parametrize("route", ADAPTERS)
+async def test_a_ported_system_prompt_that_is_also_the_instructions_goes_once(serve, route, mode):
+    fake = serve(["OK"])
+    history = parse_history([{"role": "system", "content": "Know the tides."}], "openai-chat")
+    agent = Agent(model(route), tools=[tide], instructions="Know the tides.", mode=mode)
+    await agent.run("Hi", history=history)
+    assert json.dumps(fake.requests[0].body).count("Know the tides.") == 1
