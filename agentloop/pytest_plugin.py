@@ -82,6 +82,25 @@ def pytest_runtest_teardown(item: pytest.Item) -> Generator[None, Any, Any]:
         return (yield)
 
 
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(
+    item: pytest.Item, call: pytest.CallInfo[None]
+) -> Generator[None, pytest.TestReport, pytest.TestReport]:
+    """A mismatch's message is the diff. Pages of agentloop's own frames would bury it."""
+    report, raised = (yield), call.excinfo
+    mismatch = raised and raised.type.__module__ == "agentloop.testing.differences"
+    if raised and mismatch and report.failed and not item.config.getoption("fulltrace"):
+        report.longrepr = raised.getrepr(
+            style="short",
+            tbfilter=lambda each: (
+                each.traceback.filter(lambda entry: entry.path == item.path)
+                if each is raised
+                else each.traceback
+            ),
+        )
+    return report
+
+
 def _abandon(item: pytest.Item) -> None:
     """End the cassette, which is neither checked nor saved."""
     item.stash[_STACK].__exit__(GeneratorExit, GeneratorExit(), None)

@@ -153,3 +153,17 @@ def test_the_example_replays_shows_a_diff_and_records(serve, tmp_path):
 
     assert " 1 passed" in pytest_in(project, "-k", "late", "--record-cassettes")
     assert " 1 passed" in pytest_in(project, "-k", "late") and len(fake.requests) == 2
+
+
+def test_a_mismatch_shows_the_test_and_the_diff_without_our_frames(serve, tmp_path):
+    serve(["OK"])
+    test = """import pytest, agentloop
+@pytest.mark.cassette
+def test_it():
+    agentloop.Agent("anthropic:small").run_sync("Before")
+"""
+    (tmp_path / "test_it.py").write_text(test)
+    assert "1 passed" in pytest_in(tmp_path, "--record-cassettes")
+    (tmp_path / "test_it.py").write_text(test.replace("Before", "After"))
+    shown = pytest_in(tmp_path)
+    assert "test_it.py:4: in test_it" in shown and "Before" in shown and "loop.py" not in shown
