@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 from agentloop.testing import FakeProvider
+from tests.spans import spans  # noqa: F401
 
 os.environ["LITELLM_OFFLINE_MODE"] = "true"
 os.environ["LITELLM_LOCAL_MODEL_COST_MAP"] = "True"
@@ -50,9 +51,7 @@ def program():
     """Finds a server's program on PATH. Without it a test skips, except in CI, where it fails."""
 
     def find(name):
-        if path := shutil.which(name):
-            return path
         give_up = pytest.fail if os.environ.get("AGENTLOOP_REQUIRE_SERVICES") else pytest.skip
-        give_up(f"{name} is not on PATH")
+        return shutil.which(name) or give_up(f"{name} is not on PATH")
 
     return find

@@ -1,7 +1,4 @@
-"""The `spans` fixture, which keeps a test's spans and metrics in memory.
-
-Import it into a test module: `from tests.spans import spans  # noqa: F401`.
-"""
+"""The `spans` fixture, which keeps a test's spans and metrics in memory."""
 
 import pytest
 from opentelemetry import trace

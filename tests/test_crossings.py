@@ -6,7 +6,6 @@ from agentloop import Agent, Budget, BudgetError, MemoryStore, Usage, events, to
 from agentloop.code import code_tool
 from agentloop.testing import CutStream, HttpError, Reply, Stall, call, cassette, replay
 from tests.histories import approve_all, assert_valid, outcomes, results, until
-from tests.spans import spans  # noqa: F401
 
 pytestmark = pytest.mark.usefixtures("spans")
 INPUT_TOKENS = "gen_ai.usage.input_tokens"

@@ -8,7 +8,6 @@ import pytest
 from agentloop import Agent, Context, tool
 from agentloop.code import code_tool
 from agentloop.testing import ScriptedModel, call, cassette, replay
-from tests.spans import spans  # noqa: F401
 
 
 @pytest.fixture
@@ -226,7 +225,7 @@ async def test_a_write_in_doubt_keeps_its_key_in_a_later_script():
     assert keys == [keys[0]] * 2
 
 
-async def test_inner_calls_are_spans_once_and_say_nothing_private(tools, spans):  # noqa: F811
+async def test_inner_calls_are_spans_once_and_say_nothing_private(tools, spans):
     agent = agent_for("await note('hunter2')\nawait refund('hunter2')\nint('hunter2')", tools)
     await approve(agent, await agent.run("Go."))
     outer = [span.context.span_id for span in spans.named("execute_tool run_code")]

@@ -18,7 +18,6 @@ from agentloop import Agent, Media, Toolbox, mcp
 from agentloop.code import code_tool
 from agentloop.errors import ConfigError
 from agentloop.testing import ScriptedModel, call
-from tests.spans import spans  # noqa: F401
 
 SHOP = str(Path(__file__).with_name("shop.py"))
 SECRET = "open-sesame"
@@ -138,7 +137,7 @@ async def test_the_model_gets_an_error_without_its_secret_and_a_span_gets_none_o
     shop,
     protocol,
     monkeypatch,
-    spans,  # noqa: F811
+    spans,
 ):
     monkeypatch.setattr("mcp.shared._otel._tracer", spans.tracer)
     result = await use(shop, "refuse", words=f"Bad token {SECRET}", protocol=protocol)
@@ -299,7 +298,7 @@ async def test_a_password_in_the_url_is_hidden_in_errors():
     assert endpoint.redact(f"Bad password {SECRET}") == "Bad password [hidden]"
 
 
-async def test_the_sdks_span_is_inside_the_tools(shop, spans, monkeypatch):  # noqa: F811
+async def test_the_sdks_span_is_inside_the_tools(shop, spans, monkeypatch):
     monkeypatch.setattr("mcp.shared._otel._tracer", spans.tracer)
     await use(shop, "pid")
     (sent,) = [span for span in spans.all if "tools/call" in span.name]

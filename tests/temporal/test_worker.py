@@ -15,7 +15,6 @@ from agentloop.cli.temporal import task_queue
 from agentloop.temporal import AgentPlugin, Client, worker
 from agentloop.testing import ScriptedModel, call
 from tests.histories import outcomes, results, until
-from tests.spans import spans  # noqa: F401
 
 
 async def test_agents_join_a_users_own_worker(temporal, session):
@@ -176,7 +175,7 @@ async def test_a_run_is_one_trace_though_every_step_is_replayed_on_two_workers(
     address,
     temporal,
     session,
-    spans,  # noqa: F811
+    spans,
 ):
     look = tool(lambda: "seen", name="look", read_only=True)
     pay = tool(lambda: None, name="pay", approval=True)

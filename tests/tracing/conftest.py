@@ -2,8 +2,6 @@ import logging
 
 import pytest
 
-from tests.spans import spans  # noqa: F401
-
 
 @pytest.fixture(autouse=True)
 def no_complaint_from_opentelemetry(caplog):
