@@ -2,10 +2,11 @@
 
 import re
 from contextlib import suppress
+from typing import Any
 
 from agentloop.jsontext import dumps
 from agentloop.messages import ToolCall
-from agentloop.react.calls import Malformed, Tools, bad_input, split_object
+from agentloop.react.calls import ONE_INPUT, Malformed, Tools, bad_input, split_object
 from agentloop.react.cursor import Cursor, Reading
 from agentloop.react.labels import peek_label, take_label
 from agentloop.react.literals import read_value
@@ -27,6 +28,10 @@ _NO_TOOL = re.compile(r"(?:none|null|n/a|nothing|no (?:action|tool)s?)\b", re.I)
 _FINISH = re.compile(r"finish|final[ _]?answer", re.I)
 _BARE_CALL = re.compile(r"([\w.-]++)\((.*)\)", re.S)
 _WORD = re.compile(r"[\w.-]{0,128}")
+_CODE_SPAN = re.compile(r"`([^`]++)`")
+_BEFORE_OBJECT = re.compile(r"`{0,3}[json]{0,4}\s{0,16}")
+_MORE_INPUT = re.compile(r"[,+] *+(?:[\"'{]|\w++=)")
+_NEXT_CALL = re.compile(r"\W*+(?:and )?([\w.-]++)[(\[]")
 _UNNAMED = "An Action must name one of the tools, and have an Action Input."
 _DRESS = " \t*`'\".,;"
 _SECTIONS = ("thought", "action", "input", "observation", "response", "final", "call")
@@ -57,7 +62,7 @@ def read_action(cursor: Cursor, tools: Tools) -> Reading[Action]:
             return (yield from _read_finish(cursor))
         if _NO_TOOL.match(name):
             yield from cursor.take_until(_LINE_END)
-            if (yield from _take_input_label(cursor)):
+            if (yield from _take_input_label(cursor)) is not None:
                 yield from cursor.take_until(_LINE_END)
             return []
     if after == "{" or label or (after in (":", "：") and tools.resolve(name)):
@@ -73,8 +78,12 @@ def _read_calls(cursor: Cursor, tools: Tools, name: str) -> Reading[list[ToolCal
         opener = yield from cursor.peek()
         inline = (yield from read_bracketed(cursor)) if opener in _BRACKETS else ""
         # In `search(query)` followed by an input, the brackets only repeat the signature.
-        if (yield from _take_input_label(cursor)) or (not inline and (yield from _object(cursor))):
-            return [*calls, (yield from _read_input(cursor, tools, name))]
+        closer = yield from _take_input_label(cursor)
+        if closer is not None or (not inline and (yield from _object(cursor))):
+            return [*calls, (yield from _read_input(cursor, tools, name, closer or ""))]
+        unread = (yield from cursor.peek()) and not (yield from peek_label(cursor)).kind
+        if unread and not inline and tools.parameters(name)[0]:
+            raise bad_input(name)  # what follows may be its arguments, in a form of their own
         calls.append(_inline_call(tools, name, inline))
         ahead = yield from cursor.peek_past(_WORD)
         more = ahead.endswith("(") and ahead[:-1] in tools.schemas
@@ -113,10 +122,22 @@ def read_unlabelled(text: str, tools: Tools) -> list[ToolCall]:
         if (bare := _BARE_CALL.fullmatch(text)) and bare[1] in tools.schemas:
             return [tools.from_arguments(bare[1], bare[2].strip())]
         text = text.removeprefix("```json").removesuffix("```")
-        # Without an input, `{"name": "search"}` is as likely a typed answer.
-        if text.count(":") > 1 and isinstance(calls := _from_objects(text, tools), list):
-            return calls if all(call.name in tools.schemas for call in calls) else []
+        # Without an input, `{"name": "search"}` is as likely an answer.
+        objects = _objects(text)
+        if all(n in tools.schemas and given is not None for n, given in map(split_object, objects)):
+            return [tools.from_object(item) for item in objects]
     return []
+
+
+def check_leftover(text: str, name: str, tools: Tools) -> None:
+    """Refuse unlabelled text after a call to `name` if it is more of the input, or another call."""
+    line = text.partition("\n")[0].removesuffix("</tool_call>")
+    another = (call := _NEXT_CALL.match(line)) and tools.resolve(call[1])
+    if another or read_unlabelled(line, tools) or tools.are_inputs(name, line.lstrip(",")):
+        raise Malformed(ONE_INPUT)
+    closed_early = any(text.count(_BRACKETS[opener]) > text.count(opener) for opener in "{[")
+    if _MORE_INPUT.match(line) or (closed_early and any(map(str.isalnum, text))):
+        raise bad_input(name)
 
 
 def read_bracketed(cursor: Cursor, *, strings: bool = True) -> Reading[str]:
@@ -156,43 +177,56 @@ def _skip_dress(cursor: Cursor) -> Reading[None]:
     yield from cursor.take_until(_UNDRESSED)
 
 
-def _take_input_label(cursor: Cursor) -> Reading[bool]:
+def _take_input_label(cursor: Cursor) -> Reading[str | None]:
+    """The emphasis that the label leaves open, or None if no such label comes next."""
     while True:
         yield from cursor.take_until(_CONTENT)
         label = yield from peek_label(cursor)
         if label.kind in ("input", "arguments"):
-            yield from take_label(cursor, label)
-            return True
+            return (yield from take_label(cursor, label))
         if label.kind or (yield from cursor.peek()) not in ("*", "`", ",", "."):
-            return False
+            return None
         cursor.take(1)
 
 
-def _read_input(cursor: Cursor, tools: Tools, name: str) -> Reading[ToolCall]:
+def _read_input(cursor: Cursor, tools: Tools, name: str, closer: str = "") -> Reading[ToolCall]:
     gap = yield from cursor.take_until(_CONTENT)
     label = yield from peek_label(cursor)
     if "\n" in gap and label.kind in _SECTIONS:
         return tools.from_text(name, "")
-    if fenced := label.kind == "fence":
-        cursor.take(len(label.text))
-        gap = yield from cursor.take_until(_CONTENT)
-    elif (yield from cursor.peek()) == "`":
-        yield from _skip_dress(cursor)
+    if label.kind == "fence":
+        return (yield from _read_fenced(cursor, tools, name, cursor.take(len(label.text))))
+    ahead = yield from cursor.peek_past(_BEFORE_OBJECT)
+    if ahead.startswith(("`", "{")) and ahead.endswith("{"):
+        cursor.take(len(ahead) - 1)
+        return tools.from_text(name, (yield from read_bracketed(cursor)))
+    text = (yield from _read_lines(cursor, (*_SECTIONS, "result", "fence"))).rstrip()
+    span = _CODE_SPAN.fullmatch(text := text.removesuffix(closer))
+    return tools.from_text(name, span[1] if span else text)
+
+
+def _read_fenced(cursor: Cursor, tools: Tools, name: str, opener: str) -> Reading[ToolCall]:
+    mark, fence = cursor.mark(), "`" * opener.count("`")
+    yield from cursor.take_until(_CONTENT)
     if (yield from cursor.peek()) == "{":
         return tools.from_text(name, (yield from read_bracketed(cursor)))
+    while (yield from cursor.peek()) and fence not in (yield from peek_label(cursor)).text:
+        yield from _read_lines(cursor, ("fence",))
+    text = cursor.since(mark).rstrip()
+    # Where a fence holds another, there is no telling which line closes it.
+    rest = yield from _read_lines(cursor, (*_SECTIONS, "result"))
+    if rest.split()[:1] != [fence] or rest.count(fence) > 1:
+        raise bad_input(name)
+    return tools.from_text(name, text, verbatim=True)
+
+
+def _read_lines(cursor: Cursor, until: tuple[str, ...]) -> Reading[str]:
+    """The rest of this line, and each line before one with such a label."""
     mark = cursor.mark()
     while True:
         yield from cursor.take_until(_LINE_END)
-        more = cursor.take(1)
-        kind = (yield from peek_label(cursor)).kind
-        if kind == "fence" or not more or (not fenced and kind in (*_SECTIONS, "result")):
-            break
-    text = cursor.since(mark).rstrip()
-    if fenced and kind != "fence":
-        raise bad_input(name)
-    if fenced:
-        return tools.from_text(name, gap + text, verbatim=True)
-    return tools.from_text(name, text.removesuffix("`") if text.count("`") == 1 else text)
+        if not cursor.take(1) or (yield from peek_label(cursor)).kind in until:
+            return cursor.since(mark)
 
 
 def _read_finish(cursor: Cursor) -> Reading[Action]:
@@ -202,7 +236,7 @@ def _read_finish(cursor: Cursor) -> Reading[Action]:
         return _unquoted(text) if after == "(" else text
     if after in (":", "："):
         cursor.take(1)
-    elif not (yield from _take_input_label(cursor)):
+    elif (yield from _take_input_label(cursor)) is None:
         return []
     return _unquoted((yield from cursor.take_until(NEVER)))
 
@@ -214,12 +248,16 @@ def _unquoted(text: str) -> str:
     return text
 
 
-def _from_objects(text: str, tools: Tools) -> Action:
+def _objects(text: str) -> list[Any]:
     try:
         value = read_value(text)
     except ValueError:
         raise Malformed("Your action is not valid JSON.") from None
-    objects = value if isinstance(value, list) else [value]
+    return value if isinstance(value, list) else [value]
+
+
+def _from_objects(text: str, tools: Tools) -> Action:
+    objects = _objects(text)
     if len(objects) == 1:
         name, answer = split_object(objects[0])
         if _FINISH.fullmatch(name) and not tools.resolve(name):

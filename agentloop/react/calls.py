@@ -14,7 +14,8 @@ _NAME_KEYS = ("name", "action", "tool", "tool_name")
 _INPUT_KEYS = ("arguments", "action_input", "parameters", "args", "input", "tool_input")
 _NAME = re.compile(r"[\w./-]{1,128}")
 _PHRASE = re.compile(r"(?:(?:use|call) )?(?:the )?[`'\"]?(?:functions\.)?(\S+?)[`'\"]?(?: tool)?")
-_NAMED = re.compile(r"[\"']?(\w++)[\"']? *+[=:]")
+_NAMED = re.compile(r"(?:\A|, *+)[\"']?(\w++)[\"']? *+[=:]")
+_LITERAL = re.compile(r"\{|(?:[\[(]|\w++=)[\"']")
 _NOTHING = ("", "none", "null", "n/a")
 ONE_INPUT = "Each Action Input is one JSON object, and needs its own Action line before it."
 
@@ -47,18 +48,21 @@ class Tools:
 
         `verbatim` text came in a code fence, so its lines are known to belong together.
         """
-        properties, required = self._parameters(name)
+        properties, required = self.parameters(name)
         bare = text.strip()
-        if bare.lower() in _NOTHING and not required:
+        if bare.lower() in _NOTHING:
+            if required:
+                raise bad_input(name)
             return self._call(name, {})
+        if bare.startswith(f"{name}(") and bare.endswith(")") and not verbatim:
+            return self.from_arguments(name, bare[len(name) + 1 : -1].strip())
         if bare.startswith("[") and not verbatim and self.are_inputs(name, bare[1:-1]):
             raise Malformed(ONE_INPUT)
-        named = _NAMED.match(bare)
-        if (
-            bare.startswith("{")
-            or (named and named[1] in properties and not verbatim)
-            or not self._takes_text(name)
-        ):
+        if verbatim:
+            structured = bare.startswith("{")
+        else:
+            structured = bool(_LITERAL.match(bare) or properties.keys() & _NAMED.findall(bare))
+        if structured or not self._takes_text(name):
             return self.from_arguments(name, bare)
         if verbatim:
             return self.from_value(name, text)
@@ -66,7 +70,7 @@ class Tools:
             with suppress(ValueError):
                 return self.from_arguments(name, bare)
         cut_off = bare.startswith(("'", '"')) and bare.count(bare[0]) % 2
-        if not bare or cut_off or "\n" in bare:
+        if cut_off or "\n" in bare or bare.startswith("```"):
             raise bad_input(name)
         return self.from_value(name, bare)
 
@@ -84,7 +88,7 @@ class Tools:
         """A call from an object of arguments, or from the value of the first argument."""
         if isinstance(value, str) and value.startswith("{"):
             with suppress(ValueError):  # an object that was encoded twice
-                if (inner := loads(value)) and inner.keys() <= self._parameters(name)[0].keys():
+                if (inner := loads(value)) and inner.keys() <= self.parameters(name)[0].keys():
                     value = inner
         return self._call(name, value if isinstance(value, dict) else self._bind(name, [value], {}))
 
@@ -101,15 +105,15 @@ class Tools:
             values, _ = read_arguments(text)
         except ValueError:
             return False
-        known = self._parameters(name)[0].keys()
+        known = self.parameters(name)[0].keys()
         return bool(values) and all(v and isinstance(v, dict) and v.keys() <= known for v in values)
 
-    def _parameters(self, name: str) -> tuple[Json, list[str]]:
+    def parameters(self, name: str) -> tuple[Json, list[str]]:
         schema = self.schemas.get(self.resolve(name) or "", {})
         return schema.get("properties") or {}, schema.get("required") or []
 
     def _takes_text(self, name: str) -> bool:
-        properties, required = self._parameters(name)
+        properties, required = self.parameters(name)
         if len(needed := required or list(properties)) != 1:
             return False
         schema = properties.get(needed[0])
@@ -117,7 +121,7 @@ class Tools:
         return any(isinstance(o, dict) and "string" in o.get("type", "string") for o in options)
 
     def _bind(self, name: str, values: list[Any], named: Json) -> Json:
-        properties, required = self._parameters(name)
+        properties, required = self.parameters(name)
         order = required if len(values) == len(required) == 1 else properties
         bound = dict(zip(order, values, strict=False))
         if len(bound) < len(values) or bound.keys() & named.keys():

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Generator
+from io import IncrementalNewlineDecoder
 from typing import TypeVar
 
 T = TypeVar("T")
@@ -16,15 +17,12 @@ class Cursor:
         self.ended = False
         self._buffer = ""
         self._at = 0
-        self._return = ""
+        self._newlines = IncrementalNewlineDecoder(None, translate=True)
         self._taken: list[str] = []
 
     def feed(self, chunk: str, *, last: bool = False) -> None:
-        """Add text, with CRLF read as LF."""
-        chunk = self._return + chunk
-        self._return = "\r" if chunk.endswith("\r") and not last else ""
-        chunk = chunk.removesuffix(self._return).replace("\r\n", "\n")
-        self._buffer = self._buffer[self._at :] + chunk
+        """Add text, with CRLF and CR read as LF."""
+        self._buffer = self._buffer[self._at :] + self._newlines.decode(chunk, last)
         self._at = 0
         self.ended = last
 

@@ -18,6 +18,7 @@ from agentloop.messages import (
     ToolResult,
     UserMessage,
 )
+from agentloop.react.labels import labelled_lines
 from agentloop.react.parser import THOUGHT
 from agentloop.react.prompt import NEXT
 
@@ -34,6 +35,8 @@ class Transcript:
     """One run's history as the inner model sees it. It only grows while the history does."""
 
     def __init__(self) -> None:
+        self.quotable: set[str] = set()
+        """The lines of tool results that would pass for the format if the model quoted them."""
         self._source: list[Message] = []
         self._written: list[Message] = []
         self._demand = ""
@@ -43,7 +46,9 @@ class Transcript:
         source = list(messages)
         if source[: len(self._source)] != self._source:
             self._source, self._written, self._demand = [], [], ""
-        new = _write(source[len(self._source) :])
+        added = source[len(self._source) :]
+        self.quotable.update(*(labelled_lines(m.text) for m in added if isinstance(m, ToolResult)))
+        new = _write(added)
         last = new[-1] if new else None
         if demand and isinstance(last, UserMessage) and last.author in ("user", "harness"):
             new[-1] = replace(last, content=(*last.content, Text(f"\n\n{demand}")))

@@ -14,7 +14,7 @@ _WORDS = {
     # These are ordinary words too, so the parser takes them for labels only in their place.
     "answer": "answer",
     "arguments": "input|arguments|args|parameters",
-    "result": "(?:tool |action )?(?:result|output|response)",
+    "result": "(?:tool |action )?(?:result|output|response)|observations|user|human",
 }
 _TAGS = {
     "think": "<think(?:ing)?>",
@@ -22,7 +22,7 @@ _TAGS = {
     "call": "<tool_call>",
     "call_end": "</tool_call>",
     "response": "<(?:tool_response|tool_result|observation)>",
-    "fence": r"```[a-z]{0,12} ?(?:\n|\Z)",
+    "fence": r"`{3,8}[a-z]{0,12} ?(?:\n|\Z)",
     "finish": r"finish(?=\[)",
 }
 _LEAD = r"[ \t#*_`\d.)-]{0,16}+"
@@ -38,6 +38,7 @@ _LABEL = re.compile(
 )
 # Two words at most are held back to see whether they are a label.
 _WINDOW = re.compile(rf"{_LEAD}<?/?[a-z]{{0,12}}+[ _]?[a-z]{{0,12}}+{_TRAIL}", re.I)
+_LINE = re.compile(r".{0,200}")
 
 
 class Label(NamedTuple):
@@ -61,6 +62,16 @@ def take_label(cursor: Cursor, label: Label) -> Reading[str]:
             cursor.take(len(emphasis))
             break
     return ""
+
+
+def labelled_lines(text: str) -> set[str]:
+    """The lines that open with a label, as `peek_line` gives them."""
+    return {line[:200].strip() for line in text.splitlines() if _LABEL.match(line)}
+
+
+def peek_line(cursor: Cursor) -> Reading[str]:
+    """Enough of the next line to know it by."""
+    return (yield from cursor.peek_past(_LINE))[:200].strip()
 
 
 def find_label(text: str, *kinds: str) -> int | None:

@@ -2,6 +2,7 @@
 
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 
 from agentloop.errors import ConfigError
 from agentloop.events import ReasoningDelta, Retrying, TextDelta
@@ -60,7 +61,7 @@ class ReAct:
             guidance=guide.write(request),
             original=request,
         )
-        reader = _Reader(request, emit)
+        reader = _Reader(request, emit, transcript.quotable)
         return reader.finish(await model.respond(rewritten, reader.receive))
 
     def _resolve(self) -> Model:
@@ -74,12 +75,13 @@ class ReAct:
 class _Reader:
     """Stands between the inner model and the loop for one reply."""
 
-    def __init__(self, request: Request, emit: Emit) -> None:
+    def __init__(self, request: Request, emit: Emit, quotable: set[str]) -> None:
         self._emit = emit
-        self._tools = Tools(request.tools)
+        typed = request.output_schema is not None
+        self._new_parser = partial(Parser, Tools(request.tools), quotable, typed=typed)
         self._demand = demand(request)
         self._choice = request.settings.tool_choice if self._demand else None
-        self._parser = Parser(self._tools)
+        self._parser = self._new_parser()
         self._stopped = False
 
     def receive(self, event: TextDelta | ReasoningDelta | Retrying | ToolCall) -> None:
@@ -88,7 +90,7 @@ class _Reader:
             if self._parser.done:
                 raise StopReply
         elif isinstance(event, Retrying):
-            self._parser = Parser(self._tools)
+            self._parser = self._new_parser()
             self._emit(event)
         elif isinstance(event, ReasoningDelta):
             self._pass_on([event])

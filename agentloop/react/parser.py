@@ -2,6 +2,7 @@
 
 import re
 import string
+from collections.abc import Set
 from typing import Final
 
 from agentloop.events import ReasoningDelta, TextDelta
@@ -10,7 +11,7 @@ from agentloop.messages import Json, Reasoning, Text, ToolCall
 from agentloop.react import actions
 from agentloop.react.calls import ONE_INPUT, Malformed, Tools
 from agentloop.react.cursor import Cursor, Reading
-from agentloop.react.labels import Label, find_label, peek_label, take_label
+from agentloop.react.labels import Label, find_label, peek_label, peek_line, take_label
 
 Piece = TextDelta | ReasoningDelta | ToolCall
 
@@ -22,6 +23,7 @@ THINKING: Final[Json] = {"react": "think"}
 _START = re.compile(r"[^\s\ufeff]")
 _BREAK = re.compile(r"[\n<.!?。]")
 _TAG = re.compile("<")
+_EMPHASIS = re.compile("[*_`]")
 _INVENTED = ("observation", "response")
 _NO_OBSERVATION = "Never write an Observation: you are sent one after each Action."
 
@@ -50,22 +52,31 @@ class _Passage:
 
 
 class Parser:
-    """Reads one reply. `feed` and `close` return what can be passed on so far."""
+    """Reads one reply. `feed` and `close` return what can be passed on so far.
 
-    def __init__(self, tools: Tools) -> None:
+    `quotable` holds the tool results' labelled lines. If the answer is to be `typed`, a reply
+    that is only JSON is that answer, however like a call it looks.
+    """
+
+    def __init__(
+        self, tools: Tools, quotable: Set[str] = frozenset(), *, typed: bool = False
+    ) -> None:
         self.parts: list[Reasoning | ToolCall | Text] = []
         self.problem = ""
         """Why the reply is malformed, if it is."""
         self.done = False
         """Nothing that follows will be read."""
-        self._tools = tools
+        self._tools, self._quotable, self._typed = tools, quotable, typed
         self._cursor = Cursor()
         self._out: list[Piece] = []
         self._thought = _Passage()
         self._start = 0  # where the reply proper begins, after any <think> block
         self._labelled = False  # so the reply is not plain prose
-        self._called = ""  # the name in the latest call
+        self._called = False
+        self._just_called = ""  # the name in the latest call, until the next label
+        self._fence = ""  # the line that opened the code block that this is in
         self._quoted = False
+        self._has_mused = False  # only the first <think> block can be the template's
         self._steps = self._read()
 
     def feed(self, chunk: str, *, last: bool = False) -> list[Piece]:
@@ -102,7 +113,7 @@ class Parser:
         inline = False
         while (yield from cursor.peek()):
             label = yield from peek_label(cursor)
-            if not self._counts(label, inline):
+            if not self._counts(label, inline) or (yield from self._is_content(label)):
                 if not self._labelled and not self._tools.schemas:
                     return (yield from self._read_answer(cursor.since(self._start)))
                 inline = yield from self._read_prose()
@@ -118,6 +129,8 @@ class Parser:
         """Whether what looks like a label is one, where it stands."""
         kind = label.kind
         opening = not self._labelled and not self._thought.pieces
+        if not self._labelled and not self._tools.schemas:  # it was never shown the format
+            return kind in ("thought", "final", "think", "think_end", "fence")
         if inline:
             sentence = self._labelled and kind in ("action", "final", "observation")
             return not self._quoted and (kind == "call" or (sentence and label.text.istitle()))
@@ -128,8 +141,17 @@ class Parser:
         if kind in ("answer", "call_end"):
             return self._labelled
         if kind == "result":
-            return bool(self._called)
+            return self._called
         return kind not in ("", "arguments")
+
+    def _is_content(self, label: Label) -> Reading[bool]:
+        """Whether a label is a key in a block of code, or in a line quoted from a tool's result."""
+        if self._called or label.kind == "fence":
+            return False
+        if self._fence.strip("`") and label.text.islower() and label.text.endswith(":"):
+            return True
+        quoting = self._quotable and (self._fence or (self._thought.pieces and not self._labelled))
+        return bool(quoting) and (yield from peek_line(self._cursor)) in self._quotable
 
     def _read_prose(self) -> Reading[bool]:
         """Read on to where a label could start. Returns whether that is inside a line."""
@@ -153,8 +175,12 @@ class Parser:
         closer = yield from take_label(self._cursor, label)
         if label.kind in ("think", "think_end"):
             yield from self._read_thinking(opened=label.kind == "think")
+        elif label.kind == "fence":
+            fence = label.text.strip()
+            if not self._fence or fence == "`" * self._fence.count("`"):
+                self._fence = "" if self._fence else fence
         elif label.kind == "thought":
-            self._keep_thought(drop=bool(self._called))
+            self._keep_thought(drop=self._called)
         elif label.kind in ("final", "answer"):
             self._keep_thought()
             fenced = self._cursor.since(self._start).count("```") % 2
@@ -187,7 +213,10 @@ class Parser:
         """A `<think>` block. Some chat templates open it, so that only its end is seen."""
         cursor, labelled = self._cursor, self._labelled
         if opened:
-            self._keep_thought(drop=bool(self._called))
+            self._keep_thought(drop=self._called)
+        elif self._called and not self._has_mused:  # so those calls were only being considered
+            self.parts = [part for part in self.parts if not isinstance(part, ToolCall)]
+            self._called, self._just_called, self._labelled, labelled = False, "", False, False
         while opened and (yield from cursor.peek()):
             yield from cursor.take_until(_TAG, self._think)
             if (label := (yield from peek_label(cursor))).kind == "think_end":
@@ -195,7 +224,7 @@ class Parser:
                 break
             self._think(cursor.take(1))
         self._keep_thought(THINKING)
-        self._labelled = labelled
+        self._labelled, self._has_mused = labelled, True
         if not labelled:
             yield from cursor.take_until(_START)
             self._start = cursor.mark()
@@ -209,6 +238,11 @@ class Parser:
                 self._out.append(TextDelta(new))
 
         write(beginning)
+        if closer not in ("", "```"):  # as in `**Final Answer: 42** because`
+            yield from self._cursor.take_until(_EMPHASIS, write)
+            if not answer.held and (yield from self._cursor.peek(len(closer))) == closer:
+                self._cursor.take(len(closer))
+                closer = ""
         yield from self._cursor.take_until(actions.NEVER, write)
         tail = "".join(answer.held).rstrip()
         if closer and (answer.text + tail).count(closer) % 2:
@@ -224,10 +258,11 @@ class Parser:
             self._keep_thought(drop=True)
             return
         text = self._cursor.since(self._start).strip()
-        if self._labelled or (self.parts and not text):
+        if self._labelled or (not text and _START.search(self._cursor.since(0))):
             self._keep_thought()
             raise Malformed("Your reply has neither an Action nor a Final Answer.")
-        if calls := actions.read_unlabelled(text, self._tools):
+        is_answer = self._typed and text.startswith(("{", "[", "```"))
+        if not is_answer and (calls := actions.read_unlabelled(text, self._tools)):
             self._call(calls)
         elif text:
             self._answer(text)
@@ -245,8 +280,9 @@ class Parser:
         text, self._thought = self._thought.text, _Passage()
         if private is THOUGHT and find_label(text, *_INVENTED) is not None:
             raise Malformed(_NO_OBSERVATION)
-        if self._called and self._tools.are_inputs(self._called, text.lstrip(",").split("\n")[0]):
-            raise Malformed(ONE_INPUT)  # or its calls would be lost in silence
+        name, self._just_called = self._just_called, ""
+        if name and text:
+            actions.check_leftover(text, name, self._tools)
         if text and not drop:
             if not self._live:
                 self._out.append(ReasoningDelta(text))
@@ -254,7 +290,8 @@ class Parser:
         self._labelled = True
 
     def _call(self, calls: list[ToolCall]) -> None:
-        self._called = calls[-1].name if calls else self._called
+        if calls:
+            self._called, self._just_called = True, calls[-1].name
         self.parts += calls
         self._out += calls
 

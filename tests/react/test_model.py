@@ -238,6 +238,19 @@ async def test_labels_inside_reasoning_end_nothing(serve, model, tools, ran):
     assert ran == ["A1"]
 
 
+@pytest.mark.parametrize(("then", "calls"), [([DONE], []), ([LOOK, DONE], ["A1"])])
+async def test_an_action_in_thinking_that_the_template_opened_is_not_run(
+    serve, model, tools, ran, then, calls
+):
+    serve([f"I could write\n{REFUND}\nbut no.\n</think>\n{then[0]}", *then[1:]])
+    assert ((await react(model, tools).run("A1?")).output, ran) == ("Shipped.", calls)
+
+
+async def test_a_reply_that_ends_with_such_thinking_is_corrected(tools, ran):
+    model = ScriptedModel([f"{REFUND}\n</think>", DONE])
+    assert ((await react(model, tools).run("A1?")).output, ran) == ("Shipped.", [])
+
+
 async def test_a_refused_stop_sequence_is_dropped_and_not_sent_again(serve, model, tools, ran):
     def stops(request):
         return request.body.keys() & {"stop", "stop_sequences"}
@@ -281,6 +294,16 @@ async def test_a_typed_answer_is_validated_and_corrected(serve, model, tools, fo
     assert result.output == Order(name="look", shipped=True)
     assert "shipped" in fake.requests[2].last_user
     assert not {"response_format", "text", "output_config"} & fake.requests[0].body.keys()
+
+
+async def test_a_typed_answer_that_looks_like_a_call_is_not_run(tools, ran):
+    class Advice(BaseModel):
+        action: str
+        input: str
+
+    model = ScriptedModel(['{"action": "refund", "input": "A1"}'])
+    result = await react(model, tools, output=Advice).run("What should I do?")
+    assert (result.output, ran) == (Advice(action="refund", input="A1"), [])
 
 
 @pytest.mark.parametrize(

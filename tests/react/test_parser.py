@@ -22,6 +22,7 @@ TOOLS = Tools(
         spec("math.add", ["a", "b"], a="number", b="number"),
         spec("square", ["n"], n="integer"),
         spec("now", []),
+        spec("clear", [], path="string"),
     ]
 )
 
@@ -50,6 +51,7 @@ def read(text, **options):
     result = parse([text], **options)
     assert parse(text, **options) == result, "one character at a time"
     assert parse(["\ufeff", text.replace("\n", "\r\n")], **options) == result, "BOM and CRLF"
+    assert parse(text.replace("\n", "\r"), **options) == result, "CR alone"
     return result
 
 
@@ -80,6 +82,9 @@ SEARCHES = [
     'Action: search\nAction Input: q="cats"',
     'Action: search\nAction Input: "cats"',
     "Action: search\nAction Input: cats",
+    "Action: search\nAction Input: `cats`",
+    "**Action: search**\n**Action Input: cats**",
+    'Action: search\nAction Input: search(q="cats")',
     "Action: search\nAction Input:\n```\ncats\n```",
     'Action: search {"q": "cats"}',
     'Action: search\n{"q": "cats"}',
@@ -133,6 +138,18 @@ def test_an_action_is_read_however_it_is_written(before, thought, action, after)
         ),
         ('Action: search(q="""say "hi")\n""")', [("search", {"q": 'say "hi")\n'})]),
         ("Action: search\nInput:\n```py\nif a:\n  b\n```", [("search", {"q": "if a:\n  b"})]),
+        ("Action: search\nInput:\n````\n```\na\n```\n````", [("search", {"q": "```\na\n```"})]),
+        ("Action: search\nInput:\n```\na\n```\nThat should do.", [("search", {"q": "a"})]),
+        ("Action: search\nInput: `**/*.py`", [("search", {"q": "**/*.py"})]),
+        ("Action: search\nInput: `a` or `b`", [("search", {"q": "`a` or `b`"})]),
+        ('Action: search\nInput: query="cats"', [("search", {"query": "cats"})]),
+        ('Action: search\nInput: ["a", "b"]', [("search", {"q": ["a", "b"]})]),
+        ('Action: search\nInput: {"q": "a"}}', [("search", {"q": "a"})]),
+        ('Action: search\nInput: {"q": "a"}, and then I wait.', [("search", {"q": "a"})]),
+        ("Action: clear\nAction: now\nI will wait.", [("clear", {}), ("now", {})]),
+        ("<think>Hm.</think>\nAction: now\n</think>", [("now", {})]),
+        ("```yaml\nAction: now\n```", [("now", {})]),
+        ("```py\nx = 1\n```\naction: now", [("now", {})]),
     ],
 )
 def test_calls(text, calls):
@@ -148,6 +165,8 @@ def test_calls(text, calls):
         ("Thought: Easy.\nAnswer: 42", "Easy.", "42"),
         ("**Thought:** Easy.\n**Final Answer:** **42**", "Easy.", "**42**"),
         ("**Final Answer: 42**", "", "42"),
+        ("**Final Answer: 42**\n\nIt is **even**", "", "42\n\nIt is **even**"),
+        ("**Final Answer: It is **42** now**", "", "It is **42** now"),
         ("final answer：四十二", "", "四十二"),
         ("```\nThought: Easy.\nFinal Answer: 42\n```", "Easy.", "42"),
         ("Thought 3: Easy.\nAction 3: Finish[it's [42]]", "Easy.", "it's [42]"),
@@ -189,6 +208,9 @@ def test_all_that_follows_final_answer_is_the_answer(answer):
         '```python\nsearch(q="cats")\n```',
         '{"name": "search"}',
         '{"name": "Ada", "input": "x"}',
+        '{"action": "clear", "thought": "It is full."}',
+        "Use this:\n```yaml\nrule:\n  action: clear\n```\nIt runs daily.",
+        "```python\nclass Step(BaseModel):\n    thought: str\n    final_answer: str\n```",
         "Finish the report, then rest.",
     ],
 )
@@ -201,6 +223,11 @@ def test_without_tools_unlabelled_text_streams_at_once_and_is_never_an_action():
     text = "Write this.\nAction: now\nFinal Answer: 1"
     assert read(text, tools=Tools([]))["answer"] == text
     assert Parser(Tools([])).feed("Hello there, you") == [TextDelta("Hello there, you")]
+
+
+@pytest.mark.parametrize("text", ["Action: call Sam", "Observation: pale", "```\nAction: x\n```"])
+def test_without_tools_a_reply_may_open_with_the_words_of_the_format(text):
+    assert read(text, tools=Tools([]))["answer"] == text
 
 
 def test_a_label_quoted_in_a_thought_is_not_a_label():
@@ -222,6 +249,14 @@ def test_a_label_quoted_in_a_thought_is_not_a_label():
         "Action: Finish[4",
         "Action: search",
         "Action: search\nAction Input: cats\nI will wait.",
+        "Action: search\nAction Input: None",
+        "Action: search\nAction Input: cats, limit=5",
+        'Action: search\nAction Input: ["cats", "do',
+        "Action: search\nAction Input: ```python print(1)```",
+        "Action: search\nAction Input:\n```md\n# Title\n```py\nx = 1\n```\n```",
+        "Action: search\nAction Input:\n```\n# Title\n```\nx = 1\n```\n```",
+        "Action: clear\npath: /tmp/x",
+        'Action: clear\nTool Input: {"path": "/tmp/x"}',
         "Action: math.add\nAction Input: one and two",
         "Action: math.add(1, 2, 3)",
         "Action: math.add(1, a=2)",
@@ -251,6 +286,31 @@ def test_a_second_input_is_corrected_not_lost(inputs, after):
     assert "its own Action line" in read(text)["problem"]
 
 
+@pytest.mark.parametrize(
+    "text",
+    [
+        "Action: Search[cats], Search[dogs]",
+        'Action: search(q="cats") and search(q="dogs")',
+        '<tool_call>{"name": "now"}\n{"name": "search", "arguments": {"q": "a"}}</tool_call>',
+    ],
+)
+def test_a_second_call_with_no_label_is_corrected_not_lost(text):
+    assert "its own Action line" in read(text)["problem"]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        'Action: search\nAction Input: {"q": "say "}" now"}',
+        'Action: search\nAction Input: {"q": "cats"}, "limit": 3',
+        'Action: search\nAction Input: {"q": "cats"}, limit=3',
+        "Action: Search[a] or b]",
+    ],
+)
+def test_an_input_that_goes_on_past_its_closing_bracket_is_corrected(text):
+    assert "one complete JSON object" in read(text)["problem"]
+
+
 def test_an_invented_result_with_no_label_is_dropped():
     result = read('Action: search\nAction Input: {"q": "cats"}\n{"q": "cats", "lives": 9}')
     assert (result["calls"], result["thought"]) == ([("search", {"q": "cats"})], "")
@@ -263,7 +323,11 @@ def test_the_end_of_a_truncated_reply_completes_no_call(text):
 
 
 @pytest.mark.parametrize(
-    "label", ["Observation:", "**Observation 1:", "<tool_response>", "Result:", "Final Answer:"]
+    "label",
+    [
+        *("Observation:", "**Observation 1:", "Observations:", "<tool_response>", "Result:"),
+        *("Final Answer:", "User:"),
+    ],
 )
 def test_reading_stops_at_the_first_sign_of_an_invention(label):
     parser = Parser(TOOLS)
@@ -308,7 +372,7 @@ def test_any_text_gives_one_result_however_it_is_split(seed):
 
 
 def settled(chunks):
-    parser = Parser(TOOLS)
+    parser = Parser(TOOLS, {"Action: search"})
     out = [piece for chunk in chunks for piece in parser.feed(chunk)] + parser.close()
     streams = ["".join(p.text for p in out if type(p) is k) for k in (TextDelta, ReasoningDelta)]
     return parser.parts, parser.problem, parser.written, streams
