@@ -1,6 +1,8 @@
 """A conformance suite for a real provider. It is skipped unless a model is named, and costs money.
 
 AGENTLOOP_LIVE_MODEL=anthropic:NAME pytest tests/adapters/test_live.py
+
+AGENTLOOP_LIVE_MAX_TOKENS caps each reply. Lower it from 4096 for a slow model.
 """
 
 import os
@@ -57,9 +59,11 @@ def agent(model, tools=(get_payment, get_shipment), settings=None, **options):
 
 
 async def test_a_task_with_two_tools_is_completed(model):
-    result = await agent(model, instructions=INSTRUCTIONS).run(QUESTION)
-    for message in result.messages:
-        print(message.role, repr(message.text), *getattr(message, "tool_calls", ()))
+    async with agent(model, instructions=INSTRUCTIONS).stream(QUESTION) as events:
+        async for event in events:
+            if event.type == "replied":  # shown if the test fails, even by running out of steps
+                print(repr(event.message.text), *event.message.tool_calls)
+    result = events.result
     print(result.usage)
     assert_valid(result.messages)
     assert {"paid", "delayed"} <= {each.text for each in results(result.messages)}
