@@ -119,7 +119,7 @@ class Parser:
                 inline = yield from self._read_prose()
             elif label.kind in (*_INVENTED, "result", "final", "answer") and self._called:
                 break  # whatever the model says now, it has not seen the results
-            elif (yield from self._read_section(label)):
+            elif (yield from self._read_section(label, inline)):
                 return None
             else:
                 inline = False
@@ -164,14 +164,14 @@ class Parser:
         self._quoted &= char != "\n"
         return char != "\n"
 
-    def _read_section(self, label: Label) -> Reading[bool]:
+    def _read_section(self, label: Label, inline: bool) -> Reading[bool]:
         """Read what a label introduces. Returns whether that ends the reply."""
         if label.kind in _INVENTED:
             raise Malformed(_NO_OBSERVATION)
         if label.kind == "input":
             raise Malformed(ONE_INPUT)
         if label.kind in ("action", "call", "finish"):
-            return (yield from self._read_action(label))
+            return (yield from self._read_action(label, inline))
         closer = yield from take_label(self._cursor, label)
         if label.kind in ("think", "think_end"):
             yield from self._read_thinking(opened=label.kind == "think")
@@ -188,7 +188,7 @@ class Parser:
             return True
         return False
 
-    def _read_action(self, label: Label) -> Reading[bool]:
+    def _read_action(self, label: Label, inline: bool) -> Reading[bool]:
         mark = self._cursor.mark()
         if label.kind != "finish":
             yield from take_label(self._cursor, label)
@@ -200,6 +200,8 @@ class Parser:
                 raise
             self._think(self._cursor.since(mark))
             return False
+        if inline and label.kind == "action" and (yield from self._sentence_goes_on(mark)):
+            raise Malformed("Write each Action on a line of its own.")
         if self._called and (isinstance(action, str) or not action):
             return True
         self._keep_thought()
@@ -208,6 +210,14 @@ class Parser:
             return True
         self._call(action)
         return False
+
+    def _sentence_goes_on(self, mark: int) -> Reading[bool]:
+        """As in "I wait. Action: refund[A1] would be wrong", which asks for nothing."""
+        yield from self._cursor.take_until(_START)
+        read = self._cursor.since(mark)
+        if "\n" in read[len(read.rstrip()) :] or (yield from peek_label(self._cursor)).kind:
+            return False
+        return (yield from self._cursor.peek()).islower()
 
     def _read_thinking(self, *, opened: bool) -> Reading[None]:
         """A `<think>` block. Some chat templates open it, so that only its end is seen."""

@@ -311,6 +311,14 @@ def test_an_input_that_goes_on_past_its_closing_bracket_is_corrected(text):
     assert "one complete JSON object" in read(text)["problem"]
 
 
+def test_an_action_that_a_sentence_only_mentions_is_not_run():
+    thought = "Thought: I must wait. Action: search[cups]"
+    mentioned, meant = Parser(TOOLS), Parser(TOOLS)
+    out = mentioned.feed(f"{thought} would be wrong.", last=True)
+    assert mentioned.problem and not any(isinstance(piece, ToolCall) for piece in out)
+    assert isinstance(meant.feed(f"{thought}\nthen I see.", last=True)[-1], ToolCall)
+
+
 def test_an_invented_result_with_no_label_is_dropped():
     result = read('Action: search\nAction Input: {"q": "cats"}\n{"q": "cats", "lives": 9}')
     assert (result["calls"], result["thought"]) == ([("search", {"q": "cats"})], "")
