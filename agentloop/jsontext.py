@@ -2,6 +2,7 @@
 
 import json
 import math
+from collections.abc import Mapping
 from typing import Any
 
 from pydantic_core import PydanticSerializationError, from_json, to_json
@@ -46,9 +47,16 @@ def dumps(value: Any) -> bytes:
 
 
 def _row(value: Any) -> Any:
-    if not hasattr(value, "keys"):
+    import sqlite3
+
+    # Not anything with `keys`: an XML element or an email would lose its text.
+    if isinstance(value, sqlite3.Row):
+        pairs = list(zip(value.keys(), value, strict=True))  # by name, it ignores case
+    elif isinstance(value, Mapping):
+        pairs = list(value.items())
+    else:
         raise TypeError(f"A {type(value).__name__} has no JSON form.")
-    if len(row := dict(value)) < len(value.keys()):
+    if len(row := dict(pairs)) < len(pairs):
         raise ValueError("Two columns have one name. Rename one with AS.")
     return mend_all(row)
 

@@ -1,10 +1,12 @@
 import asyncio
+import email
 import sqlite3
 import subprocess
 import sys
 import urllib.error
 import uuid
 from contextlib import closing
+from xml.etree import ElementTree
 
 import aiohttp
 import httpx
@@ -129,6 +131,14 @@ async def test_a_databases_rows_are_objects_and_no_column_is_lost():
             database.row_factory = sqlite3.Row
             return database.execute(sql).fetchall()
 
-    calls = [("query", {"sql": f"SELECT 1 AS id, 'a' AS {name}"}) for name in ("name", "id")]
+    calls = [("query", {"sql": f"SELECT 1 AS id, 'a' AS {name}"}) for name in ("ID", "id")]
     plain, clashing = await Toolbox([query]).run(calls)
-    assert plain.value == [{"id": 1, "name": "a"}] and clashing.is_error
+    assert plain.value == [{"id": 1, "ID": "a"}] and clashing.is_error
+
+
+@pytest.mark.parametrize(
+    "value", [ElementTree.fromstring("<a>text</a>"), email.message_from_string("To: a\n\ntext")]
+)
+async def test_what_only_looks_like_a_row_is_refused_rather_than_emptied(value):
+    (result,) = await Toolbox([tool(lambda: value, name="get", read_only=True)]).run([("get", {})])
+    assert result.is_error and "cannot be written as JSON" in result.text
