@@ -4,24 +4,22 @@ import asyncio
 import base64
 import logging
 import os
-import threading
-from collections.abc import AsyncGenerator, Callable
+from collections.abc import AsyncGenerator
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cache, partial
-from typing import Any, TypeVar, cast
+from typing import Any
 from urllib.parse import parse_qsl, unquote, urlsplit
 
 from agentloop.adapters.failures import scrub
+from agentloop.adapters.loading import loaded
 from agentloop.errors import ConfigError, require
-
-T = TypeVar("T")
 
 MAX_CLIENTS = 32
 """Idle clients are closed beyond this many on one event loop."""
 NO_KEY = "no-key-needed"
 _MAX_ERROR_BYTES = 1 << 20
 _HOSTED = {"openai": "https://api.openai.com/v1", "anthropic": "https://api.anthropic.com"}
-_SDKS = {vendor: partial(require, vendor, vendor) for vendor in _HOSTED}
 _OTHER_VARIABLES = {
     "openai": ("OPENAI_ORG_ID", "OPENAI_PROJECT_ID", "OPENAI_CUSTOM_HEADERS"),
     "anthropic": (
@@ -87,8 +85,6 @@ class Lease:
     """The URL and headers that the SDK wrote for each path, where they cannot change."""
 
 
-_loaded: dict[Callable[[], Any], Any] = {}
-_loading = threading.Lock()
 _pools: dict[asyncio.AbstractEventLoop, tuple[dict[Account, Lease], object]] = {}
 
 
@@ -113,17 +109,16 @@ def disown_at_fork(clients: dict[Any, Any]) -> None:
 disown_at_fork(_pools)
 
 
-async def loaded(load: Callable[[], T]) -> T:
-    """What `load` returns. It imports an SDK, for seconds that the loop's other runs need."""
-    if load not in _loaded:
-        await asyncio.to_thread(_load, load)
-    return cast(T, _loaded[load])
+def _import_sdk(vendor: str) -> Any:
+    """The SDK, with the slow parts that it would otherwise load at its first request."""
+    sdk = require(vendor, vendor)
+    require("aiohttp", "aiohttp")
+    with suppress(OSError, ValueError):  # `_connect` says what is wrong
+        _tls()
+    return sdk
 
 
-def _load(load: Callable[[], Any]) -> None:
-    with _loading:  # two SDKs that import the same packages at once can each see half of them
-        if load not in _loaded:
-            _loaded[load] = load()
+_SDKS = {vendor: partial(_import_sdk, vendor) for vendor in _HOSTED}
 
 
 async def lease(account: Account) -> Lease:

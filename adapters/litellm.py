@@ -11,8 +11,9 @@ from typing import Any
 from agentloop.adapters import chat
 from agentloop.adapters.adapter import Adapter, Attempt
 from agentloop.adapters.chat.read import STOPS
-from agentloop.adapters.clients import NO_KEY, disown_at_fork, endpoint_of, loaded, secrets_in
+from agentloop.adapters.clients import NO_KEY, disown_at_fork, endpoint_of, secrets_in
 from agentloop.adapters.failures import causes, classify, raise_ours
+from agentloop.adapters.loading import loaded
 from agentloop.adapters.retries import Retries
 from agentloop.errors import AuthError, ConfigError, ModelError, UnavailableError, require
 from agentloop.jsontext import loads
