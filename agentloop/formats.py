@@ -78,7 +78,11 @@ def _validate(kind: Any, tag: str, document: Any, what: str) -> Any:
     try:
         return _adapter(kind, tag).validate_python(document)
     except ValueError as error:
-        fault = error.errors()[0]  # type: ignore[attr-defined]
+        faults = error.errors()  # type: ignore[attr-defined]
+        # A nested union reports on each of its kinds, and only the one that was meant matters.
+        others = {each["loc"][:-1] for each in faults if each["loc"][-1:] in (("type",), ("role",))}
+        meant = (f for f in faults if others.isdisjoint(f["loc"][:n] for n in range(len(f["loc"]))))
+        fault = next(meant, faults[0])
         place = ".".join(map(str, fault["loc"])) or tag
         raise FormatError(f"{what} is damaged: {place}: {fault['msg']}") from None
 

@@ -8,11 +8,13 @@ import pytest
 from agentloop import (
     Agent,
     ConfigError,
+    FormatError,
     MemoryStore,
     NoSessionError,
     SessionBusyError,
     SqliteStore,
     StoreError,
+    messages_from_json,
     tool,
 )
 from agentloop.testing import ScriptedModel, call
@@ -155,3 +157,9 @@ async def test_leaving_a_stream_at_its_pause_keeps_the_pause():
             if event.type == "run_ended":
                 break
     assert outcomes((await agent.resume("s", approve_all(stream.result))).messages) == ["ok"]
+
+
+def test_a_damaged_part_is_named_by_its_own_kind_and_field():
+    reply = {"role": "assistant", "content": [{"type": "tool_call", "id": "c1"}]}
+    with pytest.raises(FormatError, match=r"content\.0\.ToolCall\.name"):
+        messages_from_json({"messages": [reply]})
