@@ -24,6 +24,9 @@ Prompt = str | Content | Sequence[str | Content] | None
 Decisions = Mapping[str, bool | str]
 """For each pending call's id: `True`, `False`, or a string that says why not."""
 
+ASSENT = frozenset(["true", "1", "on", "y", "yes", "ok", "approve", "approved"])
+"""Text that a form or a person sends without meaning to deny. It is refused as a reason."""
+
 
 def opening(prompt: Prompt, history: Iterable[Message] | None) -> tuple[Message, ...]:
     """The messages that a new run adds."""
@@ -87,6 +90,15 @@ def admit(
     verdicts(log, decisions)
 
 
+def require_deps(log: Log, deps: Any) -> None:
+    """A resume that lacks its run's deps would use an approval up on a call that must fail."""
+    if log.start.has_deps and deps is None:
+        raise ConfigError(
+            "This run was given deps, which are not stored. Pass them again, with deps= or the "
+            "command's --deps. Nothing has been decided or run."
+        )
+
+
 def is_at_rest(log: Log, decisions: Decisions | None) -> bool:
     """Whether a resume has nothing to do, and so only reports how the run stands."""
     if log.status == "paused":
@@ -114,8 +126,7 @@ def verdicts(log: Log, decisions: Decisions | None) -> list[tuple[Log, Decided]]
                 + (f"These are: {', '.join(pending)}." if pending else "The pause is over.")
             )
         reason = decision if isinstance(decision, str) else ""
-        # A form sends "true" as text, and whoever sent it did not mean to deny.
-        if not isinstance(decision, bool | str) or reason.strip().lower() in ("true", "yes"):
+        if not isinstance(decision, bool | str) or reason.strip().lower() in ASSENT:
             raise PauseError(
                 f"The decision on {call_id!r} must be True, False, or text that says why not."
             )

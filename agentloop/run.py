@@ -15,7 +15,7 @@ from agentloop.core.log import Log
 from agentloop.core.loop import Loop
 from agentloop.errors import AgentError, ConfigError
 from agentloop.events import Event, RunStarted
-from agentloop.inputs import Decisions, admit, begin, is_at_rest
+from agentloop.inputs import Decisions, admit, begin, is_at_rest, require_deps
 from agentloop.messages import Json, Message
 from agentloop.model import Request, filled
 from agentloop.planner import LocalPlanner, answer_text
@@ -67,11 +67,8 @@ class Run:
         self._check()
         if not self.opening and is_at_rest(log, self.decisions):
             return self._result(None)
-        if not self.opening and log.start.has_deps and self.deps is None:
-            raise ConfigError(
-                "This run was given deps, which are not stored. Pass them again, with deps= or "
-                "the command's --deps. Nothing has been decided or run."
-            )
+        if not self.opening:
+            require_deps(log, self.deps)
 
         model = setup.resolve_model(config, self.model)
         context = Context(self.deps, self.session)

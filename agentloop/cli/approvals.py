@@ -7,9 +7,11 @@ from rich.text import Text
 
 from agentloop.cli.text import safe_json, safe_line
 from agentloop.core.log import Log
+from agentloop.inputs import ASSENT
 from agentloop.messages import ToolCall
 
 REPEAT = "An identical call may already have taken effect."
+_ANSWERS = {"y": True, "yes": True, "n": False, "no": False, "": False}
 
 
 def print_pending(console: Console, call_id: str, call: ToolCall, repeat: bool | None) -> None:
@@ -28,9 +30,9 @@ def ask(console: Console, log: Log) -> dict[str, bool | str]:
         print_pending(console, call_id, call, inner.asked[call.id].repeat)
         _discard_typed_ahead()
         answer = read_line(console, "Run it? [y/N, or say why not] ")
-        decisions[call_id] = {"y": True, "yes": True, "n": False, "no": False, "": False}.get(
-            answer.lower(), answer
-        )
+        while answer.lower() in ASSENT - _ANSWERS.keys():
+            answer = read_line(console, "Type y to run it, or n not to. ")
+        decisions[call_id] = _ANSWERS.get(answer.lower(), answer)
     return decisions
 
 

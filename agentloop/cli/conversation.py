@@ -27,7 +27,7 @@ from agentloop.cli.text import safe, safe_json, safe_line, shell_word
 from agentloop.cli.watching import Events, watch
 from agentloop.core.log import Log
 from agentloop.errors import ConfigError, PauseError, StoreError
-from agentloop.inputs import Decisions
+from agentloop.inputs import Decisions, require_deps
 from agentloop.jsontext import dumps, loads
 from agentloop.messages import Json, ToolCall
 from agentloop.result import Result
@@ -131,7 +131,10 @@ class Conversation:
     def log(self) -> Log:
         """The session as it stands. That of one on Temporal is not known here, and is empty."""
         store = None if self.temporal else self.agent._store
-        return Log() if store is None else run_blocking(read_log(store, self.session))
+        log = Log() if store is None else run_blocking(read_log(store, self.session))
+        if log.pending():  # before a decision is asked for, or a command offered, in vain
+            require_deps(log, self.options.get("deps"))
+        return log
 
     def take(self, step: str | Decisions) -> Result[Any]:
         """Send a prompt or decisions, and show the run until it answers or pauses."""

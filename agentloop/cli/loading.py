@@ -70,7 +70,8 @@ def _from_name(name: str) -> ModuleType:
     if not all(name.split(".")):
         raise missing
     try:
-        return importlib.import_module(name)
+        spec = None if name in sys.modules else importlib.util.find_spec(name)
+        return (spec and spec.origin and _imported(spec.origin)) or importlib.import_module(name)
     except ModuleNotFoundError as error:
         if f"{name}.".startswith(f"{error.name}."):
             raise missing from None
@@ -83,16 +84,20 @@ def _from_file(path: Path) -> ModuleType:
         raise ConfigError(f"There is no file {path}.")
     _search(Path.cwd())
     _search(path.parent)  # its siblings import as they do under `python file.py`
-    for name in (path.stem, f"_agentloop_{path.stem}"):
-        if name not in sys.modules:
-            break
-        if getattr(sys.modules[name], "__file__", None) == str(path):  # it must run only once
-            return sys.modules[name]
+    if module := _imported(str(path)):
+        return module
+    name = f"_agentloop_{path.stem}" if path.stem in sys.modules else path.stem
     spec = importlib.util.spec_from_file_location(name, path)
     assert spec and spec.loader
     module = sys.modules[name] = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(module)
     return module
+
+
+def _imported(file: str) -> ModuleType | None:
+    """The module of a file that has run already, under whatever name. It must not run twice."""
+    modules = [each for each in list(sys.modules.values()) if isinstance(each, ModuleType)]
+    return next((each for each in modules if vars(each).get("__file__") == file), None)
 
 
 def _search(folder: Path) -> None:

@@ -18,6 +18,7 @@ from agentloop.core.effects import Plan
 from agentloop.core.log import UNKNOWN, Log
 from agentloop.errors import AgentError, ConfigError, StoreError
 from agentloop.events import Compacted, RunStarted, ToolFinished, Wait
+from agentloop.inputs import require_deps
 from agentloop.messages import ToolCall, ToolResult
 from agentloop.model import MAX_CALLS_PER_TURN
 from agentloop.planner import LocalPlanner
@@ -69,6 +70,8 @@ class Activities:
     async def open(self, task: Task) -> Opened:
         config, executor = self._config(task), await self._executor(task)
         model = setup.resolve_model(config, task.model)
+        if task.resumed and self._deps is None:
+            require_deps((await self._fetch(task)).mirror.log, None)
         if task.resumed and callable(config.instructions):
             instructions = (await self._fetch(task)).mirror.log.start.instructions
         else:
@@ -77,7 +80,14 @@ class Activities:
         with self._traced(task):
             span, _ = remote.reserve()
         started = RunStarted(
-            "", (), task.resumed, model.name, instructions, window=model.window, trace=span
+            "",
+            (),
+            task.resumed,
+            model.name,
+            instructions,
+            window=model.window,
+            trace=span,
+            has_deps=self._deps is not None,
         )
         patience = {
             name: min(tool.policy.timeout or DEFAULT_TIMEOUT, _LONGEST_TIMER)

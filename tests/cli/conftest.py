@@ -68,10 +68,11 @@ class Terminal:
 
     def interrupt_prompt(self):
         """Ctrl-C. Python's readline misses one that comes in the instant after its prompt."""
-        for _ in range(30):
+        for _ in range(10):
             self.type("\x03")
-            if select.select([self._master], [], [], 2)[0]:
-                return
+            while select.select([self._master], [], [], 5)[0] and self._read():
+                if b"\n" in self.output[self._seen :]:  # not just the rest of the prompt
+                    return
 
     def exit_code(self):
         while self._read():

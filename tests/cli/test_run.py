@@ -116,8 +116,29 @@ def test_the_printed_command_resumes_a_pause_in_a_shell_and_only_once(serve, cli
 def test_deps_reach_the_tools_and_the_command_that_resumes(serve, cli, module):
     fake = serve([call("greet"), "Done."])
     paused = cli("run", f"{module}:greeter", "Hi", "--deps", f"{module}:shop", "--json")
-    assert cli(*shlex.split(json.loads(paused.stdout)["resume"])[1:]).stdout == "Done.\n"
+    resume = shlex.split(json.loads(paused.stdout)["resume"])[1:]
+    without = cli(*resume[:3])
+    assert without.exit_code == 2 and "--deps" in without.stderr
+    assert cli(*resume).stdout == "Done.\n"
     assert fake.requests[1].results == ["true"]
+
+
+@pytest.mark.parametrize("forms", [("shop/app.py", "shop.app"), ("shop.app", "shop/app.py")])
+def test_a_module_that_is_named_in_two_ways_runs_once(serve, cli, forms):
+    serve(["Hi."])
+    Path("shop").mkdir()
+    Path("shop/app.py").write_text(
+        "from agentloop import Agent\nprint('RAN')\nagent = db = Agent()"
+    )
+    arguments = ["run", f"{forms[0]}:agent", "Hi", "--deps", f"{forms[1]}:db"]
+    done = subprocess.run([sys.executable, "-m", "agentloop", *arguments], capture_output=True)
+    assert (done.stdout, done.stderr.count(b"RAN")) == (b"Hi.\n", 1)
+
+
+def test_chat_asks_again_after_a_word_that_was_not_meant_to_deny(serve, cli):
+    serve([REFUND, "Done."])
+    cli("chat", "app:agent", input="Refund A1\nOK\ny\n")
+    assert Path("refunds.txt").read_text() == "A1\n"
 
 
 def test_a_denial_gives_its_reason_and_an_undecided_call_stays_pending(serve, cli):

@@ -14,7 +14,7 @@ from agentloop import Agent, AgentError, ConfigError, Context, MemoryStore, Tool
 from agentloop.cli.temporal import task_queue
 from agentloop.temporal import AgentPlugin, Client, worker
 from agentloop.testing import ScriptedModel, call
-from tests.histories import outcomes, results, until
+from tests.histories import approve_all, outcomes, results, until
 
 
 async def test_agents_join_a_users_own_worker(temporal, session):
@@ -45,6 +45,23 @@ def test_what_would_lose_a_guarantee_is_refused_at_the_start():
         AgentPlugin(Agent(tools=[Agent(name="clerk").as_tool()]))
     with pytest.raises(ConfigError, match="different names"):
         AgentPlugin(Agent(name="twin"), Agent(name="twin"))
+
+
+async def test_a_worker_that_lost_its_deps_does_not_use_an_approval_up(temporal, session):
+    @tool(approval=True)
+    def pay(ctx: Context) -> str:
+        return ctx.deps.pop()
+
+    agent = Agent(ScriptedModel([call("pay"), "Paid."]), tools=[pay], name=session)
+    client = Client(temporal, agent)
+    async with worker(temporal, agent, deps=[]):
+        paused = await client.run("go")
+    async with worker(temporal, agent):
+        with pytest.raises(ConfigError, match="deps"):
+            await client.resume(paused, approve_all(paused))
+    async with worker(temporal, agent, deps=["once"]):
+        done = await client.resume(paused, approve_all(paused))
+    assert [each.text for each in results(done.messages)] == ["once"]
 
 
 def test_a_store_is_not_left_unused_in_silence(caplog):
