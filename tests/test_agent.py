@@ -68,9 +68,11 @@ async def test_run_sync_works_in_a_running_loop_and_in_a_tool_and_carries_contex
 
 
 INTERRUPTED = """
-import time
+import signal, time
 from agentloop import Agent, MemoryStore
 from agentloop.testing import ScriptedModel, call
+
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job inherits SIG_IGN
 
 def work(seconds: int):
     if seconds:
