@@ -65,9 +65,9 @@ class Run:
             await self._open_session(stack)
         log = self.log
         self._check()
-        if not self.opening and is_at_rest(log, self.decisions):
-            return self._result(None)
         if not self.opening:
+            if is_at_rest(log, self.decisions):
+                return self._result(None)
             require_deps(log, self.deps)
 
         model = setup.resolve_model(config, self.model)

@@ -38,7 +38,8 @@ def result_of(answer: types.CallToolResult, tool: types.Tool, endpoint: Endpoint
     parts = tuple(map(_part, answer.content))
     value = answer.structured_content
     if answer.is_error:
-        parts = parts or ((Text(dumps(value).decode()),) if value else ())
+        if value and not parts:
+            parts = (Text(dumps(value).decode()),)
         hidden = (Text(endpoint.redact(p.text)) if isinstance(p, Text) else p for p in parts)
         return ToolResult("", "", tuple(hidden), "error", "" if parts else "The tool failed.")
     if value is None:

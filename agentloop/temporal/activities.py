@@ -70,11 +70,10 @@ class Activities:
     async def open(self, task: Task) -> Opened:
         config, executor = self._config(task), await self._executor(task)
         model = setup.resolve_model(config, task.model)
-        if task.resumed and self._deps is None:
-            require_deps((await self._fetch(task)).mirror.log, None)
-        if task.resumed and callable(config.instructions):
-            instructions = (await self._fetch(task)).mirror.log.start.instructions
-        else:
+        log = (await self._fetch(task)).mirror.log if task.resumed else Log()
+        require_deps(log, self._deps)
+        instructions = log.start.instructions
+        if not (task.resumed and callable(config.instructions)):
             instructions = await setup.resolve_instructions(config, executor.context)
         setup.build_planner(config, model, instructions, executor)  # it checks the settings
         with self._traced(task):
