@@ -1,5 +1,6 @@
 """Retries, the sentences that say what went wrong, and the secrets that they leave out."""
 
+import asyncio
 import logging
 import socket
 import sys
@@ -184,6 +185,17 @@ async def test_an_unreachable_server_is_named_with_what_to_check(route, refusing
     text = str(raised.value)
     assert f"cannot reach {refusing}" in text and text.endswith("the base URL is right.")
     assert "\n" not in text and len(text) < 250
+
+
+async def test_a_server_that_hangs_up_is_not_called_unreachable():
+    async def hang_up(reader, writer):
+        await reader.readuntil(b"]}")
+        writer.close()
+
+    async with await asyncio.start_server(hang_up, "127.0.0.1", 0) as server:
+        url = f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}"
+        with pytest.raises(UnavailableError, match="closed the connection without an answer"):
+            await ask(OpenAIChat("local", base_url=url, retries=0))
 
 
 @pytest.mark.parametrize("place", ["key", "password", "query", "header"])

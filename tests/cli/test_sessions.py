@@ -60,6 +60,11 @@ def test_an_exported_file_is_private_and_shows_as_the_session_does(stored, cli):
     assert from_file.splitlines()[1:] == from_store.splitlines()[1:]
 
 
+def test_an_exports_folder_is_created(stored, cli):
+    cli("sessions", "export", "done", "new/done.jsonl")
+    assert private("new/done.jsonl")
+
+
 def test_show_draws_nested_calls_and_bounds_a_huge_result(stored, cli):
     shown = cli("show", "done").stdout
 

@@ -61,8 +61,9 @@ def test_a_refund_is_approved_after_a_restart_once_and_only_by_its_owner(serve, 
     with service(tmp_path) as post:
         approval = {pending["id"]: True}
         assert [post("s1/decisions", approval, token) for token in ("", "wrong")] == [401, 401]
-        assert [each["error"] for each in post("s1/decisions", approval, "b2")] == [
-            "NoSessionError"
+        absent = "There is no session 'bo/s1' in the store."
+        assert post("s1/decisions", approval, "b2") == [
+            {"type": "error", "error": "NoSessionError", "message": absent}
         ]
         assert post("s1/messages", {"text": " \x1c"}) == 422
         assert post("s1/decisions", {})[-1] == paused
