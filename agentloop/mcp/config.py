@@ -13,10 +13,12 @@ from agentloop.errors import ConfigError, require
 from agentloop.mcp.endpoints import Endpoint
 from agentloop.tools.parameters import Invalid
 
-_STRING = r'"(?:[^"\\\n]|\\.)*"'
-_COMMENT = re.compile(rf"({_STRING})|//[^\r\n]*|/\*[\s\S]*?\*/")
+# What is never closed is passed over once, for JSON to refuse, and not searched again and again.
+_STRING = r'"(?:[^"\\\n]|\\.)*+"?'
+_UNCLOSED = r"/\*(?![\s\S]*?\*/)[\s\S]*"
+_COMMENT = re.compile(rf"({_STRING}|{_UNCLOSED})|//[^\r\n]*|/\*[\s\S]*?\*/")
 _LAST_COMMA = re.compile(rf"({_STRING})|,(?=\s*[}}\]])")
-_VARIABLE = re.compile(r"\$\{([^{}]*?)(?::-([^{}]*))?\}")
+_VARIABLE = re.compile(r"\$\{(?=[^{}]*+\})([^{}]*?)(?::-([^{}]*))?\}")
 _TRANSPORTS = ("stdio", "http", "streamablehttp")
 
 _Scalar = str | bool | int | float
@@ -69,7 +71,7 @@ def _entries(path: Path) -> dict[str, Any]:
         raise ConfigError(f"{path} cannot be read: {error.strerror}.") from None
     except UnicodeError:
         raise ConfigError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
-    except json.JSONDecodeError as error:
+    except (ValueError, RecursionError) as error:
         raise ConfigError(f"{path} is not valid JSON: {error}.") from None
     match document:
         case (
@@ -155,6 +157,6 @@ def _env_file(path: Path, place: str) -> dict[str, str]:
     try:
         with path.open(encoding="utf-8-sig") as file:
             values = dotenv.dotenv_values(stream=file, interpolate=False)
-    except (OSError, UnicodeError):
+    except (OSError, ValueError):
         raise ConfigError(f"{place} has an envFile that is missing or not UTF-8: {path}") from None
     return {key: value for key, value in values.items() if value is not None}

@@ -1,4 +1,6 @@
 import json
+import random
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
@@ -105,3 +107,47 @@ def test_a_bad_file_gets_its_cause_named_and_none_of_its_values(read, content, w
 def test_a_missing_file_is_named(tmp_path):
     with pytest.raises(ConfigError, match=r"absent\.json cannot be read"):
         read_config(tmp_path / "absent.json", None, {})
+
+
+PIECES = [
+    *'{}[],:"\\/*\n\0',
+    "//",
+    "/*",
+    "null",
+    "1e999",
+    "${",
+    "${A:-",
+    "\\ud800",
+    "\\u0000",
+    '"env":',
+]
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_mangled_file_gives_servers_or_a_config_error(read, seed):
+    rng, survivors = random.Random(seed), 0
+    for _ in range(500):
+        text = TYPED
+        for _ in range(rng.randint(1, 3)):
+            at = rng.randrange(len(text))
+            text = text[:at] + rng.choice(PIECES) + text[at + rng.choice([0, 0, 1, 9]) :]
+        with suppress(ConfigError):
+            survivors += bool(read(text.encode()))
+    assert 0 < survivors < 500
+
+
+@pytest.mark.parametrize("unit", ["[", "9", "/* ", '"\\'], ids=repr)
+@pytest.mark.parametrize("before", ["", '"'])
+def test_a_megabyte_that_never_closes_is_refused(read, before, unit):
+    with pytest.raises(ConfigError, match="not valid JSON"):
+        read((before + unit * 10**6).encode())
+
+
+def test_a_variable_that_never_closes_is_text(read):
+    text = "${" + ":-" * 10**6
+    assert list(read({"a": {"command": "x", "args": [text]}})[0].args) == [text]
+
+
+def test_an_env_file_that_no_disk_could_hold_is_named(read):
+    with pytest.raises(ConfigError, match="envFile"):
+        read({"a": {"command": "x", "envFile": "a\0"}})
