@@ -4,8 +4,8 @@ from agentloop.adapters.convert import parse_history, parse_reply, translate
 from agentloop.adapters.litellm import LiteLLM
 from agentloop.adapters.native import Anthropic, OpenAIChat, OpenAIResponses
 from agentloop.adapters.retries import Retries
-from agentloop.errors import ConfigError
-from agentloop.model import Model
+from agentloop.data.errors import ConfigError
+from agentloop.models.protocol import Model
 
 __all__ = [
     "Anthropic",

@@ -14,7 +14,7 @@ from agentloop.adapters.reader import MALFORMED, Reader
 from agentloop.adapters.recovery import refuses_private_data, without_refused
 from agentloop.adapters.retries import Retries
 from agentloop.adapters.wire import Wire
-from agentloop.errors import (
+from agentloop.data.errors import (
     AuthError,
     ConfigError,
     ContextOverflowError,
@@ -25,11 +25,11 @@ from agentloop.errors import (
     RequestError,
     UnavailableError,
 )
-from agentloop.events import Retrying
-from agentloop.jsontext import dumps, mend
-from agentloop.messages import AssistantMessage, Json, Origin, Reasoning, Text
-from agentloop.model import Emit, Request, StopReply
-from agentloop.usage import Usage, estimate_tokens
+from agentloop.data.events import Retrying
+from agentloop.data.jsontext import dumps, mend
+from agentloop.data.messages import AssistantMessage, Json, Origin, Reasoning, Text
+from agentloop.data.usage import Usage, estimate_tokens
+from agentloop.models.protocol import Emit, Request, StopReply
 
 log = logging.getLogger("agentloop.adapters")
 

@@ -9,10 +9,10 @@ from typing import Any
 from agentloop.adapters.history import FRESH_START, Names, Preparation, Turn, is_system
 from agentloop.adapters.quirks import Target
 from agentloop.adapters.wire import Brief, Wire
-from agentloop.jsontext import dumps
-from agentloop.messages import AssistantMessage, Json, Media, Message
-from agentloop.model import Request, ToolSpec
-from agentloop.usage import BYTES_PER_TOKEN
+from agentloop.data.jsontext import dumps
+from agentloop.data.messages import AssistantMessage, Json, Media, Message
+from agentloop.data.usage import BYTES_PER_TOKEN
+from agentloop.models.protocol import Request, ToolSpec
 
 _MEDIA_TOKENS = 1_500
 

@@ -13,7 +13,7 @@ from urllib.parse import parse_qsl, unquote, urlsplit
 
 from agentloop.adapters.failures import scrub
 from agentloop.adapters.loading import loaded
-from agentloop.errors import ConfigError, require
+from agentloop.data.errors import ConfigError, require
 
 MAX_CLIENTS = 32
 """Idle clients are closed beyond this many on one event loop."""

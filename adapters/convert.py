@@ -11,10 +11,10 @@ from agentloop.adapters.body import write_body
 from agentloop.adapters.failures import GARBAGE, scrub
 from agentloop.adapters.quirks import target_for
 from agentloop.adapters.wire import Wire
-from agentloop.errors import FormatError, ModelError
-from agentloop.jsontext import dumps, loads, mend
-from agentloop.messages import AssistantMessage, Json, Media, Message, Origin, ToolResult
-from agentloop.model import Request
+from agentloop.data.errors import FormatError, ModelError
+from agentloop.data.jsontext import dumps, loads, mend
+from agentloop.data.messages import AssistantMessage, Json, Media, Message, Origin, ToolResult
+from agentloop.models.protocol import Request
 
 _WIRES = {wire.name: wire for wire in (chat.WIRE, responses.WIRE, anthropic.WIRE)}
 _JSON_LIST = re.compile(r"\W*?\[\s*\{")

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from email.utils import parsedate_to_datetime
 from typing import Any
 
-from agentloop.errors import (
+from agentloop.data.errors import (
     AgentError,
     AuthError,
     ContextOverflowError,

@@ -6,11 +6,11 @@ from agentloop.adapters.quirks import Target
 from agentloop.adapters.reader import count
 from agentloop.adapters.schemas import object_schema, strict_schema, with_items
 from agentloop.adapters.wire import Brief, present
-from agentloop.errors import FormatError
-from agentloop.jsontext import dumps
-from agentloop.messages import Json
-from agentloop.model import ToolSpec
-from agentloop.usage import Usage
+from agentloop.data.errors import FormatError
+from agentloop.data.jsontext import dumps
+from agentloop.data.messages import Json
+from agentloop.data.usage import Usage
+from agentloop.models.protocol import ToolSpec
 
 MODES = (None, "auto", "none", "required")
 

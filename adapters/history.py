@@ -7,8 +7,8 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 
 from agentloop.adapters.quirks import Target
-from agentloop.errors import FormatError
-from agentloop.messages import (
+from agentloop.data.errors import FormatError
+from agentloop.data.messages import (
     AssistantMessage,
     Content,
     Media,

@@ -15,10 +15,10 @@ from agentloop.adapters.clients import NO_KEY, disown_at_fork, endpoint_of, secr
 from agentloop.adapters.failures import causes, classify, raise_ours
 from agentloop.adapters.loading import loaded
 from agentloop.adapters.retries import Retries
-from agentloop.errors import AuthError, ConfigError, ModelError, UnavailableError, require
-from agentloop.jsontext import loads
-from agentloop.messages import Json
-from agentloop.usage import Usage
+from agentloop.data.errors import AuthError, ConfigError, ModelError, UnavailableError, require
+from agentloop.data.jsontext import loads
+from agentloop.data.messages import Json
+from agentloop.data.usage import Usage
 
 _OFFLINE = {
     "LITELLM_OFFLINE_MODE": "true",

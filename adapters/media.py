@@ -7,8 +7,8 @@ from collections.abc import Callable, Iterable
 from urllib.parse import unquote_to_bytes
 
 from agentloop.adapters.quirks import Target
-from agentloop.errors import FormatError
-from agentloop.messages import Content, Json, Media, Text
+from agentloop.data.errors import FormatError
+from agentloop.data.messages import Content, Json, Media, Text
 
 log = logging.getLogger("agentloop.adapters")
 

@@ -15,9 +15,9 @@ from agentloop.adapters.clients import Account, Lease, endpoint_of, lease, secre
 from agentloop.adapters.failures import causes, classify, raise_ours
 from agentloop.adapters.reader import END_OF_STREAM
 from agentloop.adapters.retries import Retries
-from agentloop.errors import AuthError, ConfigError, ModelError, RequestError, UnavailableError
-from agentloop.jsontext import loads
-from agentloop.messages import Json
+from agentloop.data.errors import AuthError, ConfigError, ModelError, RequestError, UnavailableError
+from agentloop.data.jsontext import loads
+from agentloop.data.messages import Json
 
 MAX_EVENT_BYTES = 32 << 20
 """The limit on one event of a stream, and on a reply that is not streamed."""

@@ -6,10 +6,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
-from agentloop.errors import ModelError, UnavailableError
-from agentloop.events import ReasoningDelta, Retrying, TextDelta
-from agentloop.jsontext import mend, mend_all
-from agentloop.messages import (
+from agentloop.data.errors import ModelError, UnavailableError
+from agentloop.data.events import ReasoningDelta, Retrying, TextDelta
+from agentloop.data.jsontext import mend, mend_all
+from agentloop.data.messages import (
     AssistantMessage,
     Json,
     Opaque,
@@ -19,8 +19,8 @@ from agentloop.messages import (
     Text,
     ToolCall,
 )
-from agentloop.model import MAX_CALLS_PER_TURN
-from agentloop.usage import Usage
+from agentloop.data.usage import Usage
+from agentloop.models.protocol import MAX_CALLS_PER_TURN
 
 END_OF_STREAM: Json = {}
 """Stands, by its identity, for the `[DONE]` that closes a Chat Completions stream."""

@@ -6,8 +6,8 @@ from dataclasses import replace
 from typing import Any
 
 from agentloop.adapters.quirks import Target
-from agentloop.jsontext import dumps
-from agentloop.messages import Json
+from agentloop.data.jsontext import dumps
+from agentloop.data.messages import Json
 
 _PRIVATE_DATA = (
     r"encrypted.content|bound to a different conversation|signature|Items are not persisted"

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 
 from tenacity import AsyncRetrying, RetryCallState, retry_if_exception_type, stop_after_attempt
 
-from agentloop.errors import ConfigError, ModelError, RateLimitError, UnavailableError
-from agentloop.messages import AssistantMessage
+from agentloop.data.errors import ConfigError, ModelError, RateLimitError, UnavailableError
+from agentloop.data.messages import AssistantMessage
 
 _TRANSIENT = retry_if_exception_type((UnavailableError, RateLimitError))
 

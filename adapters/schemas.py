@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from agentloop.messages import Json
+from agentloop.data.messages import Json
 
 _COMBINATORS = ("allOf", "anyOf", "oneOf")
 _NOT_AT_ROOT = {*_COMBINATORS, "enum", "const", "not", "$ref"}

@@ -7,8 +7,8 @@ from typing import Any, Protocol
 from agentloop.adapters.history import Turn
 from agentloop.adapters.quirks import Target
 from agentloop.adapters.reader import Reader
-from agentloop.messages import Json, Message
-from agentloop.model import Request, ToolSpec
+from agentloop.data.messages import Json, Message
+from agentloop.models.protocol import Request, ToolSpec
 
 
 @dataclass(frozen=True, slots=True)

@@ -4,15 +4,15 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, TypedDict, Unpack
 
-from agentloop.config import Config, ModelLike
 from agentloop.core.log import Log
-from agentloop.errors import PauseError
-from agentloop.inputs import Decisions, Prompt, opening
-from agentloop.messages import Message
-from agentloop.result import OutputT, Result
-from agentloop.run import Run
-from agentloop.stream import Stream
-from agentloop.subagent import agent_tool
+from agentloop.data.errors import PauseError
+from agentloop.data.messages import Message
+from agentloop.runtime.config import Config, ModelLike
+from agentloop.runtime.inputs import Decisions, Prompt, opening
+from agentloop.runtime.result import OutputT, Result
+from agentloop.runtime.run import Run
+from agentloop.runtime.stream import Stream
+from agentloop.runtime.subagent import agent_tool
 from agentloop.tools.definition import Options, Tool
 from agentloop.tools.threads import run_blocking
 

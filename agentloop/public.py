@@ -1,9 +1,8 @@
 """The names that `agentloop` exports."""
 
 from agentloop.agent import Agent
-from agentloop.context import Context
 from agentloop.core.keys import file_key
-from agentloop.errors import (
+from agentloop.data.errors import (
     AgentError,
     AuthError,
     BudgetError,
@@ -26,8 +25,8 @@ from agentloop.errors import (
     TruncatedError,
     UnavailableError,
 )
-from agentloop.formats import messages_from_json, messages_to_json
-from agentloop.messages import (
+from agentloop.data.formats import messages_from_json, messages_to_json
+from agentloop.data.messages import (
     AssistantMessage,
     Media,
     Message,
@@ -36,15 +35,16 @@ from agentloop.messages import (
     ToolResult,
     UserMessage,
 )
-from agentloop.middleware import Middleware, model_middleware, tool_middleware
-from agentloop.model import Model, Request, Settings
-from agentloop.result import Result
+from agentloop.data.usage import Budget, Usage
+from agentloop.models.protocol import Model, Request, Settings
+from agentloop.runtime.result import Result
+from agentloop.runtime.stream import Stream
+from agentloop.runtime.toolbox import Toolbox
 from agentloop.stores import MemoryStore, SqliteStore, Store
-from agentloop.stream import Stream
-from agentloop.toolbox import Toolbox
+from agentloop.tools.context import Context
 from agentloop.tools.definition import Tool, Toolset, tool
 from agentloop.tools.locks import Pool
-from agentloop.usage import Budget, Usage
+from agentloop.tools.middleware import Middleware, model_middleware, tool_middleware
 
 __all__ = [
     "Agent",

@@ -1,6 +1,7 @@
 import pytest
 
-from agentloop import Agent, RequestError, UnavailableError, events, fallback, tool
+from agentloop import Agent, RequestError, UnavailableError, events, tool
+from agentloop.models import fallback
 from agentloop.testing import CutStream, HttpError, Reply, ScriptedModel, call
 
 OUTAGES = [

@@ -13,8 +13,8 @@ from opentelemetry.trace import Span
 
 from agentloop.core.effects import Begin, Job
 from agentloop.core.log import Log
-from agentloop.events import ToolFinished, Wait
-from agentloop.messages import ToolCall
+from agentloop.data.events import ToolFinished, Wait
+from agentloop.data.messages import ToolCall
 from agentloop.tools.executor import LocalExecutor
 from agentloop.tracing import content
 from agentloop.tracing.scope import Attributes, Scope, known, mark_error, nanoseconds

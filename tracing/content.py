@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from contextlib import suppress
 
-from agentloop.jsontext import dumps
-from agentloop.messages import (
+from agentloop.data.jsontext import dumps
+from agentloop.data.messages import (
     AssistantMessage,
     Json,
     Media,
@@ -17,7 +17,7 @@ from agentloop.messages import (
     ToolResult,
     UserMessage,
 )
-from agentloop.model import Request
+from agentloop.models.protocol import Request
 
 # A batch that is too large is dropped whole, and every call's request repeats the conversation.
 MAX_CHARACTERS = 16_000

@@ -5,7 +5,7 @@ from typing import Any
 
 from agentloop.core.effects import Planner
 from agentloop.core.log import Log
-from agentloop.planner import LocalPlanner
+from agentloop.runtime.planner import LocalPlanner
 from agentloop.tools.executor import LocalExecutor
 
 

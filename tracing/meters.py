@@ -5,7 +5,7 @@ from typing import Any
 
 from opentelemetry.metrics import Histogram, Meter
 
-from agentloop.usage import Usage
+from agentloop.data.usage import Usage
 
 _SECONDS = [0.01 * 2**power for power in range(17)]
 _TOKENS = [4.0**power for power in range(14)]

@@ -8,14 +8,14 @@ from opentelemetry.trace import Span, SpanKind
 
 from agentloop.core.effects import Early, Planner
 from agentloop.core.log import Log
-from agentloop.events import Compacted, ReasoningDelta, Retrying, TextDelta
-from agentloop.fallback import Fallback
-from agentloop.messages import AssistantMessage, ToolCall
-from agentloop.model import Emit, Model, Request
+from agentloop.data.events import Compacted, ReasoningDelta, Retrying, TextDelta
+from agentloop.data.messages import AssistantMessage, ToolCall
+from agentloop.data.usage import Usage
+from agentloop.models.fallback import Fallback
+from agentloop.models.protocol import Emit, Model, Request
 from agentloop.tracing import content
 from agentloop.tracing.meters import TOKEN_KINDS
 from agentloop.tracing.scope import Attributes, Scope, known
-from agentloop.usage import Usage
 
 _PROVIDERS = {
     "openai-chat": "openai",

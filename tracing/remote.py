@@ -9,7 +9,7 @@ from opentelemetry import trace
 from opentelemetry.sdk.trace import SpanProcessor, Tracer, sampling
 from opentelemetry.sdk.trace.id_generator import IdGenerator
 
-from agentloop.events import Entry, RunStarted
+from agentloop.data.events import Entry, RunStarted
 from agentloop.tracing.hook import UNTRACED, Trace, installed
 from agentloop.tracing.runs import RunTrace, Under
 from agentloop.tracing.scope import Scope, from_traceparent, to_traceparent

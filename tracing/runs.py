@@ -8,12 +8,12 @@ from opentelemetry import context, trace
 from opentelemetry.context import Context
 from opentelemetry.trace import Span
 
-from agentloop import events
 from agentloop.core.effects import Planner
 from agentloop.core.log import Log
-from agentloop.events import Entry, Wait
-from agentloop.messages import ToolCall
-from agentloop.planner import LocalPlanner
+from agentloop.data import events
+from agentloop.data.events import Entry, Wait
+from agentloop.data.messages import ToolCall
+from agentloop.runtime.planner import LocalPlanner
 from agentloop.tools.executor import LocalExecutor
 from agentloop.tracing import content
 from agentloop.tracing.act import Calls, TracedExecutor, waited

@@ -12,8 +12,8 @@ from opentelemetry.context import Context
 from opentelemetry.trace import Span, SpanKind, StatusCode, Tracer
 from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
-from agentloop.errors import AgentError
-from agentloop.jsontext import mend
+from agentloop.data.errors import AgentError
+from agentloop.data.jsontext import mend
 from agentloop.tracing.meters import Meters
 
 Attributes = dict[str, Any]

@@ -5,8 +5,8 @@ from typing import Any
 
 from agentloop.adapters.anthropic.read import MessagesReader
 from agentloop.adapters.media import PDF, wire_only
-from agentloop.errors import FormatError
-from agentloop.messages import (
+from agentloop.data.errors import FormatError
+from agentloop.data.messages import (
     AssistantMessage,
     Content,
     Json,
@@ -18,7 +18,7 @@ from agentloop.messages import (
     UserMessage,
     text_of,
 )
-from agentloop.model import Request, Settings, ToolSpec
+from agentloop.models.protocol import Request, Settings, ToolSpec
 
 _WIRE = "anthropic"
 

@@ -7,10 +7,10 @@ from agentloop.adapters.failures import classify
 from agentloop.adapters.functions import arguments_text
 from agentloop.adapters.reader import Draft, Reader, count
 from agentloop.adapters.wire import present
-from agentloop.errors import ContextOverflowError
-from agentloop.jsontext import loads
-from agentloop.messages import Json, Stop
-from agentloop.usage import Usage
+from agentloop.data.errors import ContextOverflowError
+from agentloop.data.jsontext import loads
+from agentloop.data.messages import Json, Stop
+from agentloop.data.usage import Usage
 
 _STOPS: dict[str, Stop] = {
     "end_turn": "end",

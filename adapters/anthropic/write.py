@@ -5,8 +5,8 @@ from agentloop.adapters.media import PDF, blocks, is_image
 from agentloop.adapters.quirks import Quirks, Target
 from agentloop.adapters.schemas import object_schema, strict_schema
 from agentloop.adapters.wire import Brief, present
-from agentloop.messages import AssistantMessage, Json, Media, Part, Text, ToolCall, ToolResult
-from agentloop.model import ToolSpec
+from agentloop.data.messages import AssistantMessage, Json, Media, Part, Text, ToolCall, ToolResult
+from agentloop.models.protocol import ToolSpec
 
 _CACHE = {"type": "ephemeral"}
 _BUDGETS = {"minimal": 1_024, "low": 2_048, "medium": 8_192}

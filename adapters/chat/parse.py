@@ -5,8 +5,8 @@ from typing import Any
 from agentloop.adapters import functions
 from agentloop.adapters.chat.read import ChatReader
 from agentloop.adapters.media import PDF, from_file, from_url, wire_only
-from agentloop.errors import FormatError
-from agentloop.messages import (
+from agentloop.data.errors import FormatError
+from agentloop.data.messages import (
     AssistantMessage,
     Content,
     Json,
@@ -17,7 +17,7 @@ from agentloop.messages import (
     ToolResult,
     UserMessage,
 )
-from agentloop.model import Request, Settings
+from agentloop.models.protocol import Request, Settings
 
 _WIRE = "openai-chat"
 

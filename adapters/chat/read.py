@@ -6,8 +6,8 @@ from typing import Any
 from agentloop.adapters.failures import classify
 from agentloop.adapters.functions import arguments_text, read_usage
 from agentloop.adapters.reader import END_OF_STREAM, Draft, Reader
-from agentloop.errors import ContextOverflowError, UnavailableError
-from agentloop.messages import Json, Stop
+from agentloop.data.errors import ContextOverflowError, UnavailableError
+from agentloop.data.messages import Json, Stop
 
 _REASONS: dict[Stop, str] = {
     "end": "stop tool_calls function_call end_turn stop_sequence tool_use eos eos_token complete "

@@ -5,9 +5,17 @@ from agentloop.adapters.history import Turn, is_system
 from agentloop.adapters.media import PDF, as_url, blocks, is_image, text_or_blocks
 from agentloop.adapters.quirks import Target
 from agentloop.adapters.wire import Brief, present
-from agentloop.jsontext import dumps
-from agentloop.messages import AssistantMessage, Content, Json, Media, Opaque, Reasoning, ToolCall
-from agentloop.model import ToolSpec
+from agentloop.data.jsontext import dumps
+from agentloop.data.messages import (
+    AssistantMessage,
+    Content,
+    Json,
+    Media,
+    Opaque,
+    Reasoning,
+    ToolCall,
+)
+from agentloop.models.protocol import ToolSpec
 
 _AUDIO = {"audio/wav": "wav", "audio/x-wav": "wav", "audio/mpeg": "mp3", "audio/mp3": "mp3"}
 _UNSIGNED = {"google": {"thought_signature": "skip_thought_signature_validator"}}

@@ -6,7 +6,7 @@ from typing import Any
 from agentloop.adapters.failures import classify
 from agentloop.adapters.functions import arguments_text, read_usage
 from agentloop.adapters.reader import Draft, Kind, Reader
-from agentloop.messages import Json, Stop
+from agentloop.data.messages import Json, Stop
 
 _KINDS: dict[str, Kind] = {
     "message": "text",

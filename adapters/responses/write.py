@@ -5,9 +5,17 @@ from agentloop.adapters.history import Turn, is_system
 from agentloop.adapters.media import as_url, blocks, is_image, text_or_blocks
 from agentloop.adapters.quirks import Target
 from agentloop.adapters.wire import Brief, present
-from agentloop.jsontext import dumps
-from agentloop.messages import AssistantMessage, Content, Json, Media, Reasoning, Text, ToolCall
-from agentloop.model import ToolSpec
+from agentloop.data.jsontext import dumps
+from agentloop.data.messages import (
+    AssistantMessage,
+    Content,
+    Json,
+    Media,
+    Reasoning,
+    Text,
+    ToolCall,
+)
+from agentloop.models.protocol import ToolSpec
 
 _FILES = ("application/pdf", "application/msword", "application/vnd.", "application/rtf", "text/")
 _LEAST_MAX_TOKENS = 16

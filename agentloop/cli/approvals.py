@@ -7,8 +7,8 @@ from rich.text import Text
 
 from agentloop.cli.text import safe_json, safe_line
 from agentloop.core.log import Log
-from agentloop.inputs import ASSENT
-from agentloop.messages import ToolCall
+from agentloop.data.messages import ToolCall
+from agentloop.runtime.inputs import ASSENT
 
 REPEAT = "An identical call may already have taken effect."
 _ANSWERS = {"y": True, "yes": True, "n": False, "no": False, "": False}

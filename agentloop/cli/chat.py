@@ -10,9 +10,9 @@ import click
 from agentloop.cli import approvals
 from agentloop.cli.conversation import Conversation, agent_options, session_option
 from agentloop.cli.exits import Exit, report
-from agentloop.config import resolve_model
 from agentloop.core.log import Log
-from agentloop.inputs import Decisions
+from agentloop.runtime.config import resolve_model
+from agentloop.runtime.inputs import Decisions
 
 
 @click.command()

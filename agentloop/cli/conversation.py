@@ -26,11 +26,11 @@ from agentloop.cli.stores import default_store, given_store, store_option
 from agentloop.cli.text import safe, safe_json, safe_line, shell_word
 from agentloop.cli.watching import Events, watch
 from agentloop.core.log import Log
-from agentloop.errors import ConfigError, PauseError, StoreError
-from agentloop.inputs import Decisions, require_deps
-from agentloop.jsontext import dumps, loads
-from agentloop.messages import Json, ToolCall
-from agentloop.result import Result
+from agentloop.data.errors import ConfigError, PauseError, StoreError
+from agentloop.data.jsontext import dumps, loads
+from agentloop.data.messages import Json, ToolCall
+from agentloop.runtime.inputs import Decisions, require_deps
+from agentloop.runtime.result import Result
 from agentloop.stores import MemoryStore, SqliteStore
 from agentloop.stores.sessions import read_log
 from agentloop.timeline.words import spending

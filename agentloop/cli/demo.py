@@ -22,7 +22,7 @@ from agentloop.cli.text import safe
 from agentloop.cli.watching import watch
 from agentloop.core.log import Log
 from agentloop.demo import script, shop
-from agentloop.inputs import Decisions
+from agentloop.runtime.inputs import Decisions
 from agentloop.stores import MemoryStore
 from agentloop.stores.sessions import read_log
 from agentloop.timeline import Timeline, words

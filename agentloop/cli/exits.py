@@ -24,7 +24,7 @@ class Exit(enum.IntEnum):
 @contextmanager
 def reported() -> Iterator[None]:
     """Turn an error or a Ctrl-C into a message and an exit code. Every command is in it."""
-    from agentloop.errors import ConfigError, SessionBusyError
+    from agentloop.data.errors import ConfigError, SessionBusyError
 
     if logging.lastResort:  # it prints tools' tracebacks, which quote the model's arguments
         logging.lastResort.setFormatter(_SafeFormatter())
@@ -44,7 +44,7 @@ def reported() -> Iterator[None]:
 
 def report(error: Exception) -> None:
     """Say what went wrong on standard error: our errors as a sentence, others as a traceback."""
-    from agentloop.errors import AgentError
+    from agentloop.data.errors import AgentError
 
     plain = isinstance(error, AgentError) or getattr(error, "errno", None) == errno.ENOSPC
     text = str(error) if plain else "".join(traceback.format_exception(error)).rstrip()

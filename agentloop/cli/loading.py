@@ -12,7 +12,7 @@ import click
 
 from agentloop.agent import Agent
 from agentloop.cli.screen import output_diverted
-from agentloop.errors import ConfigError
+from agentloop.data.errors import ConfigError
 
 agent_argument = click.argument("target", metavar="MODULE:AGENT")
 deps_option = click.option(

@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 from agentloop.cli.conversation import Conversation, agent_options, session_option, temporal_option
-from agentloop.errors import ConfigError
+from agentloop.data.errors import ConfigError
 
 
 @click.command()

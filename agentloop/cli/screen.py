@@ -10,8 +10,8 @@ from rich.console import Console
 from rich.text import Text
 
 from agentloop.cli.text import safe_json, safe_line
-from agentloop.jsontext import dumps, loads
-from agentloop.messages import ToolCall
+from agentloop.data.jsontext import dumps, loads
+from agentloop.data.messages import ToolCall
 from agentloop.timeline.words import bounded
 
 _ASCII = str.maketrans("✓✗→█·╱", "+x>#./")

@@ -11,9 +11,9 @@ from rich.cells import cell_len, set_cell_size
 from agentloop.cli.screen import one_line
 from agentloop.cli.stores import choose_store, session_lines, store_option, write_private
 from agentloop.cli.text import safe_json, safe_line
-from agentloop.errors import FormatError
-from agentloop.events import RunStarted
-from agentloop.formats import entries_from_json
+from agentloop.data.errors import FormatError
+from agentloop.data.events import RunStarted
+from agentloop.data.formats import entries_from_json
 from agentloop.timeline.rows import status_after
 
 

@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from agentloop.errors import NoSessionError, StoreError
-from agentloop.events import Entry
-from agentloop.formats import entries_from_file, entries_from_json
+from agentloop.data.errors import NoSessionError, StoreError
+from agentloop.data.events import Entry
+from agentloop.data.formats import entries_from_file, entries_from_json
 from agentloop.stores import SqliteStore, Store
 
 if TYPE_CHECKING:

@@ -4,7 +4,7 @@ from pathlib import PurePath
 from typing import TYPE_CHECKING, Any
 
 from agentloop.agent import Agent
-from agentloop.errors import ConfigError, StoreError, require
+from agentloop.data.errors import ConfigError, StoreError, require
 
 if TYPE_CHECKING:
     import temporalio.client

@@ -15,12 +15,12 @@ from rich.padding import Padding
 from rich.spinner import Spinner
 from rich.text import Text
 
-from agentloop import events
 from agentloop.cli.approvals import REPEAT
 from agentloop.cli.screen import call_line, mark, one_line
 from agentloop.cli.text import safe, safe_json
-from agentloop.events import Event
-from agentloop.result import Result
+from agentloop.data import events
+from agentloop.data.events import Event
+from agentloop.runtime.result import Result
 from agentloop.timeline.rows import readable
 from agentloop.timeline.words import duration
 from agentloop.tools.threads import run_blocking

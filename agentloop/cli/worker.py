@@ -16,8 +16,8 @@ from agentloop.cli.loading import (
 )
 from agentloop.cli.temporal import connect, task_queue
 from agentloop.cli.text import safe_line
-from agentloop.config import resolve_model
-from agentloop.errors import StoreError
+from agentloop.data.errors import StoreError
+from agentloop.runtime.config import resolve_model
 
 
 @click.command()

@@ -10,9 +10,9 @@ from collections.abc import Mapping
 from datetime import UTC, datetime
 
 from agentloop.core.scheduler import Answer, Turn
-from agentloop.events import ToolStarted
-from agentloop.jsontext import dumps
-from agentloop.messages import Json, ToolCall, ToolResult
+from agentloop.data.events import ToolStarted
+from agentloop.data.jsontext import dumps
+from agentloop.data.messages import Json, ToolCall, ToolResult
 from agentloop.tools.attempts import Paused
 from agentloop.tools.definition import Tool
 from agentloop.tools.executor import Branch

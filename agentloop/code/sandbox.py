@@ -12,7 +12,7 @@ from agentloop.code.calls import Calls
 from agentloop.code.signatures import Function
 from agentloop.code.source import forgotten_await, unfenced
 from agentloop.code.values import as_data, given, our_words
-from agentloop.jsontext import dumps
+from agentloop.data.jsontext import dumps
 
 MAX_PRINTED = 1_000_000
 MAX_SLEEP_SECONDS = 60.0

@@ -13,8 +13,8 @@ from typing import Any
 
 import pydantic
 
-from agentloop.messages import Json, Media, ToolResult
-from agentloop.model import filled
+from agentloop.data.messages import Json, Media, ToolResult
+from agentloop.models.protocol import filled
 from agentloop.tools import parameters
 from agentloop.tools.definition import Tool
 

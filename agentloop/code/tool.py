@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING, Unpack
 
 from agentloop.code.calls import Calls
 from agentloop.code.signatures import MODULES, declarations, functions_of
-from agentloop.context import Context
-from agentloop.errors import ConfigError, require
-from agentloop.messages import Outcome, Text, ToolResult
-from agentloop.model import filled
+from agentloop.data.errors import ConfigError, require
+from agentloop.data.messages import Outcome, Text, ToolResult
+from agentloop.models.protocol import filled
+from agentloop.tools.context import Context
 from agentloop.tools.definition import (
     Options,
     Tool,

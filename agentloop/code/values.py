@@ -4,8 +4,8 @@ from typing import Any
 
 from pydantic_monty import MontyClassProxy
 
-from agentloop.jsontext import dumps, loads
-from agentloop.messages import Media, Text, ToolResult
+from agentloop.data.jsontext import dumps, loads
+from agentloop.data.messages import Media, Text, ToolResult
 
 MAX_SIZE = 10_000_000
 _ITEM_SIZE = 32

@@ -3,13 +3,14 @@
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import replace
 
-from agentloop.core.log import Log, compacted
+from agentloop.core.history import compacted
+from agentloop.core.log import Log
 from agentloop.core.results import NOTICE_TOKENS, cut, fair_share, read_on, size_of
-from agentloop.errors import ContextOverflowError
-from agentloop.events import Compacted, Cut
-from agentloop.jsontext import dumps
-from agentloop.messages import AssistantMessage, Message, Reasoning, ToolCall, ToolResult
-from agentloop.usage import BYTES_PER_TOKEN, Usage, estimate_tokens
+from agentloop.data.errors import ContextOverflowError
+from agentloop.data.events import Compacted, Cut
+from agentloop.data.jsontext import dumps
+from agentloop.data.messages import AssistantMessage, Message, Reasoning, ToolCall, ToolResult
+from agentloop.data.usage import BYTES_PER_TOKEN, Usage, estimate_tokens
 
 FULL = 0.8
 """Compact at this share of the room for messages, which leaves some for the reply."""

@@ -9,8 +9,8 @@ from typing import Protocol
 
 from agentloop.core.keys import Keys
 from agentloop.core.log import Log
-from agentloop.events import Compacted, ToolFinished, Wait
-from agentloop.messages import AssistantMessage, ToolCall
+from agentloop.data.events import Compacted, ToolFinished, Wait
+from agentloop.data.messages import AssistantMessage, ToolCall
 
 
 @dataclass(frozen=True, slots=True)

@@ -2,15 +2,23 @@
 
 import itertools
 import time
-from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
+from collections.abc import Awaitable, Callable, Iterable
 from dataclasses import replace
 
-from agentloop import events
-from agentloop.core.results import apply_cut, cut_turn
-from agentloop.events import Cut, Entry, Event
-from agentloop.jsontext import dumps
-from agentloop.messages import AssistantMessage, Message, Text, ToolCall, ToolResult, UserMessage
-from agentloop.usage import Budget, Usage
+from agentloop.core.history import compacted, every_message, with_cuts
+from agentloop.core.results import cut_turn
+from agentloop.data import events
+from agentloop.data.events import Entry, Event
+from agentloop.data.jsontext import dumps
+from agentloop.data.messages import (
+    AssistantMessage,
+    Message,
+    Text,
+    ToolCall,
+    ToolResult,
+    UserMessage,
+)
+from agentloop.data.usage import Budget, Usage
 
 UNKNOWN = (
     "Outcome unknown: {why}. It may have taken effect, or may yet. Check before you repeat it."
@@ -117,7 +125,9 @@ class Log:
             case events.Replied():
                 self._reply(entry.message)
             case events.Observed():
-                self.messages += _cut([self.finished[c.id].result for c in self.calls], entry.cuts)
+                self.messages += with_cuts(
+                    [self.finished[c.id].result for c in self.calls], entry.cuts
+                )
                 self.calls, self.children = [], {}
                 self.asked, self.decided, self.started, self.finished = {}, {}, {}, {}
             case events.RunStarted():
@@ -266,42 +276,8 @@ class Log:
         finished = [self.finished.get(call.id) or self.unanswered(call) for call in self.calls]
         cuts = cut_turn(finished, self.window)
         correction = [_correction(self.problem)] if self.problem else []
-        return self.messages + _cut([entry.result for entry in finished], cuts) + correction
+        return self.messages + with_cuts([entry.result for entry in finished], cuts) + correction
 
 
 def _correction(text: str) -> Message:
     return UserMessage((Text(text),), "harness")
-
-
-def every_message(messages: Iterable[Message]) -> Iterator[Message]:
-    """The messages, with those that a summary replaced put back before it."""
-    for message in messages:
-        if isinstance(message, UserMessage):
-            yield from message.replaces
-        yield message
-
-
-def compacted(messages: Sequence[Message], entry: events.Compacted) -> list[Message]:
-    """The messages after a compaction. System prompts and the latest question stay as written."""
-    head, tail = messages[: entry.replaced], _cut(messages[entry.replaced :], entry.cuts)
-    if not head:
-        return tail
-    said = [message for message in messages if isinstance(message, UserMessage)]
-    rules = [message for message in said if message.author in ("system", "developer")]
-    question = [message for message in said if message.author == "user"][-1:]
-    kept = {id(message) for message in rules + question} & set(map(id, head))
-    replaced = every_message(message for message in head if id(message) not in kept)
-    flat = [replace(m, replaces=()) if isinstance(m, UserMessage) else m for m in replaced]
-    summary = UserMessage((Text(entry.summary),), "harness", tuple(flat))
-    before, after = ([m for m in group if id(m) in kept] for group in (rules, question))
-    return [*before, summary, *after, *tail]
-
-
-def _cut(messages: Sequence[Message], cuts: Sequence[Cut]) -> list[Message]:
-    by_id = {cut.call_id: cut for cut in cuts}
-    return [
-        apply_cut(message, by_id[message.call_id])
-        if isinstance(message, ToolResult) and message.call_id in by_id
-        else message
-        for message in messages
-    ]

@@ -4,15 +4,15 @@ import asyncio
 import contextlib
 from dataclasses import dataclass, replace
 
-from agentloop import errors
 from agentloop.core.compaction import is_nearly_full
 from agentloop.core.effects import Executor, Plan, Planner
 from agentloop.core.log import Log
 from agentloop.core.scheduler import Turn
-from agentloop.events import Corrected, Replied, RunEnded
-from agentloop.messages import AssistantMessage, ToolCall, with_calls
-from agentloop.model import MAX_CALLS_PER_TURN
-from agentloop.usage import Budget, Usage
+from agentloop.data import errors
+from agentloop.data.events import Corrected, Replied, RunEnded
+from agentloop.data.messages import AssistantMessage, ToolCall, with_calls
+from agentloop.data.usage import Budget, Usage
+from agentloop.models.protocol import MAX_CALLS_PER_TURN
 
 MAX_CORRECTIONS = 3
 

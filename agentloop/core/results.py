@@ -6,10 +6,10 @@ import unicodedata
 from collections.abc import Sequence
 from dataclasses import replace
 
-from agentloop.errors import ToolError
-from agentloop.events import Cut, ToolFinished
-from agentloop.messages import Content, Media, Part, Text, ToolResult, text_of
-from agentloop.usage import BYTES_PER_TOKEN, estimate_tokens
+from agentloop.data.errors import ToolError
+from agentloop.data.events import Cut, ToolFinished
+from agentloop.data.messages import Content, Media, Part, Text, ToolResult, text_of
+from agentloop.data.usage import BYTES_PER_TOKEN, estimate_tokens
 
 TURN_TOKENS = 75_000
 PAGE_TOKENS = 8_000

@@ -8,8 +8,8 @@ from dataclasses import dataclass, replace
 from agentloop.core.effects import Executor, Job, Plan
 from agentloop.core.keys import ancestors, overlap
 from agentloop.core.log import Log
-from agentloop.events import ApprovalAsked, Entry, ToolFinished, ToolStarted, Wait
-from agentloop.messages import Outcome, Text, ToolCall, ToolResult
+from agentloop.data.events import ApprovalAsked, Entry, ToolFinished, ToolStarted, Wait
+from agentloop.data.messages import Outcome, Text, ToolCall, ToolResult
 
 Answer = ToolResult | None
 """`None` while a call waits for a decision, its own or an earlier call's."""

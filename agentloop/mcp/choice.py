@@ -4,7 +4,7 @@ from collections.abc import Collection, Mapping
 from fnmatch import fnmatchcase
 from typing import TypedDict, cast
 
-from agentloop.errors import ConfigError
+from agentloop.data.errors import ConfigError
 from agentloop.tools.definition import Options
 
 Patterns = str | Collection[str]

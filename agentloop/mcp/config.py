@@ -9,7 +9,7 @@ from typing import Any
 
 from pydantic import AliasChoices, BaseModel, Field, ValidationError
 
-from agentloop.errors import ConfigError, require
+from agentloop.data.errors import ConfigError, require
 from agentloop.mcp.endpoints import Endpoint
 from agentloop.tools.parameters import Invalid
 

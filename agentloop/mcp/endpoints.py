@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import TextIO
 from urllib.parse import parse_qsl, unquote, urlsplit
 
-from agentloop.errors import AgentError, ConfigError
+from agentloop.data.errors import AgentError, ConfigError
 
 _SHORTEST_SECRET = 8
 

@@ -11,9 +11,9 @@ from typing import TypeVar
 from mcp import Client, MCPError, types
 from mcp.shared.exceptions import ConnectionClosedError, SessionNotFoundError
 
+from agentloop.data.messages import Json
 from agentloop.mcp.connection import Connection, said
 from agentloop.mcp.endpoints import Endpoint, ServerError
-from agentloop.messages import Json
 
 T = TypeVar("T")
 

@@ -8,11 +8,11 @@ import httpx2
 from mcp import MCPError, types
 
 from agentloop.core.log import UNKNOWN
-from agentloop.errors import HarnessToolError, ToolError
-from agentloop.jsontext import dumps, loads
+from agentloop.data.errors import HarnessToolError, ToolError
+from agentloop.data.jsontext import dumps, loads
+from agentloop.data.messages import Content, Json, Media, Text, ToolResult
 from agentloop.mcp.connection import said
 from agentloop.mcp.endpoints import Endpoint, ServerError
-from agentloop.messages import Content, Json, Media, Text, ToolResult
 from agentloop.tools.definition import Options
 
 _NEVER_SENT = (httpx2.ConnectError, httpx2.ConnectTimeout, httpx2.PoolTimeout)

@@ -9,11 +9,11 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self, TextIO, Unpack
 
-from agentloop.errors import ConfigError, require
+from agentloop.data.errors import ConfigError, require
+from agentloop.data.messages import ToolResult
 from agentloop.mcp.choice import Choice, check_patterns, checked, listed, options_for
 from agentloop.mcp.config import read_config
 from agentloop.mcp.endpoints import Endpoint, host_of
-from agentloop.messages import ToolResult
 from agentloop.tools.attempts import logger
 from agentloop.tools.definition import Options, Tool
 from agentloop.tools.threads import run_blocking

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from contextlib import AbstractAsyncContextManager
 from typing import Protocol, runtime_checkable
 
-from agentloop.errors import SessionBusyError
+from agentloop.data.errors import SessionBusyError
 
 
 @runtime_checkable

@@ -6,9 +6,9 @@ from collections.abc import Awaitable, Sequence
 from typing import TypeVar
 
 from agentloop.core.log import Log
-from agentloop.errors import AgentError, ConfigError, FormatError, StoreError
-from agentloop.events import Entry, ToolStarted
-from agentloop.formats import entries_from_json
+from agentloop.data.errors import AgentError, ConfigError, FormatError, StoreError
+from agentloop.data.events import Entry, ToolStarted
+from agentloop.data.formats import entries_from_json
 from agentloop.stores import SqliteStore, Store
 
 T = TypeVar("T")

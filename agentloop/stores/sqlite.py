@@ -12,7 +12,7 @@ from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 from typing import TypeVar
 
-from agentloop.errors import StoreError
+from agentloop.data.errors import StoreError
 from agentloop.stores.protocol import busy
 
 T = TypeVar("T")

@@ -1,6 +1,6 @@
 """Runs an unchanged agent on Temporal: the loop in a workflow, and its effects as activities."""
 
-from agentloop.errors import require
+from agentloop.data.errors import require
 
 require("temporalio", "temporalio")
 

@@ -12,16 +12,16 @@ from temporalio import activity
 from temporalio.exceptions import ApplicationError
 from temporalio.service import RPCError
 
-from agentloop import config as setup
-from agentloop.context import Context
 from agentloop.core.effects import Plan
 from agentloop.core.log import UNKNOWN, Log
-from agentloop.errors import AgentError, ConfigError, StoreError
-from agentloop.events import Compacted, RunStarted, ToolFinished, Wait
-from agentloop.inputs import require_deps
-from agentloop.messages import ToolCall, ToolResult
-from agentloop.model import MAX_CALLS_PER_TURN
-from agentloop.planner import LocalPlanner
+from agentloop.data.errors import AgentError, ConfigError, StoreError
+from agentloop.data.events import Compacted, RunStarted, ToolFinished, Wait
+from agentloop.data.messages import ToolCall, ToolResult
+from agentloop.data.usage import Budget, Usage
+from agentloop.models.protocol import MAX_CALLS_PER_TURN
+from agentloop.runtime import config as setup
+from agentloop.runtime.inputs import require_deps
+from agentloop.runtime.planner import LocalPlanner
 from agentloop.temporal.protocol import (
     Asked,
     Opened,
@@ -32,12 +32,13 @@ from agentloop.temporal.protocol import (
     unpack,
 )
 from agentloop.temporal.transfer import Handle, Mirror, Parcel, send
+from agentloop.tools.context import Context
 from agentloop.tools.definition import DEFAULT_TIMEOUT
-from agentloop.tools.executor import LocalExecutor, read_result_tool
+from agentloop.tools.executor import LocalExecutor
 from agentloop.tools.locks import Claim
+from agentloop.tools.read_result import read_result_tool
 from agentloop.tracing import remote
 from agentloop.tracing.hook import Trace, installed
-from agentloop.usage import Budget, Usage
 
 logger = logging.getLogger("agentloop")
 

@@ -7,11 +7,11 @@ import temporalio.client
 from temporalio.service import RPCError, RPCStatusCode
 
 from agentloop.agent import Agent
-from agentloop.errors import ConfigError, PauseError
-from agentloop.inputs import Decisions, Prompt, opening
-from agentloop.messages import Message
-from agentloop.result import OutputT, Result
-from agentloop.stream import Stream
+from agentloop.data.errors import ConfigError, PauseError
+from agentloop.data.messages import Message
+from agentloop.runtime.inputs import Decisions, Prompt, opening
+from agentloop.runtime.result import OutputT, Result
+from agentloop.runtime.stream import Stream
 from agentloop.temporal.protocol import queue_of
 from agentloop.temporal.remote import Remote, RemoteRun, reaching
 

@@ -14,10 +14,10 @@ from typing_extensions import TypeForm
 from agentloop.core.effects import Begin, Early, Job, Plan
 from agentloop.core.keys import Keys, overlap
 from agentloop.core.log import UNKNOWN, Log
-from agentloop.errors import AgentError, UnavailableError
-from agentloop.events import Compacted, ToolFinished, Wait
-from agentloop.jsontext import dumps
-from agentloop.messages import AssistantMessage, Outcome, ToolCall, ToolResult
+from agentloop.data.errors import AgentError, UnavailableError
+from agentloop.data.events import Compacted, ToolFinished, Wait
+from agentloop.data.jsontext import dumps
+from agentloop.data.messages import AssistantMessage, Outcome, ToolCall, ToolResult
 from agentloop.temporal.protocol import Asked, Opened, T, Task, from_failure, pack, unpack
 from agentloop.temporal.transfer import Parcel, require_room
 from agentloop.tools.executor import STUCK

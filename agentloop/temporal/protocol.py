@@ -12,14 +12,14 @@ import pydantic
 from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
 from typing_extensions import TypeForm
 
-from agentloop import errors
-from agentloop.config import Config
 from agentloop.core.effects import Job, Plan
-from agentloop.events import RunStarted
-from agentloop.jsontext import dumps
-from agentloop.messages import AssistantMessage, Json, Message
+from agentloop.data import errors
+from agentloop.data.events import RunStarted
+from agentloop.data.jsontext import dumps
+from agentloop.data.messages import AssistantMessage, Json, Message
+from agentloop.data.usage import Budget
+from agentloop.runtime.config import Config
 from agentloop.tools.definition import Tool
-from agentloop.usage import Budget
 
 T = TypeVar("T")
 

@@ -13,7 +13,7 @@ from temporalio.common import WorkflowIDConflictPolicy, WorkflowIDReusePolicy
 from temporalio.exceptions import TemporalError, WorkflowAlreadyStartedError
 from temporalio.service import RPCError, RPCStatusCode
 
-from agentloop.errors import (
+from agentloop.data.errors import (
     AgentError,
     ConfigError,
     NoSessionError,
@@ -21,11 +21,11 @@ from agentloop.errors import (
     SessionBusyError,
     StoreError,
 )
-from agentloop.events import Event
-from agentloop.inputs import admit
-from agentloop.messages import Message
-from agentloop.result import Result
-from agentloop.run import Run
+from agentloop.data.events import Event
+from agentloop.data.messages import Message
+from agentloop.runtime.inputs import admit
+from agentloop.runtime.result import Result
+from agentloop.runtime.run import Run
 from agentloop.temporal.protocol import (
     WORKFLOW,
     Order,

@@ -10,8 +10,8 @@ from temporalio import workflow
 
 from agentloop.core.log import Log
 from agentloop.core.loop import Loop
-from agentloop.errors import AgentError, StoreError
-from agentloop.inputs import admit, begin, is_at_rest
+from agentloop.data.errors import AgentError, StoreError
+from agentloop.runtime.inputs import admit, begin, is_at_rest
 from agentloop.stores.protocol import busy
 from agentloop.temporal.effects import Effects, Inbox, check_room
 from agentloop.temporal.protocol import (

@@ -14,10 +14,10 @@ from temporalio.client import RPCTimeoutOrCancelledError, WorkflowHandle
 from temporalio.service import RPCError, RPCStatusCode
 
 from agentloop.core.log import Log
-from agentloop.errors import StoreError
-from agentloop.events import Entry
-from agentloop.formats import entries_from_json
-from agentloop.jsontext import dumps
+from agentloop.data.errors import StoreError
+from agentloop.data.events import Entry
+from agentloop.data.formats import entries_from_json
+from agentloop.data.jsontext import dumps
 from agentloop.temporal.protocol import pack
 
 T = TypeVar("T")

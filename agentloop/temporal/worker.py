@@ -13,7 +13,7 @@ from temporalio.plugin import SimplePlugin
 from temporalio.worker import Worker, WorkerConfig
 
 from agentloop.agent import Agent
-from agentloop.errors import ConfigError
+from agentloop.data.errors import ConfigError
 from agentloop.mcp import Servers
 from agentloop.temporal.activities import HEARTBEAT_SECONDS, Activities
 from agentloop.temporal.protocol import queue_of

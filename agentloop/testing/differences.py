@@ -11,9 +11,9 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from fnmatch import fnmatchcase
 from typing import Any
 
-from agentloop.errors import AgentError, ConfigError
-from agentloop.jsontext import dumps
-from agentloop.messages import Media, Part, Text, ToolResult
+from agentloop.data.errors import AgentError, ConfigError
+from agentloop.data.jsontext import dumps
+from agentloop.data.messages import Media, Part, Text, ToolResult
 
 Masks = str | re.Pattern[str] | Iterable[str | re.Pattern[str]]
 """Regular expressions for text that changes from run to run, such as dates."""

@@ -7,7 +7,7 @@ import threading
 from concurrent.futures import Future
 from typing import TYPE_CHECKING, Self
 
-from agentloop.errors import ConfigError
+from agentloop.data.errors import ConfigError
 from agentloop.testing.received import Received
 from agentloop.testing.script import Player, Script
 

@@ -7,8 +7,8 @@ from functools import cached_property
 from itertools import groupby
 from typing import Any
 
-from agentloop.jsontext import dumps
-from agentloop.messages import Json
+from agentloop.data.jsontext import dumps
+from agentloop.data.messages import Json
 
 _BASE64 = re.compile(rb'(?:;base64,|"data":")[A-Za-z0-9+/=]{100,}')
 _WRITTEN_BY_MODELS = ("reasoning", "_call", "program", "mcp_list_tools", "mcp_approval_request")

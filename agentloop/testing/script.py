@@ -7,9 +7,9 @@ from collections.abc import Awaitable, Callable, Iterable, Sequence
 from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any, Generic, TypeVar, get_args
 
-from agentloop.errors import ConfigError, RequestError
-from agentloop.jsontext import dumps
-from agentloop.usage import Usage, estimate_tokens
+from agentloop.data.errors import ConfigError, RequestError
+from agentloop.data.jsontext import dumps
+from agentloop.data.usage import Usage, estimate_tokens
 
 
 @dataclass(frozen=True, slots=True)

@@ -5,10 +5,10 @@ from contextlib import suppress
 from dataclasses import fields
 from typing import cast, get_args
 
-from agentloop import errors
-from agentloop.events import ReasoningDelta, TextDelta
-from agentloop.jsontext import dumps
-from agentloop.messages import (
+from agentloop.data import errors
+from agentloop.data.events import ReasoningDelta, TextDelta
+from agentloop.data.jsontext import dumps
+from agentloop.data.messages import (
     AssistantMessage,
     Message,
     Origin,
@@ -20,7 +20,8 @@ from agentloop.messages import (
     ToolResult,
     UserMessage,
 )
-from agentloop.model import Emit, Request, StopReply
+from agentloop.data.usage import estimate_tokens
+from agentloop.models.protocol import Emit, Request, StopReply
 from agentloop.testing.script import (
     CutStream,
     Fault,
@@ -34,7 +35,6 @@ from agentloop.testing.script import (
     as_reply,
     pause,
 )
-from agentloop.usage import estimate_tokens
 
 
 class ScriptedRequest(Request):

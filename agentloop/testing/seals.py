@@ -5,7 +5,7 @@ import json
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from agentloop.messages import Json
+from agentloop.data.messages import Json
 from agentloop.testing.received import blocks
 
 THINKING = "fake-signature."

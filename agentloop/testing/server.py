@@ -7,8 +7,8 @@ from contextlib import suppress
 
 from aiohttp import web
 
-from agentloop.errors import AgentError
-from agentloop.jsontext import dumps, loads
+from agentloop.data.errors import AgentError
+from agentloop.data.jsontext import dumps, loads
 from agentloop.testing import rules
 from agentloop.testing.received import Received
 from agentloop.testing.script import (

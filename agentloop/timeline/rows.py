@@ -4,11 +4,11 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
-from agentloop import events
-from agentloop.events import Entry, Wait
-from agentloop.messages import Media, Message, Part, Reasoning, Text, ToolCall, UserMessage
+from agentloop.data import events
+from agentloop.data.events import Entry, Wait
+from agentloop.data.messages import Media, Message, Part, Reasoning, Text, ToolCall, UserMessage
+from agentloop.data.usage import Usage
 from agentloop.timeline.scale import Scale
-from agentloop.usage import Usage
 
 Path = tuple[str, ...]
 _SHORTEST_GAP = 1.0

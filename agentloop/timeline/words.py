@@ -2,9 +2,9 @@
 
 import time
 
-from agentloop.events import Wait
+from agentloop.data.events import Wait
+from agentloop.data.usage import Usage
 from agentloop.timeline.rows import Row, Timeline
-from agentloop.usage import Usage
 
 _UNITS = (("days", 86_400), ("h", 3_600), ("min", 60), ("s", 1))
 _CAUSES = {

@@ -11,9 +11,9 @@ from dataclasses import replace
 from typing import Any
 
 from agentloop.core.log import UNKNOWN
-from agentloop.errors import HarnessToolError, ToolError
-from agentloop.jsontext import dumps
-from agentloop.messages import Content, Json, Media, Outcome, Text, ToolCall, ToolResult
+from agentloop.data.errors import HarnessToolError, ToolError
+from agentloop.data.jsontext import dumps
+from agentloop.data.messages import Content, Json, Media, Outcome, Text, ToolCall, ToolResult
 from agentloop.tools.definition import Tool
 from agentloop.tools.locks import Claim, holding
 from agentloop.tools.threads import in_thread, settle

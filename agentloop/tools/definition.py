@@ -10,10 +10,10 @@ from typing import Any, Generic, Protocol, TypedDict, Unpack, overload, runtime_
 
 from typing_extensions import ParamSpec, TypeVar
 
-from agentloop.context import Context
-from agentloop.errors import ConfigError
-from agentloop.messages import Json
-from agentloop.model import ToolSpec
+from agentloop.data.errors import ConfigError
+from agentloop.data.messages import Json
+from agentloop.models.protocol import ToolSpec
+from agentloop.tools.context import Context
 from agentloop.tools.locks import Pool
 
 P = ParamSpec("P", default=...)

@@ -2,7 +2,6 @@
 
 import copy
 import difflib
-import functools
 import hashlib
 import json
 from collections.abc import Mapping, Sequence
@@ -11,20 +10,19 @@ from typing import Any
 
 from pydantic_core import to_jsonable_python
 
-from agentloop.context import Context
 from agentloop.core.effects import Begin, Executor, Job, Plan
 from agentloop.core.keys import as_keys
-from agentloop.core.log import Log, every_message
-from agentloop.core.results import NOTICE_TOKENS, PAGE_TOKENS, read, turn_cap
-from agentloop.errors import HarnessToolError, ToolError
-from agentloop.events import ToolFinished
-from agentloop.jsontext import dumps, mend_all
-from agentloop.messages import Json, ToolCall, ToolResult
-from agentloop.middleware import Around, chain
-from agentloop.model import Model
+from agentloop.core.log import Log
+from agentloop.data.errors import HarnessToolError, ToolError
+from agentloop.data.events import ToolFinished
+from agentloop.data.jsontext import dumps, mend_all
+from agentloop.data.messages import Json, ToolCall, ToolResult
+from agentloop.models.protocol import Model
 from agentloop.tools.attempts import Attempts, logger
+from agentloop.tools.context import Context
 from agentloop.tools.definition import DEFAULT_TIMEOUT, Tool
 from agentloop.tools.locks import Claim, Pool, Slots, Stuck
+from agentloop.tools.middleware import Around, chain
 
 STUCK = "Not run: it had to wait for an earlier call that timed out and still runs."
 
@@ -171,27 +169,3 @@ def _signature(tool: Tool, written: Json, bound: Json) -> str:
     }
     plain = to_jsonable_python(mend_all(chosen), fallback=repr, bytes_mode="base64")
     return hashlib.sha256(json.dumps([tool.name, plain], sort_keys=True).encode()).hexdigest()[:32]
-
-
-async def _read_result(
-    ctx: Context, call_id: str, offset: int = 0, search: str = "", attachment: int | None = None
-) -> ToolResult:
-    """Read more of a tool result that was truncated or cleared.
-
-    Args:
-        offset: The character to start at.
-        search: Show only the places that contain this text.
-        attachment: Get this image or file instead, counting from 1.
-    """
-    log: Log = ctx._branch.log
-    for message in reversed(list(every_message(log.messages))):
-        if isinstance(message, ToolResult) and message.call_id == call_id:
-            tokens = min(PAGE_TOKENS, max(turn_cap(log.window) - NOTICE_TOKENS, NOTICE_TOKENS))
-            return read(message, offset, search, attachment, tokens)
-    raise ToolError(f"This conversation has no result with the call_id {call_id[:100]!r}.")
-
-
-@functools.cache
-def read_result_tool() -> Tool:
-    """The built-in tool of every agent that has tools."""
-    return Tool(_read_result, name="read_result", read_only=True, parallel_safe=True, builtin=True)

@@ -15,8 +15,8 @@ from contextvars import ContextVar
 from typing import Any
 
 from agentloop.core.keys import Keys, ancestors, overlap
-from agentloop.errors import ConfigError
-from agentloop.events import Wait
+from agentloop.data.errors import ConfigError
+from agentloop.data.events import Wait
 
 _lock = threading.RLock()
 _tickets = itertools.count()

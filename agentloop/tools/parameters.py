@@ -10,10 +10,10 @@ import docstring_parser
 import pydantic
 from pydantic.json_schema import GenerateJsonSchema
 
-from agentloop.context import Context
-from agentloop.errors import ConfigError
-from agentloop.jsontext import dumps, loads
-from agentloop.messages import Json
+from agentloop.data.errors import ConfigError
+from agentloop.data.jsontext import dumps, loads
+from agentloop.data.messages import Json
+from agentloop.tools.context import Context
 
 
 class Invalid(Exception):

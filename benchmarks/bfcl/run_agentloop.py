@@ -12,7 +12,7 @@ from cases import MAX_TOKENS, record
 
 from agentloop import Agent, Tool
 from agentloop.adapters import OpenAIChat
-from agentloop.errors import MaxStepsError, ReplyError
+from agentloop.data.errors import MaxStepsError, ReplyError
 from agentloop.react import ReAct
 
 

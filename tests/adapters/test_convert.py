@@ -21,7 +21,7 @@ from agentloop import (
     messages_to_json,
 )
 from agentloop.adapters import parse_history, parse_reply, translate
-from agentloop.model import ToolSpec
+from agentloop.models.protocol import ToolSpec
 from agentloop.testing import Reply, call
 from agentloop.testing.received import Received
 from agentloop.testing.rules import refusal

@@ -9,7 +9,7 @@ import pytest
 
 from agentloop import AssistantMessage, Media, Settings, Text, ToolCall, ToolResult, UserMessage
 from agentloop.messages import Opaque, Origin, Reasoning
-from agentloop.model import ToolSpec
+from agentloop.models.protocol import ToolSpec
 from agentloop.testing.received import Received
 from agentloop.testing.rules import refusal
 from tests.adapters.exchanges import ADAPTERS, PDF, PNG, WIRES, encode, objects, said

@@ -11,7 +11,7 @@ from pydantic import BaseModel, Field
 
 from agentloop import Agent, Media, Pool, Tool, Toolbox, ToolError, tool
 from agentloop.code import code_tool
-from agentloop.errors import ConfigError
+from agentloop.data.errors import ConfigError
 from agentloop.events import ToolFinished
 from agentloop.testing import ScriptedModel, call
 

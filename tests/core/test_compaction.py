@@ -11,7 +11,7 @@ from agentloop import (
     messages_to_json,
     tool,
 )
-from agentloop.core.log import every_message
+from agentloop.core.history import every_message
 from agentloop.testing import HttpError, Reply, ScriptedModel, call
 from tests.histories import assert_valid, results
 

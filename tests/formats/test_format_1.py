@@ -15,7 +15,7 @@ import pytest
 import yaml
 
 from agentloop import MemoryStore, messages_from_json
-from agentloop.formats import entries_from_file
+from agentloop.data.formats import entries_from_file
 from agentloop.stores import SqliteStore
 from agentloop.stores.sessions import read_log
 from agentloop.testing import Replayed, call, cassette, replay_async

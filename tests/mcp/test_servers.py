@@ -16,7 +16,7 @@ import pytest
 
 from agentloop import Agent, Media, Toolbox, mcp
 from agentloop.code import code_tool
-from agentloop.errors import ConfigError
+from agentloop.data.errors import ConfigError
 from agentloop.testing import ScriptedModel, call
 
 SHOP = str(Path(__file__).with_name("shop.py"))

@@ -5,7 +5,7 @@ import pytest
 
 from agentloop import Agent, Media, ToolError, messages_from_json, messages_to_json
 from agentloop.messages import Text, UserMessage
-from agentloop.react import history, prompt
+from agentloop.models.react import history, prompt
 from agentloop.testing import Reply, ScriptedModel, call
 
 

@@ -1,6 +1,6 @@
 import pytest
 
-from agentloop.react.literals import read_arguments, read_value
+from agentloop.models.react.literals import read_arguments, read_value
 
 
 @pytest.mark.parametrize(

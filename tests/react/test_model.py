@@ -8,10 +8,10 @@ from pydantic import BaseModel
 
 from agentloop import Agent, messages_to_json, model_middleware, tool
 from agentloop.core.loop import MAX_CORRECTIONS
-from agentloop.errors import ConfigError, OutputError, TruncatedError
-from agentloop.fallback import Fallback
+from agentloop.data.errors import ConfigError, OutputError, TruncatedError
+from agentloop.models.fallback import Fallback
+from agentloop.models.react.prompt import NEXT
 from agentloop.react import ReAct
-from agentloop.react.prompt import NEXT
 from agentloop.testing import CutStream, HttpError, Reply, ScriptedModel, Stall, call
 
 LOOK = 'Action: look\nAction Input: {"order": "A1"}'

@@ -6,9 +6,9 @@ import pytest
 
 from agentloop.events import ReasoningDelta, TextDelta
 from agentloop.messages import Reasoning, Text, ToolCall
-from agentloop.model import ToolSpec
-from agentloop.react.calls import Tools
-from agentloop.react.parser import Parser
+from agentloop.models.protocol import ToolSpec
+from agentloop.models.react.calls import Tools
+from agentloop.models.react.parser import Parser
 
 
 def spec(name, required, **types):

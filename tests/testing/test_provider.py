@@ -9,7 +9,8 @@ import anthropic
 import openai
 import pytest
 
-from agentloop.errors import ConfigError
+from agentloop.data.errors import ConfigError
+from agentloop.data.usage import Usage
 from agentloop.testing import (
     Call,
     CutStream,
@@ -21,7 +22,6 @@ from agentloop.testing import (
     StreamError,
     call,
 )
-from agentloop.usage import Usage
 
 HI = [{"role": "user", "content": "Hi"}]
 SCHEMA = {"type": "object", "properties": {}}

@@ -4,10 +4,11 @@ import sys
 
 import pytest
 
-from agentloop import errors
+from agentloop.data import errors
+from agentloop.data.usage import Usage
 from agentloop.events import ReasoningDelta, TextDelta
 from agentloop.messages import Reasoning, Text, ToolCall, ToolResult, UserMessage
-from agentloop.model import Request, StopReply
+from agentloop.models.protocol import Request, StopReply
 from agentloop.testing import (
     Call,
     CutStream,
@@ -19,7 +20,6 @@ from agentloop.testing import (
     StreamError,
     call,
 )
-from agentloop.usage import Usage
 
 HI = UserMessage((Text("Hi"),))
 

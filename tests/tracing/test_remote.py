@@ -5,11 +5,12 @@ from contextlib import AsyncExitStack, suppress
 import pytest
 from opentelemetry.sdk.trace import sampling
 
-from agentloop import Agent, Context, MaxStepsError, config
+from agentloop import Agent, Context, MaxStepsError
 from agentloop.core.log import Log
 from agentloop.core.loop import Loop
 from agentloop.events import RunStarted
-from agentloop.inputs import opening
+from agentloop.runtime import config
+from agentloop.runtime.inputs import opening
 from agentloop.testing import ScriptedModel, call
 from agentloop.tracing import remote
 

@@ -13,10 +13,10 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol
 
-from agentloop.errors import ConfigError, require
-from agentloop.fallback import Fallback
-from agentloop.messages import AssistantMessage
-from agentloop.model import Emit, Request
+from agentloop.data.errors import ConfigError, require
+from agentloop.data.messages import AssistantMessage
+from agentloop.models.fallback import Fallback
+from agentloop.models.protocol import Emit, Request
 from agentloop.testing.differences import Mask, Masks, MismatchError
 
 if TYPE_CHECKING:

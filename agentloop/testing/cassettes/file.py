@@ -12,11 +12,11 @@ from typing import Any
 import pydantic
 import yaml
 
-from agentloop import errors
-from agentloop.errors import ConfigError, FormatError, ModelError
-from agentloop.jsontext import loads, mend_all
-from agentloop.messages import Json
-from agentloop.model import filled
+from agentloop.data import errors
+from agentloop.data.errors import ConfigError, FormatError, ModelError
+from agentloop.data.jsontext import loads, mend_all
+from agentloop.data.messages import Json
+from agentloop.models.protocol import filled
 from agentloop.testing.differences import Mask, printable
 
 FORMAT = 1

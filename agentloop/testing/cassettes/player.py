@@ -13,11 +13,11 @@ import vcr
 from vcr.cassette import Cassette
 from vcr.errors import UnhandledHTTPRequestError
 
-from agentloop import errors
 from agentloop.adapters.adapter import Adapter, Attempt
 from agentloop.adapters.reader import END_OF_STREAM
-from agentloop.messages import Json
-from agentloop.model import Request
+from agentloop.data import errors
+from agentloop.data.messages import Json
+from agentloop.models.protocol import Request
 from agentloop.testing.cassettes import file
 from agentloop.testing.cassettes.file import RECORD
 from agentloop.testing.cassettes.privacy import Secrets, ambient_secrets

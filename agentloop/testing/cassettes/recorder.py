@@ -12,9 +12,9 @@ from typing import Any
 
 from agentloop.adapters.adapter import Adapter, Attempt
 from agentloop.adapters.reader import END_OF_STREAM
-from agentloop.errors import ConfigError, ModelError
-from agentloop.messages import Json
-from agentloop.model import Request
+from agentloop.data.errors import ConfigError, ModelError
+from agentloop.data.messages import Json
+from agentloop.models.protocol import Request
 from agentloop.testing.cassettes import file
 from agentloop.testing.cassettes.file import Exchange, Failure, Take
 from agentloop.testing.cassettes.privacy import Secrets, ambient_secrets, anonymous, domain_of, tidy

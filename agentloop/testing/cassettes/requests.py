@@ -5,12 +5,12 @@ from collections.abc import Mapping
 from typing import Any
 
 from agentloop.adapters.adapter import Adapter
-from agentloop.errors import FormatError
-from agentloop.jsontext import dumps, loads
-from agentloop.messages import AssistantMessage, Json, Message, ToolResult
-from agentloop.model import Request, filled
-from agentloop.react import ReAct
-from agentloop.react.prompt import DEFAULT
+from agentloop.data.errors import FormatError
+from agentloop.data.jsontext import dumps, loads
+from agentloop.data.messages import AssistantMessage, Json, Message, ToolResult
+from agentloop.models.protocol import Request, filled
+from agentloop.models.react import ReAct
+from agentloop.models.react.prompt import DEFAULT
 from agentloop.testing.differences import comparable, media_in
 
 _OURS = "(agentloop's own words)"

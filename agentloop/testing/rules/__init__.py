@@ -3,7 +3,7 @@
 import json
 from typing import Any
 
-from agentloop.errors import ConfigError
+from agentloop.data.errors import ConfigError
 from agentloop.testing.rules import anthropic, chat, responses
 from agentloop.testing.rules.refused import Refused, need
 

@@ -2,7 +2,7 @@
 
 import re
 
-from agentloop.messages import Json
+from agentloop.data.messages import Json
 from agentloop.testing.received import blocks
 from agentloop.testing.rules import schemas
 from agentloop.testing.rules.anthropic_messages import EXTRA, check_messages

@@ -3,7 +3,7 @@
 import re
 from itertools import groupby
 
-from agentloop.messages import Json
+from agentloop.data.messages import Json
 from agentloop.testing import seals
 from agentloop.testing.received import blocks
 from agentloop.testing.rules.claude import Limits

@@ -1,6 +1,6 @@
 """What OpenAI's Chat Completions refuses."""
 
-from agentloop.messages import Json
+from agentloop.data.messages import Json
 from agentloop.testing.received import blocks
 from agentloop.testing.rules import openai
 from agentloop.testing.rules.refused import forbid, need

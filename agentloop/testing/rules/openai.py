@@ -2,7 +2,7 @@
 
 import re
 
-from agentloop.messages import Json
+from agentloop.data.messages import Json
 from agentloop.testing.rules.refused import need
 from agentloop.testing.rules.schemas import check_openai
 

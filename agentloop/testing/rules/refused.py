@@ -2,7 +2,7 @@
 
 from collections.abc import Collection
 
-from agentloop.messages import Json
+from agentloop.data.messages import Json
 from agentloop.testing.script import HttpError
 
 

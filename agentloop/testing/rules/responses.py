@@ -2,7 +2,7 @@
 
 import re
 
-from agentloop.messages import Json
+from agentloop.data.messages import Json
 from agentloop.testing import seals
 from agentloop.testing.received import input_items, is_from_model
 from agentloop.testing.rules import openai

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
-from agentloop.messages import Json
+from agentloop.data.messages import Json
 from agentloop.testing.rules.refused import forbid, need
 
 _UNIONS = ("oneOf", "anyOf", "allOf")

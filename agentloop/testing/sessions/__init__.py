@@ -6,16 +6,16 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypedDict, Unpack
 
-from agentloop import events
-from agentloop.config import Config
-from agentloop.context import Context
-from agentloop.errors import ConfigError, FormatError, NoSessionError
-from agentloop.events import Entry
-from agentloop.formats import entries_from_file
+from agentloop.data import events
+from agentloop.data.errors import ConfigError, FormatError, NoSessionError
+from agentloop.data.events import Entry
+from agentloop.data.formats import entries_from_file
+from agentloop.runtime.config import Config
 from agentloop.stores.sessions import read_log, replayed
 from agentloop.testing.differences import Mask, Masks, MismatchError, printable
 from agentloop.testing.sessions.record import Record
 from agentloop.testing.sessions.run import ReplayRun
+from agentloop.tools.context import Context
 from agentloop.tools.threads import run_blocking
 
 Session = str | os.PathLike[str]

@@ -4,17 +4,17 @@ from collections.abc import Awaitable, Callable, Collection, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from agentloop.config import Config
 from agentloop.core.effects import Begin, Job, Plan
 from agentloop.core.log import Log
-from agentloop.events import ToolFinished
-from agentloop.messages import Json, ToolCall, ToolResult
-from agentloop.middleware import Around
-from agentloop.subagent import SubAgent
+from agentloop.data.events import ToolFinished
+from agentloop.data.messages import Json, ToolCall, ToolResult
+from agentloop.runtime.config import Config
+from agentloop.runtime.subagent import SubAgent
 from agentloop.testing.differences import comparable, diff, media_in
 from agentloop.testing.sessions.record import Record, outcome_of
 from agentloop.tools.definition import Tool
 from agentloop.tools.executor import LocalExecutor
+from agentloop.tools.middleware import Around
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

@@ -5,15 +5,15 @@ from typing import TYPE_CHECKING, Any
 
 from agentloop.core.effects import Early
 from agentloop.core.log import Log
-from agentloop.errors import ContextOverflowError
-from agentloop.events import Compacted
-from agentloop.messages import AssistantMessage, Text
-from agentloop.planner import answer_text
+from agentloop.data.errors import ContextOverflowError
+from agentloop.data.events import Compacted
+from agentloop.data.messages import AssistantMessage, Text
+from agentloop.runtime.planner import answer_text
 from agentloop.testing.differences import printable
 from agentloop.testing.sessions.record import Part, Record
 
 if TYPE_CHECKING:
-    from agentloop.output import Output
+    from agentloop.runtime.output import Output
 
 
 class Over(Exception):

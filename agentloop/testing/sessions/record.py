@@ -6,10 +6,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from agentloop import events
-from agentloop.events import Entry
-from agentloop.jsontext import dumps
-from agentloop.messages import ToolCall, ToolResult
+from agentloop.data import events
+from agentloop.data.events import Entry
+from agentloop.data.jsontext import dumps
+from agentloop.data.messages import ToolCall, ToolResult
 from agentloop.testing.differences import Mask, diff, printable
 
 Path = tuple[str, ...]

@@ -5,19 +5,19 @@ from contextlib import AsyncExitStack
 from dataclasses import dataclass, field, replace
 from typing import Any, cast
 
-from agentloop import config as setup
-from agentloop import events
-from agentloop.context import Context
 from agentloop.core.log import Log
 from agentloop.core.loop import Loop
-from agentloop.errors import ConfigError, FormatError
-from agentloop.messages import Json, ToolResult
-from agentloop.model import Model
-from agentloop.run import describe
+from agentloop.data import events
+from agentloop.data.errors import ConfigError, FormatError
+from agentloop.data.messages import Json, ToolResult
+from agentloop.models.protocol import Model
+from agentloop.runtime import config as setup
+from agentloop.runtime.run import describe
 from agentloop.testing.differences import printable
 from agentloop.testing.sessions.executor import ReplayExecutor
 from agentloop.testing.sessions.planner import Over, ReplayPlanner, step_place
 from agentloop.testing.sessions.record import Part, Path, Record, outcome_of
+from agentloop.tools.context import Context
 from agentloop.tools.definition import Tool
 
 

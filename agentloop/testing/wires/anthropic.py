@@ -4,8 +4,8 @@ from collections.abc import AsyncIterator
 from contextlib import suppress
 from functools import cached_property
 
-from agentloop.jsontext import dumps, loads
-from agentloop.messages import Json
+from agentloop.data.jsontext import dumps, loads
+from agentloop.data.messages import Json
 from agentloop.testing.script import Call, HttpError, StreamError
 from agentloop.testing.seals import sign
 from agentloop.testing.wires.writer import Writer

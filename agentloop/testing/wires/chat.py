@@ -2,7 +2,7 @@
 
 from collections.abc import AsyncIterator
 
-from agentloop.messages import Json
+from agentloop.data.messages import Json
 from agentloop.testing.script import Call, HttpError
 from agentloop.testing.wires.writer import CREATED, Writer
 

@@ -3,7 +3,7 @@
 from collections.abc import AsyncIterator
 from functools import cached_property
 
-from agentloop.messages import Json
+from agentloop.data.messages import Json
 from agentloop.testing.script import HttpError, StreamError
 from agentloop.testing.seals import encrypted
 from agentloop.testing.wires.writer import CREATED, Writer

@@ -3,8 +3,8 @@
 from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator
 
-from agentloop.jsontext import dumps
-from agentloop.messages import Json
+from agentloop.data.jsontext import dumps
+from agentloop.data.messages import Json
 from agentloop.testing.received import Received
 from agentloop.testing.script import HttpError, Reply, StreamError, pause
 from agentloop.testing.seals import digest

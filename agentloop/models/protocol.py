@@ -4,8 +4,8 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, Protocol
 
-from agentloop.events import ReasoningDelta, Retrying, TextDelta
-from agentloop.messages import AssistantMessage, Json, Message, ToolCall
+from agentloop.data.events import ReasoningDelta, Retrying, TextDelta
+from agentloop.data.messages import AssistantMessage, Json, Message, ToolCall
 
 MAX_CALLS_PER_TURN = 2_000
 

@@ -3,7 +3,7 @@
 import re
 from typing import NamedTuple
 
-from agentloop.react.cursor import Cursor, Reading
+from agentloop.models.react.cursor import Cursor, Reading
 
 _WORDS = {
     "thought": "thought",

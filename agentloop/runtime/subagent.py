@@ -3,13 +3,13 @@
 from dataclasses import dataclass
 from typing import Any
 
-from agentloop.config import Config
-from agentloop.context import Context
-from agentloop.inputs import opening
-from agentloop.messages import Text, ToolResult
-from agentloop.model import filled
-from agentloop.run import Run
+from agentloop.data.messages import Text, ToolResult
+from agentloop.models.protocol import filled
+from agentloop.runtime.config import Config
+from agentloop.runtime.inputs import opening
+from agentloop.runtime.run import Run
 from agentloop.tools.attempts import Paused, logger
+from agentloop.tools.context import Context
 from agentloop.tools.definition import Options, Tool
 from agentloop.tools.executor import Branch
 

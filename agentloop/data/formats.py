@@ -7,10 +7,10 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Annotated, Any
 
-from agentloop.errors import FormatError, StoreError
-from agentloop.events import FORMAT, Entry
-from agentloop.jsontext import dumps
-from agentloop.messages import Json, Message
+from agentloop.data.errors import FormatError, StoreError
+from agentloop.data.events import FORMAT, Entry
+from agentloop.data.jsontext import dumps
+from agentloop.data.messages import Json, Message
 
 
 def messages_to_json(messages: Iterable[Message]) -> str:

@@ -5,9 +5,9 @@ from dataclasses import replace
 from typing import Any
 
 from agentloop.core.log import Log
-from agentloop.errors import ConfigError, NoSessionError, PauseError
-from agentloop.events import Decided, RunStarted
-from agentloop.messages import (
+from agentloop.data.errors import ConfigError, NoSessionError, PauseError
+from agentloop.data.events import Decided, RunStarted
+from agentloop.data.messages import (
     AssistantMessage,
     Content,
     Media,

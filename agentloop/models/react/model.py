@@ -4,15 +4,15 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 
-from agentloop.errors import ConfigError
-from agentloop.events import ReasoningDelta, Retrying, TextDelta
-from agentloop.messages import AssistantMessage, Part, Text, ToolCall
-from agentloop.model import Emit, Model, Request, StopReply
-from agentloop.react.calls import Tools
-from agentloop.react.history import Transcript, wrap_origin
-from agentloop.react.parser import Parser, Piece
-from agentloop.react.prompt import DEFAULT, REMINDER, Guide, demand
-from agentloop.usage import Usage
+from agentloop.data.errors import ConfigError
+from agentloop.data.events import ReasoningDelta, Retrying, TextDelta
+from agentloop.data.messages import AssistantMessage, Part, Text, ToolCall
+from agentloop.data.usage import Usage
+from agentloop.models.protocol import Emit, Model, Request, StopReply
+from agentloop.models.react.calls import Tools
+from agentloop.models.react.history import Transcript, wrap_origin
+from agentloop.models.react.parser import Parser, Piece
+from agentloop.models.react.prompt import DEFAULT, REMINDER, Guide, demand
 
 
 class ReAct:

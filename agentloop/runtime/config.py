@@ -9,22 +9,23 @@ from typing import TYPE_CHECKING, Any, Generic, Literal
 
 from typing_extensions import TypeForm
 
-from agentloop.context import Context
-from agentloop.errors import ConfigError
-from agentloop.fallback import Fallback, Resting
-from agentloop.middleware import Middleware
-from agentloop.model import Model, Request, Settings
-from agentloop.planner import LocalPlanner
-from agentloop.result import OutputT
+from agentloop.data.errors import ConfigError
+from agentloop.data.usage import Budget
+from agentloop.models.fallback import Fallback, Resting
+from agentloop.models.protocol import Model, Request, Settings
+from agentloop.runtime.planner import LocalPlanner
+from agentloop.runtime.result import OutputT
 from agentloop.stores import Store
 from agentloop.stores.sessions import StoreLike, as_store
+from agentloop.tools.context import Context
 from agentloop.tools.definition import Tool, ToolLike, Toolset, by_name, gather_tools, open_tools
-from agentloop.tools.executor import LocalExecutor, read_result_tool
+from agentloop.tools.executor import LocalExecutor
 from agentloop.tools.locks import Pool, Slots
-from agentloop.usage import Budget
+from agentloop.tools.middleware import Middleware
+from agentloop.tools.read_result import read_result_tool
 
 if TYPE_CHECKING:
-    from agentloop.output import Output
+    from agentloop.runtime.output import Output
 
 ModelLike = str | Model | Sequence[str | Model]
 
@@ -77,7 +78,7 @@ class Config(Generic[OutputT]):
             if limit is not None and not (isinstance(limit, int | float) and limit >= 0):
                 raise ConfigError(f"A budget's limit must be a number from 0 up, not {limit!r}.")
         if self.output is not str:
-            from agentloop.output import Output
+            from agentloop.runtime.output import Output
 
             vars(self)["_output"] = Output(self.output)
 
@@ -121,7 +122,7 @@ def _one_model(model: str | Model, react: bool) -> Model:
     elif not hasattr(model, "respond"):
         raise ConfigError(f"A model is a name or a Model, not a {type(model).__name__}.")
     if react:
-        from agentloop.react import ReAct
+        from agentloop.models.react import ReAct
 
         return model if isinstance(model, ReAct) else ReAct(model)
     return model

@@ -8,8 +8,8 @@ import re
 import unicodedata
 from typing import Any
 
-from agentloop.jsontext import loads
-from agentloop.messages import Json
+from agentloop.data.jsontext import loads
+from agentloop.data.messages import Json
 
 _MAX_DEPTH = 100
 _CONSTANTS = {"true": True, "false": False, "null": None, "none": None}

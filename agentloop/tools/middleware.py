@@ -5,9 +5,9 @@ from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
-from agentloop.context import Context
-from agentloop.messages import AssistantMessage, ToolCall
-from agentloop.model import Request
+from agentloop.data.messages import AssistantMessage, ToolCall
+from agentloop.models.protocol import Request
+from agentloop.tools.context import Context
 
 In = TypeVar("In")
 Out = TypeVar("Out")

@@ -5,11 +5,11 @@ import time
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from agentloop.errors import QuotaError, RateLimitError, UnavailableError
-from agentloop.events import Retrying
-from agentloop.messages import AssistantMessage
-from agentloop.model import Emit, Model, Request
-from agentloop.usage import Usage
+from agentloop.data.errors import QuotaError, RateLimitError, UnavailableError
+from agentloop.data.events import Retrying
+from agentloop.data.messages import AssistantMessage
+from agentloop.data.usage import Usage
+from agentloop.models.protocol import Emit, Model, Request
 
 logger = logging.getLogger("agentloop")
 

@@ -5,10 +5,10 @@ from collections.abc import Iterable
 from contextlib import suppress
 from typing import Any
 
-from agentloop.jsontext import loads
-from agentloop.messages import Json, ToolCall
-from agentloop.model import ToolSpec
-from agentloop.react.literals import read_arguments, read_value
+from agentloop.data.jsontext import loads
+from agentloop.data.messages import Json, ToolCall
+from agentloop.models.protocol import ToolSpec
+from agentloop.models.react.literals import read_arguments, read_value
 
 _NAME_KEYS = ("name", "action", "tool", "tool_name")
 _INPUT_KEYS = ("arguments", "action_input", "parameters", "args", "input", "tool_input")

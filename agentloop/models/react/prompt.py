@@ -2,8 +2,8 @@
 
 import json
 
-from agentloop.messages import Json
-from agentloop.model import Request, ToolSpec
+from agentloop.data.messages import Json
+from agentloop.models.protocol import Request, ToolSpec
 
 DEFAULT = """\
 You have these tools:

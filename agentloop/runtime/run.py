@@ -9,18 +9,18 @@ from typing import Any
 
 from pydantic_core import to_jsonable_python
 
-from agentloop import config as setup
-from agentloop.context import Context
 from agentloop.core.log import Log
 from agentloop.core.loop import Loop
-from agentloop.errors import AgentError, ConfigError
-from agentloop.events import Event, RunStarted
-from agentloop.inputs import Decisions, admit, begin, is_at_rest, require_deps
-from agentloop.messages import Json, Message
-from agentloop.model import Request, filled
-from agentloop.planner import LocalPlanner, answer_text
-from agentloop.result import Result
+from agentloop.data.errors import AgentError, ConfigError
+from agentloop.data.events import Event, RunStarted
+from agentloop.data.messages import Json, Message
+from agentloop.models.protocol import Request, filled
+from agentloop.runtime import config as setup
+from agentloop.runtime.inputs import Decisions, admit, begin, is_at_rest, require_deps
+from agentloop.runtime.planner import LocalPlanner, answer_text
+from agentloop.runtime.result import Result
 from agentloop.stores.sessions import Journal, read_log
+from agentloop.tools.context import Context
 from agentloop.tools.definition import Tool
 from agentloop.tools.locks import Pool
 from agentloop.tracing.hook import UNTRACED, Trace, trace_run

@@ -7,8 +7,8 @@ from collections.abc import AsyncIterator
 from dataclasses import replace
 from typing import Generic, Self
 
-from agentloop.errors import ConfigError
-from agentloop.events import (
+from agentloop.data.errors import ConfigError
+from agentloop.data.events import (
     ApprovalAsked,
     Event,
     Replied,
@@ -17,9 +17,9 @@ from agentloop.events import (
     TextDelta,
     ToolStarted,
 )
-from agentloop.messages import Message, ToolCall, with_calls
-from agentloop.result import OutputT, Result
-from agentloop.run import Run
+from agentloop.data.messages import Message, ToolCall, with_calls
+from agentloop.runtime.result import OutputT, Result
+from agentloop.runtime.run import Run
 
 
 class Stream(Generic[OutputT]):

@@ -3,7 +3,7 @@
 import importlib
 from types import ModuleType
 
-from agentloop.messages import Message
+from agentloop.data.messages import Message
 
 
 class AgentError(Exception):

@@ -9,8 +9,8 @@ from typing import Any
 
 import pydantic
 
-from agentloop.errors import ConfigError, OutputError
-from agentloop.jsontext import dumps, loads
+from agentloop.data.errors import ConfigError, OutputError
+from agentloop.data.jsontext import dumps, loads
 from agentloop.tools.parameters import Invalid, Untitled
 
 _FENCED = re.compile(r"^```\w*[ \t\r]*\n(.*?)^```", re.DOTALL | re.MULTILINE)

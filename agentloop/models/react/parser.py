@@ -5,13 +5,13 @@ import string
 from collections.abc import Set
 from typing import Final
 
-from agentloop.events import ReasoningDelta, TextDelta
-from agentloop.jsontext import mend
-from agentloop.messages import Json, Reasoning, Text, ToolCall
-from agentloop.react import actions
-from agentloop.react.calls import ONE_INPUT, Malformed, Tools
-from agentloop.react.cursor import Cursor, Reading
-from agentloop.react.labels import Label, find_label, peek_label, peek_line, take_label
+from agentloop.data.events import ReasoningDelta, TextDelta
+from agentloop.data.jsontext import mend
+from agentloop.data.messages import Json, Reasoning, Text, ToolCall
+from agentloop.models.react import actions
+from agentloop.models.react.calls import ONE_INPUT, Malformed, Tools
+from agentloop.models.react.cursor import Cursor, Reading
+from agentloop.models.react.labels import Label, find_label, peek_label, peek_line, take_label
 
 Piece = TextDelta | ReasoningDelta | ToolCall
 

@@ -6,13 +6,13 @@ from collections.abc import Awaitable, Callable, Iterable
 from contextlib import AsyncExitStack
 from typing import Any
 
-from agentloop.context import Context
 from agentloop.core.log import Log
 from agentloop.core.scheduler import Turn
-from agentloop.errors import ConfigError
-from agentloop.events import Replied, RunStarted
-from agentloop.inputs import verdicts
-from agentloop.messages import AssistantMessage, Json, ToolCall, ToolResult
+from agentloop.data.errors import ConfigError
+from agentloop.data.events import Replied, RunStarted
+from agentloop.data.messages import AssistantMessage, Json, ToolCall, ToolResult
+from agentloop.runtime.inputs import verdicts
+from agentloop.tools.context import Context
 from agentloop.tools.definition import ToolLike, by_name, gather_tools, open_tools
 from agentloop.tools.executor import LocalExecutor
 from agentloop.tools.locks import Slots

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from itertools import groupby
 
-from agentloop.messages import (
+from agentloop.data.messages import (
     AssistantMessage,
     Content,
     Media,
@@ -18,9 +18,9 @@ from agentloop.messages import (
     ToolResult,
     UserMessage,
 )
-from agentloop.react.labels import labelled_lines
-from agentloop.react.parser import THOUGHT
-from agentloop.react.prompt import NEXT
+from agentloop.models.react.labels import labelled_lines
+from agentloop.models.react.parser import THOUGHT
+from agentloop.models.react.prompt import NEXT
 
 _WIRE = "react:"
 _LABEL_LIKE = re.compile(r"(?:thought|action|input|observation|answer)[ *_\d]{0,8}[:：]", re.I)

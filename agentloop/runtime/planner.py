@@ -4,20 +4,20 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
-from agentloop.context import Context
 from agentloop.core import compaction
 from agentloop.core.effects import Early, Plan
 from agentloop.core.log import Log
 from agentloop.core.loop import require_price
-from agentloop.errors import ConfigError, ReplyError
-from agentloop.events import Compacted, ReasoningDelta, Retrying, TextDelta
-from agentloop.messages import AssistantMessage, Text, ToolCall, UserMessage
-from agentloop.middleware import Around, chain
-from agentloop.model import Emit, Model, Request
-from agentloop.usage import Usage
+from agentloop.data.errors import ConfigError, ReplyError
+from agentloop.data.events import Compacted, ReasoningDelta, Retrying, TextDelta
+from agentloop.data.messages import AssistantMessage, Text, ToolCall, UserMessage
+from agentloop.data.usage import Usage
+from agentloop.models.protocol import Emit, Model, Request
+from agentloop.tools.context import Context
+from agentloop.tools.middleware import Around, chain
 
 if TYPE_CHECKING:
-    from agentloop.output import Output
+    from agentloop.runtime.output import Output
 
 
 def answer_text(reply: AssistantMessage) -> str:

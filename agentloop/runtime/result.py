@@ -7,9 +7,9 @@ from typing import Any, Generic, Literal
 from typing_extensions import TypeVar
 
 from agentloop.core.log import Log
-from agentloop.errors import PauseError
-from agentloop.messages import Message, ToolCall
-from agentloop.usage import Usage
+from agentloop.data.errors import PauseError
+from agentloop.data.messages import Message, ToolCall
+from agentloop.data.usage import Usage
 
 OutputT = TypeVar("OutputT", default=str)
 

@@ -1,0 +1,42 @@
+"""Applies the log's edits, which are cuts and summaries, to a list of messages."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+
+from agentloop.core.results import apply_cut
+from agentloop.data.events import Compacted, Cut
+from agentloop.data.messages import Message, Text, ToolResult, UserMessage
+
+
+def every_message(messages: Iterable[Message]) -> Iterator[Message]:
+    """The messages, with those that a summary replaced put back before it."""
+    for message in messages:
+        if isinstance(message, UserMessage):
+            yield from message.replaces
+        yield message
+
+
+def compacted(messages: Sequence[Message], entry: Compacted) -> list[Message]:
+    """The messages after a compaction. System prompts and the latest question stay as written."""
+    head, tail = messages[: entry.replaced], with_cuts(messages[entry.replaced :], entry.cuts)
+    if not head:
+        return tail
+    said = [message for message in messages if isinstance(message, UserMessage)]
+    rules = [message for message in said if message.author in ("system", "developer")]
+    question = [message for message in said if message.author == "user"][-1:]
+    kept = {id(message) for message in rules + question} & set(map(id, head))
+    replaced = every_message(message for message in head if id(message) not in kept)
+    flat = [replace(m, replaces=()) if isinstance(m, UserMessage) else m for m in replaced]
+    summary = UserMessage((Text(entry.summary),), "harness", tuple(flat))
+    before, after = ([m for m in group if id(m) in kept] for group in (rules, question))
+    return [*before, summary, *after, *tail]
+
+
+def with_cuts(messages: Sequence[Message], cuts: Sequence[Cut]) -> list[Message]:
+    by_id = {cut.call_id: cut for cut in cuts}
+    return [
+        apply_cut(message, by_id[message.call_id])
+        if isinstance(message, ToolResult) and message.call_id in by_id
+        else message
+        for message in messages
+    ]

@@ -1,0 +1,204 @@
+"""What happens in a run. A stream yields these, and a run's log is a list of the `Entry` kinds."""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+from agentloop.data.jsontext import dumps
+from agentloop.data.messages import AssistantMessage, Json, Message, ToolCall, ToolResult
+from agentloop.data.usage import Usage
+
+FORMAT = 1
+"""The version of the JSON form of messages and log entries."""
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class _Event:
+    agent: str = ""
+    """The sub-agent that it happened in. Empty for the agent that was called."""
+    parent: tuple[str, ...] = ()
+    """The ids of the calls that it happened inside, outermost first."""
+
+    def to_json(self) -> str:
+        """One line of JSON, whose `type` names the kind of event."""
+        return dumps(self).decode()
+
+
+@dataclass(frozen=True, slots=True)
+class TextDelta(_Event):
+    """More of the reply's visible text."""
+
+    text: str
+    type: Literal["text_delta"] = field(default="text_delta", repr=False)
+
+
+@dataclass(frozen=True, slots=True)
+class ReasoningDelta(_Event):
+    """More of the model's reasoning, or of a ReAct thought."""
+
+    text: str
+    type: Literal["reasoning_delta"] = field(default="reasoning_delta", repr=False)
+
+
+@dataclass(frozen=True, slots=True)
+class Retrying(_Event):
+    """The partial reply so far is void, because the request is being made again."""
+
+    reason: str
+    """The error's type, or a word such as "malformed". Never the provider's text."""
+    model: str = ""
+    """The model that is asked next."""
+    delay: float = 0.0
+    type: Literal["retrying"] = field(default="retrying", repr=False)
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class _Entry(_Event):
+    at: float = 0.0
+    """Unix time."""
+
+
+@dataclass(frozen=True, slots=True)
+class RunStarted(_Entry):
+    """A run began with these new messages, or with none if it was resumed."""
+
+    run_id: str
+    messages: tuple[Message, ...] = ()
+    resumed: bool = False
+    model: str = ""
+    instructions: str = ""
+    setup: Json | None = None
+    """The tools and settings, for replay. Kept in stores only, and only when they changed."""
+    window: int | None = None
+    trace: str = ""
+    """The run's span as a W3C `traceparent`, for a resumed run to link to."""
+    has_deps: bool = False
+    """It was given `deps`, which are not stored, so a resume needs them again."""
+    format: int = FORMAT
+    type: Literal["run_started"] = field(default="run_started", repr=False)
+
+
+@dataclass(frozen=True, slots=True)
+class Replied(_Entry):
+    """The model finished a reply."""
+
+    message: AssistantMessage
+    started: float = 0.0
+    type: Literal["replied"] = field(default="replied", repr=False)
+
+
+@dataclass(frozen=True, slots=True)
+class Corrected(_Entry):
+    """The last reply was malformed, and the model was told this."""
+
+    text: str
+    type: Literal["corrected"] = field(default="corrected", repr=False)
+
+
+@dataclass(frozen=True, slots=True)
+class ApprovalAsked(_Entry):
+    """A call waits for a decision."""
+
+    call: ToolCall
+    repeat: bool = False
+    """It is asked because an identical call may already have taken effect."""
+    type: Literal["approval_asked"] = field(default="approval_asked", repr=False)
+
+
+@dataclass(frozen=True, slots=True)
+class Decided(_Entry):
+    """A call was approved or denied."""
+
+    call_id: str
+    approved: bool
+    reason: str = ""
+    type: Literal["decided"] = field(default="decided", repr=False)
+
+
+@dataclass(frozen=True, slots=True)
+class Wait:
+    """Time that a call spent queued."""
+
+    cause: Literal["call", "approval", "key", "pool", "max_concurrency", "unknown_outcome"]
+    seconds: float
+    on: str = ""
+    """The earlier call's id, or the pool's name. Never a resource key."""
+
+
+@dataclass(frozen=True, slots=True)
+class ToolStarted(_Entry):
+    """A call began to run."""
+
+    call: ToolCall
+    read_only: bool = False
+    signature: str = ""
+    """For a write, a digest of its name and arguments, by which a repeat is recognised."""
+    idempotency_key: str = ""
+    waits: tuple[Wait, ...] = ()
+    type: Literal["tool_started"] = field(default="tool_started", repr=False)
+
+
+@dataclass(frozen=True, slots=True)
+class ToolFinished(_Entry):
+    """A call was answered, whether it ran or not. The result is not yet cut to size."""
+
+    result: ToolResult
+    attempts: int = 0
+    max_tokens: int | None = None
+    type: Literal["tool_finished"] = field(default="tool_finished", repr=False)
+
+
+@dataclass(frozen=True, slots=True)
+class Cut:
+    """What the model is shown of a result that is too large, or too old."""
+
+    call_id: str
+    text: str
+    notice: str
+    media: int = 0
+    """How many of its images and documents are kept."""
+
+
+@dataclass(frozen=True, slots=True)
+class Observed(_Entry):
+    """A turn's results joined the conversation, in call order."""
+
+    cuts: tuple[Cut, ...] = ()
+    type: Literal["observed"] = field(default="observed", repr=False)
+
+
+@dataclass(frozen=True, slots=True)
+class Compacted(_Entry):
+    """Old results were cleared, and the first `replaced` messages gave way to `summary`."""
+
+    cuts: tuple[Cut, ...] = ()
+    summary: str = ""
+    replaced: int = 0
+    window: int | None = None
+    """The window that an overflow revealed, in estimated tokens."""
+    usage: Usage | None = None
+    type: Literal["compacted"] = field(default="compacted", repr=False)
+
+
+@dataclass(frozen=True, slots=True)
+class RunEnded(_Entry):
+    """The run stopped."""
+
+    status: Literal["done", "paused", "failed", "cancelled"]
+    error: str = ""
+    """The type of the error that failed it."""
+    type: Literal["run_ended"] = field(default="run_ended", repr=False)
+
+
+Entry = (
+    RunStarted
+    | Replied
+    | Corrected
+    | ApprovalAsked
+    | Decided
+    | ToolStarted
+    | ToolFinished
+    | Observed
+    | Compacted
+    | RunEnded
+)
+Event = TextDelta | ReasoningDelta | Retrying | Entry

@@ -1,0 +1,3 @@
+"""ReAct mode: tool calls for any model that can write text."""
+
+from agentloop.models.react import *  # noqa: F403
