@@ -2,17 +2,27 @@
 
 import importlib
 from types import ModuleType
+from typing import Literal
 
 from agentloop.data.messages import Message
+from agentloop.data.usage import Usage
+
+Overflow = Literal["tokens", "bytes", "media"]
+"""What a provider could not take: so many tokens, so many bytes, or an image or a document."""
 
 
 class AgentError(Exception):
-    """The base of our errors. `messages` is the history so far, which any provider accepts."""
+    """The base of our errors.
+
+    `messages` is the history so far, which any provider accepts, and `usage` is what the run had
+    used when it failed.
+    """
 
     def __init__(self, message: str) -> None:
         super().__init__(message)
         self.messages: list[Message] = []
         self.session: str | None = None
+        self.usage = Usage()
 
 
 class ConfigError(AgentError):
@@ -70,7 +80,18 @@ class RequestError(ModelError):
 
 
 class ContextOverflowError(RequestError):
-    """The conversation does not fit the model's window."""
+    """The provider cannot take the conversation as it is. `limit` says what has to go."""
+
+    def __init__(
+        self,
+        message: str,
+        *,
+        status: int | None = None,
+        retry_after: float | None = None,
+        limit: Overflow = "tokens",
+    ) -> None:
+        super().__init__(message, status=status, retry_after=retry_after)
+        self.limit = limit
 
 
 class ReplyError(AgentError):

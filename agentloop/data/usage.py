@@ -1,7 +1,7 @@
 """Token counts, what they cost, and the limits that a run may put on both."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import lru_cache
 
 
@@ -26,6 +26,16 @@ class Usage:
     """The calls behind a total. Prices have tiers, so each is priced alone."""
     price: float | None = field(default=None, repr=False)
     """One call's dollars, where they had to be fixed when it was made."""
+    cache_write_1h_tokens: int = field(default=0, repr=False)
+    """Those of `cache_write_tokens` that are kept for an hour, which cost more."""
+    web_searches: int = field(default=0, repr=False)
+    """Searches that the provider ran itself, and bills one by one."""
+    service_tier: str = field(default="", repr=False)
+    """As the provider reported it for one call, such as "priority" or "flex"."""
+    speed: str = field(default="", repr=False)
+    """Likewise, such as "fast"."""
+    summed: bool = field(default=False, repr=False)
+    """The provider read the context several times for its own tools, and reported only the sum."""
 
     @classmethod
     def total(cls, usages: Iterable["Usage"]) -> "Usage":
@@ -39,11 +49,24 @@ class Usage:
             sum(call.reasoning_tokens for call in calls),
             estimated=any(call.estimated for call in calls),
             calls=calls,
+            cache_write_1h_tokens=sum(call.cache_write_1h_tokens for call in calls),
+            web_searches=sum(call.web_searches for call in calls),
         )
+
+    def billed_as(self, provider: str, model: str) -> "Usage":
+        """The same counts at a provider's prices. A call that names its own model keeps it."""
+        calls = tuple(call.billed_as(provider, call.model or model) for call in self.calls)
+        return replace(self, provider=provider, model=model, calls=calls)
 
     @property
     def total_tokens(self) -> int:
         return self.input_tokens + self.output_tokens
+
+    @property
+    def context_tokens(self) -> int | None:
+        """How much of the window the last call filled, or `None` if its counts do not tell."""
+        last = self.calls[-1] if self.calls else self
+        return last.total_tokens if last.input_tokens and not last.summed else None
 
     @property
     def cost(self) -> float | None:
@@ -67,9 +90,14 @@ def _price(usage: Usage) -> float | None:
         output_tokens=usage.output_tokens,
         cache_read_tokens=usage.cache_read_tokens,
         cache_write_tokens=usage.cache_write_tokens,
+        cache_write_1h_tokens=min(usage.cache_write_1h_tokens, usage.cache_write_tokens),
+        web_searches=usage.web_searches,
     )
+    context = {"service_tier": usage.service_tier, "speed": usage.speed}
     try:
-        price = genai_prices.calc_price(counts, usage.model, provider_id=usage.provider or None)
+        price = genai_prices.calc_price(
+            counts, usage.model, provider_id=usage.provider or None, price_context=context
+        )
     except LookupError:
         return None
     return float(price.total_price)

@@ -108,7 +108,7 @@ class Fault:
     @classmethod
     def of(cls, error: errors.AgentError) -> "Fault":
         kind = next(kind for kind in type(error).__mro__ if kind.__module__ == errors.__name__)
-        names = vars(kind("")).keys() - {"messages", "session"}
+        names = vars(kind("")).keys() - {"messages", "session", "usage"}
         return cls(kind.__name__, str(error), {n: getattr(error, n, None) for n in sorted(names)})
 
     def error(self) -> errors.AgentError:
