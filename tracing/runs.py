@@ -1,7 +1,8 @@
 """The span of a run, and the spans within it that only its log knows of."""
 
 import time
-from collections.abc import Sequence
+from bisect import bisect_right
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from opentelemetry import context, trace
@@ -10,9 +11,9 @@ from opentelemetry.trace import Span
 
 from agentloop.core.effects import Planner
 from agentloop.core.log import Log
-from agentloop.data import events
-from agentloop.data.events import Entry, Wait
-from agentloop.data.messages import ToolCall
+from agentloop.data import events, transcript
+from agentloop.data.events import Entry
+from agentloop.data.transcript import Part, Path, Run
 from agentloop.runtime.planner import LocalPlanner
 from agentloop.tools.executor import LocalExecutor
 from agentloop.tracing import content
@@ -27,8 +28,6 @@ from agentloop.tracing.scope import (
     nanoseconds,
     to_traceparent,
 )
-
-Path = tuple[str, ...]
 
 
 class Under(Trace):
@@ -101,95 +100,70 @@ class RunTrace(Under):
         elif ended and ended.error:
             error_type = mark_error(span, ended.error)
         if span.is_recording():
-            _describe(span, scope, own, entries[:first])
-            _emit_logged(self._calls, entries, first, path)
+            self._emit_logged(entries, first, path)
         span.end(nanoseconds(at))
         if scope.meters and scope.agent is not None and not is_idle:
             labels = {"gen_ai.agent.name": scope.agent}
             seconds = (at or time.time()) - self._started
             scope.meters.run.record(seconds, known(labels | {"error.type": error_type}))
-            scope.meters.model_calls.record(_count(own, events.Replied), labels)
-            scope.meters.tool_calls.record(_count(own, events.ToolFinished), labels)
+            kinds = [type(entry) for entry in own]
+            scope.meters.model_calls.record(kinds.count(events.Replied), labels)
+            scope.meters.tool_calls.record(kinds.count(events.ToolFinished), labels)
+
+    def _emit_logged(self, entries: Sequence[Entry], first: int, path: Path) -> None:
+        new = set(map(id, entries[first:]))
+        for run in _runs_since(entries, first, path):
+            # A new prompt first closes the calls that the part before it left open.
+            for part in run.parts[-2:]:
+                _emit_unrun(self._calls, part, lambda entry: id(entry) in new)
+            if id(run.parts[-1].start) in new and self._scope.agent is not None:
+                _describe(self._span, self._scope, run)
+                _emit_observed(self._calls, run.parts[-1])
 
 
-def _count(entries: Sequence[Entry], kind: type[Entry]) -> int:
-    return sum(isinstance(entry, kind) for entry in entries)
+def _runs_since(entries: Sequence[Entry], first: int, path: Path) -> list[Run]:
+    """The runs at `path` that the entries from index `first` on belong to."""
+    own: list[Entry] = []
+    for index in reversed(range(len(entries))):
+        if (entry := entries[index]).parent[: len(path)] == path:
+            own.append(entry)
+            is_start = isinstance(entry, events.RunStarted) and not entry.resumed
+            if is_start and entry.parent == path and index <= first:
+                break
+    return transcript.read(reversed(own))
 
 
-def _describe(span: Span, scope: Scope, own: Sequence[Entry], before: Sequence[Entry]) -> None:
-    start = next((entry for entry in own if isinstance(entry, events.RunStarted)), None)
-    if start is None or scope.agent is None:
-        return
+def _describe(span: Span, scope: Scope, run: Run) -> None:
+    *earlier, part = run.parts
+    start = part.start
     span.set_attributes({"agentloop.run.id": start.run_id, "agentloop.resumed": start.resumed})
-    for entry in before if start.resumed else ():
-        if isinstance(entry, events.RunStarted) and entry.run_id == start.run_id and entry.trace:
-            span.add_link(trace.get_current_span(from_traceparent(entry.trace)).get_span_context())
+    for traceparent in filter(None, (each.start.trace for each in earlier)):
+        span.add_link(trace.get_current_span(from_traceparent(traceparent)).get_span_context())
     if scope.capture:
         span.set_attributes(content.of_input(start.messages[-1:]))
-        if replies := [entry.message for entry in own if isinstance(entry, events.Replied)]:
+        if replies := [s.entry.message for s in part.steps if isinstance(s.entry, events.Replied)]:
             span.set_attributes(content.of_reply(replies[-1]))
 
 
-def _emit_logged(calls: Calls, entries: Sequence[Entry], first: int, path: Path) -> None:
-    """Emit a span for each observe phase, and for each call that did not reach its tool."""
-    part = entries[first:]
-    # A sub-agent's run sees to its own entries. A script's are ours.
-    agents = {path} | {entry.parent for entry in part if isinstance(entry, events.RunStarted)}
-    paths = {place for place in {entry.parent for entry in part} if _agent(place, agents) == path}
-    ran: set[tuple[Path, str]] = set()
-    asked: dict[tuple[Path, str], events.ApprovalAsked] = {}
-    unrun: list[events.ToolFinished] = []
-    answered: list[float] = []
-    for entry in (entry for entry in part if entry.parent in paths):
-        match entry:
-            case events.ApprovalAsked():
-                asked[entry.parent, entry.call.id] = entry
-            case events.ToolStarted():
-                ran.add((entry.parent, entry.call.id))
-                asked.pop((entry.parent, entry.call.id), None)
-            case events.ToolFinished():
-                asked.pop((entry.parent, entry.result.call_id), None)
-                if (entry.parent, entry.result.call_id) not in ran:
-                    unrun.append(entry)
-                if entry.parent == path:
-                    answered.append(entry.at)
-            case events.Observed() if entry.parent == path and calls.scope.agent is not None:
-                attributes = {"agentloop.phase": "observe", "agentloop.truncated": len(entry.cuts)}
-                since = min(max(answered, default=entry.at), entry.at)
-                calls.scope.start("observe", attributes, calls.run, since).end(
-                    nanoseconds(entry.at)
-                )
-                answered.clear()
-    for entry in asked.values():
-        span = calls.start(entry.call, entry.parent, {}, entry.at)
-        calls.end(span, entry.call, "awaiting_approval", entry.at)
-    if unrun:
-        _emit_unrun(calls, unrun, entries)
+def _emit_observed(calls: Calls, part: Part) -> None:
+    """Each observe phase lasts from its turn's last result."""
+    ends = sorted(end.at for call in part.calls for end in call.every(events.ToolFinished))
+    for entry in part.observed:
+        attributes = {"agentloop.phase": "observe", "agentloop.truncated": len(entry.cuts)}
+        since = ends[index - 1] if (index := bisect_right(ends, entry.at)) else entry.at
+        calls.scope.start("observe", attributes, calls.run, since).end(nanoseconds(entry.at))
 
 
-def _agent(place: Path, agents: set[Path]) -> Path | None:
-    """The innermost of the agents' paths that holds this one."""
-    while place and place not in agents:
-        place = place[:-1]
-    return place if place in agents else None
-
-
-def _emit_unrun(calls: Calls, unrun: list[events.ToolFinished], entries: Sequence[Entry]) -> None:
-    proposed: dict[tuple[Path, str], ToolCall] = {}
-    asked_at: dict[tuple[Path, str], float] = {}
-    waits: dict[tuple[Path, str], list[Wait]] = {}
-    for entry in entries:  # all of them, since a call may date from before a pause
-        match entry:
-            case events.Replied():
-                proposed |= {(entry.parent, call.id): call for call in entry.message.tool_calls}
-            case events.ApprovalAsked():
-                proposed[entry.parent, entry.call.id] = entry.call
-                asked_at[entry.parent, entry.call.id] = entry.at
-            case events.Decided():
-                key = entry.parent, entry.call_id
-                waits[key] = [Wait("approval", entry.at - asked_at[key])]
-    for finished in unrun:
-        key = finished.parent, finished.result.call_id
-        call = proposed.get(key) or ToolCall(finished.result.call_id, finished.result.name)
-        span = calls.start(call, finished.parent, waited(waits.get(key, ())), finished.at)
-        calls.end(span, call, finished, finished.at)
+def _emit_unrun(calls: Calls, part: Part, is_new: Callable[[Entry], bool]) -> None:
+    """Emit a span for each call that did not reach its tool."""
+    for subagent in part.subagents.values():
+        if not is_new(subagent.start):  # one that ran has emitted its own
+            _emit_unrun(calls, subagent, is_new)
+    for call in part.calls:
+        last, path = call.during(part).history[-1][1], call.path[:-1]
+        if not is_new(last) or any(map(is_new, call.every(events.ToolStarted))):
+            continue
+        if isinstance(last, events.ApprovalAsked | events.ToolFinished):
+            span = calls.start(call.proposed, path, waited(call.approval_waits), last.at)
+            ending = last if isinstance(last, events.ToolFinished) else "awaiting_approval"
+            calls.end(span, call.proposed, ending, last.at)

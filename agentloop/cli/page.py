@@ -65,7 +65,7 @@ def _row(row: Row, scale: Scale, limit: int) -> str:
         f'<span class="took">{words.took(row)}</span>'
         f'<span class="note">{_text(one_line(words.note(row), 500))}</span>'
     )
-    opened = " open" if row.text and not row.call and len(row.text) < 1_000 else ""
+    opened = " open" if not row.call and len(row.text or row.reasoning) < 1_000 else ""
     attributes = f'class="{row.kind}{state}" style="--depth:{row.depth * 2 + bool(row.call)}"'
     if not body:
         return f'<div {attributes}><div class="row">{summary}</div></div>'

@@ -1,16 +1,17 @@
 """Reads a log into one row for each message, model call, tool call and gap between runs."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
-from agentloop.data import events
+from agentloop.data import events, transcript
 from agentloop.data.events import Entry, Wait
 from agentloop.data.messages import Media, Message, Part, Reasoning, Text, ToolCall, UserMessage
+from agentloop.data.transcript import Call, Run, Step
 from agentloop.data.usage import Usage
 from agentloop.timeline.scale import Scale
 
-Path = tuple[str, ...]
+_GAPS = {"done": "idle", "paused": "paused"}
 _SHORTEST_GAP = 1.0
 
 
@@ -53,20 +54,14 @@ class Timeline:
     @classmethod
     def of(cls, entries: Sequence[Entry]) -> "Timeline":
         """The timeline of a log with at least one entry. It may stop anywhere."""
-        reader = _Reader(entries[0].at)
-        for entry in entries:
-            reader.read(entry)
-        rows = list(reader.inside(()))
-        for row in rows:
-            if row.outcome in ("pending", "unfinished"):
-                row.end = reader.now
-                row.start = row.start if row.attempts else reader.now
+        now = max(entry.at for entry in entries)
+        rows = list(_of_runs(transcript.read(entries), now))
         started = min([entries[0].at, *(row.queued for row in rows)])
         gaps = [(row.start, row.end) for row in rows if row.kind == "gap"]
         models = [e.model for e in entries if isinstance(e, events.RunStarted) and e.model]
         return cls(
             rows,
-            Scale(started, reader.now, gaps),
+            Scale(started, now, gaps),
             started,
             status_after(entries[-1]),
             list(dict.fromkeys(models)),
@@ -88,98 +83,66 @@ def readable(parts: Sequence[Part]) -> str:
     )
 
 
-class _Reader:
-    def __init__(self, now: float) -> None:
-        self.now = now
-        self._rows: dict[Path, list[Row]] = {}
-        self._calls: dict[Path, Row] = {}
-        self._asked: dict[Path, float] = {}
-        self._last: Entry | None = None
+def _of_runs(runs: Sequence[Run], now: float) -> Iterator[Row]:
+    before = None
+    for part in (part for run in runs for part in run.parts):
+        start = part.start
+        if before and not start.parent:
+            since = before.end.at if before.end else before.last_at
+            if start.at - since >= _SHORTEST_GAP:
+                label = _GAPS.get(before.end.status if before.end else "", "stopped")
+                yield Row("gap", label, 0, since, since, start.at)
+        for message in start.messages:
+            yield _message(start, _speaker(message, start), _said(message))
+        for step in part.steps:
+            yield _of_step(step)
+            yield from _of_calls(step.calls, now)
+        if part.end and part.end.error:
+            yield replace(_message(part.end, "failed", part.end.error), outcome="error")
+        before = part
 
-    def inside(self, parent: Path) -> Iterator[Row]:
-        for row in self._rows.get(parent, ()):
-            yield row
-            if row.call:
-                yield from self.inside((*parent, row.call.id))
 
-    def read(self, entry: Entry) -> None:
-        match entry:
-            case events.RunStarted():
-                self._run(entry)
-            case events.Replied():
-                self._reply(entry)
-            case events.Corrected():
-                self._add(entry, "message", "harness", entry.text)
-            case events.Compacted():
-                row = self._add(entry, "model", "compaction", entry.summary)
-                row.queued = row.start = self.now
-                row.usage = entry.usage
-            case events.ApprovalAsked():
-                self._call(entry, entry.call).outcome = "pending"
-                self._asked[*entry.parent, entry.call.id] = entry.at
-            case events.Decided() if (path := (*entry.parent, entry.call_id)) in self._asked:
-                self._calls[path].waits.append(Wait("approval", entry.at - self._asked[path]))
-                self._calls[path].outcome = "unfinished"
-            case events.ToolStarted():
-                self._start(entry)
-            case events.ToolFinished(result=result):
-                row = self._call(entry, ToolCall(result.call_id, result.name))
-                row.start, row.end = row.start if row.attempts else entry.at, entry.at
-                row.text, row.outcome = readable(result.parts), result.outcome
-                row.attempts = entry.attempts
-            case events.Observed():
-                for cut in entry.cuts:
-                    self._call(entry, ToolCall(cut.call_id, "")).cut = True
-            case events.RunEnded() if entry.error:
-                self._add(entry, "message", "failed", entry.error).outcome = "error"
-        self.now, self._last = max(self.now, entry.at), entry
+def _message(entry: Entry, speaker: str, text: str) -> Row:
+    return Row("message", speaker, len(entry.parent), entry.at, entry.at, entry.at, text)
 
-    def _add(
-        self, entry: Entry, kind: Literal["message", "model", "tool", "gap"], label: str, text: str
-    ) -> Row:
-        row = Row(kind, label, len(entry.parent), entry.at, entry.at, entry.at, text)
-        self._rows.setdefault(entry.parent, []).append(row)
-        return row
 
-    def _run(self, entry: events.RunStarted) -> None:
-        if self._last and not entry.parent and entry.at - self.now >= _SHORTEST_GAP:
-            status = status_after(self._last)
-            label = {"done": "idle", "paused": "paused"}.get(status, "stopped")
-            gap = self._add(entry, "gap", label, "")
-            gap.queued = gap.start = self.now
-        for message in entry.messages:
-            self._add(entry, "message", _speaker(message, entry), _said(message))
+def _of_step(step: Step) -> Row:
+    entry = step.entry
+    if isinstance(entry, events.Corrected):
+        return _message(entry, "harness", entry.text)
+    row = Row("model", "compaction", len(entry.parent), step.started, step.started, entry.at)
+    if isinstance(entry, events.Compacted):
+        return replace(row, text=entry.summary, usage=entry.usage)
+    reply = entry.message
+    row.label, row.text, row.usage = entry.agent or "model", reply.text, reply.usage
+    row.reasoning = "\n".join(p.text for p in reply.content if isinstance(p, Reasoning)).strip()
+    row.outcome = "ok" if reply.stop in ("end", "pause") else reply.stop
+    return row
 
-    def _reply(self, entry: events.Replied) -> None:
-        reply = entry.message
-        row = self._add(entry, "model", entry.agent or "model", reply.text)
-        row.queued = row.start = entry.started or entry.at
-        row.usage = reply.usage
-        row.reasoning = "\n".join(p.text for p in reply.content if isinstance(p, Reasoning))
-        if reply.stop not in ("end", "pause"):  # none of its calls ran
-            row.outcome = reply.stop
-            return
-        for call in reply.tool_calls:
-            self._call(entry, call)
 
-    def _call(self, entry: Entry, call: ToolCall) -> Row:
-        """A call's row. A script's calls belong to no reply, so any entry may be the first."""
-        path = (*entry.parent, call.id)
-        if path not in self._calls:
-            row = self._calls[path] = self._add(entry, "tool", call.name, "")
-            row.call, row.outcome = call, "unfinished"
-        return self._calls[path]
-
-    def _start(self, entry: events.ToolStarted) -> None:
-        row = self._call(entry, entry.call)
-        if not row.attempts:  # a resume starts some calls again
-            row.start, row.attempts = entry.at, 1
-            row.queued = min(row.queued, entry.at - sum(wait.seconds for wait in entry.waits))
-        for wait in entry.waits:
-            if wait.cause == "call" and (earlier := self._calls.get((*entry.parent, wait.on))):
-                wait = replace(wait, on=earlier.label)
-            if wait.cause != "approval":  # which is read from the decision, as a denial's must be
-                row.waits.append(wait)
+def _of_calls(calls: Collection[Call], now: float) -> Iterator[Row]:
+    names = {call.proposed.id: call.proposed.name for call in calls}
+    for call in (call for call in calls if call.history):
+        starts, finished = call.every(events.ToolStarted), call.last(events.ToolFinished)
+        queued, end = call.history[0][1].at, finished.at if finished else now
+        row = Row("tool", call.proposed.name, len(call.path) - 1, queued, end, end)
+        row.call, row.cut, row.waits = call.proposed, call.cut is not None, call.approval_waits
+        if starts:
+            row.start, row.attempts = starts[0].at, 1
+            row.queued = min(queued, row.start - sum(wait.seconds for wait in starts[0].waits))
+        row.waits += [
+            replace(wait, on=names.get(wait.on, wait.on)) if wait.cause == "call" else wait
+            for start in starts
+            for wait in start.waits
+            if wait.cause != "approval"  # which is read from the decision, as a denial's must be
+        ]
+        is_pending = isinstance(call.history[-1][1], events.ApprovalAsked)
+        row.outcome = "pending" if is_pending else "unfinished"
+        if finished:
+            row.text, row.outcome = readable(finished.result.parts), finished.result.outcome
+            row.attempts = finished.attempts
+        yield row
+        yield from _of_runs(call.runs, now) if call.runs else _of_calls(call.calls.values(), now)
 
 
 def _speaker(message: Message, entry: Entry) -> str:
