@@ -2,16 +2,17 @@
 
 import asyncio
 import re
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import pydantic_monty as monty
 
 from agentloop.code.calls import Calls
+from agentloop.code.prelude import CALL, CREATE_TASK, TASKS_LEFT, prelude
 from agentloop.code.signatures import Function
-from agentloop.code.source import forgotten_await, unfenced
-from agentloop.code.values import as_data, given, our_words
+from agentloop.code.source import forgotten_await, unfenced, with_tracked_tasks
+from agentloop.code.values import as_data, check_objects, given, our_words
 from agentloop.data.jsontext import dumps
 
 MAX_PRINTED = 1_000_000
@@ -19,7 +20,10 @@ MAX_SLEEP_SECONDS = 60.0
 _DROPPED = "[The rest is dropped.]"
 
 # Monty hands over a call that was not awaited as this text, and nothing else marks it.
-_UNAWAITED = re.compile(r"<coroutine (external_future\(\d+\)|object \w+)>|<gather\(\d+\)>")
+_UNAWAITED = re.compile(
+    r"<coroutine (external_future\(\d+\)|object \w+)>|<gather\(\d+\)>|<Task \w+ name='[^']*'>"
+)
+_PRELUDE_FRAME = re.compile(r'  File "<python-input-0>".*\n(    .*\n)*')
 
 
 @dataclass(frozen=True, slots=True)
@@ -59,7 +63,8 @@ class Script:
         try:
             await self._run(code, seed)
         except (monty.MontyRuntimeError, monty.MontySyntaxError) as error:
-            self.error = error.display().replace("<python-input-1>", "script")
+            shown = _PRELUDE_FRAME.sub("", error.display()).replace("<python-input-1>", "script")
+            self.error = shown.replace(CREATE_TASK, "asyncio.create_task")
         except monty.MontyError:
             self._fail("The sandbox was stopped: the script took too much time or memory.")
         except _Stopped as error:
@@ -86,16 +91,20 @@ class Script:
                 },
             ) as session,
         ):
-            await session.feed_run("import asyncio, json")  # which models take for granted
+            await session.feed_run(prelude(self._functions))
             step = await session.feed_start(
-                code,
+                with_tracked_tasks(code),
                 # Monty has no exception classes but its own, and no TypedDict.
                 inputs={"ToolError": RuntimeError} | dict.fromkeys(self._dicts, dict),
-                external_lookup={name: _stand_in(name) for name in self._functions},
                 print_callback=self._print,
             )
             while not isinstance(step, monty.MontyComplete):
                 step = await self._advance(step)
+            unfinished, errors = await session.feed_run(TASKS_LEFT)
+            if unfinished:
+                raise _Stopped("it ended before a task that it had created. Await each task")
+            for error in errors:  # nothing tells whether the script has seen them
+                self._print("stderr", f"A task raised {error}\n")
             self._keep(step.output)
             await self._start()
 
@@ -138,20 +147,24 @@ class Script:
         return await step.resume_not_handled()
 
     def _call(self, step: monty.AsyncFunctionSnapshot) -> monty.ExternalResult:
-        name = step.function_name
-        if name not in self._functions:
-            return {"exc_type": "NameError", "message": f"name {name!r} is not defined"}
+        match step.function_name, step.args:
+            case called, (str(name), list(args), dict(kwargs), list(objects)) if (
+                called == CALL and name in self._functions
+            ):
+                function = self._functions[name]
+            case called, _:
+                return {"exc_type": "NameError", "message": f"name {called!r} is not defined"}
         if len(self._calls) >= self._limits.calls:
             raise _Stopped(f"it made more than {self._limits.calls} calls")
-        function = self._functions[name]
         try:
-            arguments = as_data(function.bind(step.args, step.kwargs))
+            arguments = as_data(function.bind(args, kwargs))
+            sent = dumps(arguments)
+            if _UNAWAITED.search(sent.decode()):
+                raise _Stopped(f"an argument of {name}() holds a call without `await`")
+            check_objects(objects)
         except ValueError as error:
             self.ours.add(problem := f"{name}(): {error}")
             return {"exc_type": "TypeError", "message": problem}
-        sent = dumps(arguments)
-        if _UNAWAITED.search(sent.decode()):
-            raise _Stopped(f"an argument of {name}() holds a call without `await`")
         self._sent += len(sent)  # the log keeps them, outside the sandbox's memory
         if self._sent > self._limits.memory:
             raise _Stopped("its calls' arguments take too much memory")
@@ -190,12 +203,3 @@ class Script:
         self._printed_a_call |= bool(_UNAWAITED.search(text))
         if (room := MAX_PRINTED - len(self.printed)) >= 0:
             self.printed += text if len(text) <= room else f"{text[:room]}\n{_DROPPED}"
-
-
-def _stand_in(name: str) -> Callable[[], None]:
-    """What a script holds when it uses a function as a value. Its calls arrive by this name."""
-
-    def function() -> None: ...
-
-    function.__name__ = name
-    return function

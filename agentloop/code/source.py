@@ -4,8 +4,12 @@ import ast
 import re
 from collections import Counter
 from collections.abc import Collection
+from contextlib import suppress
+
+from agentloop.code.prelude import CREATE_TASK
 
 _FENCED = re.compile(r"(\s*)(`{3,})[^\n`]*(\n.*?)\2\s*", re.DOTALL)
+_F_STRING = re.compile(r"""\bf(["'])(?:(?!\1)[^{\n]|\{[^{}\n]*+\})++\1""")
 
 
 def unfenced(code: str) -> str:
@@ -14,33 +18,45 @@ def unfenced(code: str) -> str:
     return fenced[1] + fenced[3] if fenced else code
 
 
+def with_tracked_tasks(code: str) -> str:
+    """The script with the prelude's `create_task` in place of asyncio's."""
+    nodes, lines = _nodes(code), code.encode(errors="replace").splitlines(keepends=True)
+    uses = [node for node, name in _from_asyncio(nodes).items() if name == "create_task"]
+    for node in sorted(uses, key=lambda node: -node.col_offset):
+        if node.lineno == node.end_lineno:
+            line = lines[node.lineno - 1]
+            before, after = line[: node.col_offset], line[node.end_col_offset :]
+            lines[node.lineno - 1] = before + CREATE_TASK.encode() + after
+    return b"".join(lines).decode() if uses else code
+
+
 def forgotten_await(code: str, functions: Collection[str]) -> int | None:
-    """The first line that uses a call without awaiting it.
+    """The first line that uses a call or a task without awaiting it.
 
     `if is_allowed():` would always be true, and a dropped write could fail unseen.
     """
-    try:
-        nodes = list(ast.walk(ast.parse(re.sub(r"\\.", "__", code))))  # bad escapes would warn
-    except (SyntaxError, ValueError, RecursionError, MemoryError):
-        return None  # the sandbox has the last word on syntax
+    nodes = _nodes(code)
     bound = Counter(filter(None, map(_name_bound, nodes)))
-    own = [node.name for node in nodes if isinstance(node, ast.AsyncFunctionDef)]
+    own = {node.name for node in nodes if isinstance(node, ast.AsyncFunctionDef)} - bound.keys()
     awaitable = {*functions, *own} - bound.keys()
+    from_asyncio = _from_asyncio(nodes)
 
-    def is_call(node: ast.AST) -> bool:
-        match node:
-            case ast.Call(ast.Attribute(ast.Name("asyncio"), "gather" | "sleep")):
-                return True
-            case ast.Call(ast.Name(name)):
-                return name in awaitable
-        return False
+    def is_call(node: ast.AST, names: Collection[str] = awaitable) -> bool:
+        return isinstance(node, ast.Call) and (
+            from_asyncio.get(node.func) in ("gather", "sleep", "create_task", "wait")
+            or (isinstance(node.func, ast.Name) and node.func.id in names)
+        )
 
+    read = {n.id for n in nodes if isinstance(n, ast.Name) and isinstance(n.ctx, ast.Load)}
     holding: Counter[str] = Counter()
-    awaited = set()
+    awaited, dropped = set(), []
     for node in nodes:
         match node:
-            case ast.Assign([ast.Name(name)], value) if is_call(value):
-                holding[name] += 1
+            case ast.Assign([ast.Name(name)], value):
+                holding[name] += is_call(value)
+                dropped += [] if name in read else [value, *_items(value)]
+            case ast.Expr(value):
+                dropped += _items(value)
             case ast.Await():
                 awaited |= {each.id for each in ast.walk(node) if isinstance(each, ast.Name)}
     calls = {name for name, count in holding.items() if count == bound[name]} - awaited
@@ -50,7 +66,50 @@ def forgotten_await(code: str, functions: Collection[str]) -> int | None:
         for used in _values_used(node)
         if is_call(used) or (isinstance(used, ast.Name) and used.id in calls)
     ]
+    # A tool's call runs though it is dropped. The script's own coroutine does not.
+    lines += [node.lineno for node in dropped if is_call(node, own)]
     return min(lines, default=None)
+
+
+def _nodes(code: str) -> list[ast.AST]:
+    """Every node of the script, or none if it does not parse: the sandbox reports on syntax."""
+    code = re.sub(r"\\.", _blanked, code)  # bad escapes would warn
+    # Python 3.11 refuses f"{order["id"]}", which the sandbox runs.
+    for text in (code, _F_STRING.sub(_blanked, code)):
+        with suppress(SyntaxError, ValueError, RecursionError, MemoryError):
+            return list(ast.walk(ast.parse(text)))
+    return []
+
+
+def _blanked(found: re.Match[str]) -> str:
+    return "_" * len(found[0].encode(errors="replace"))  # a node's columns count bytes
+
+
+def _from_asyncio(nodes: list[ast.AST]) -> dict[ast.expr, str]:
+    """The expressions that name something in asyncio, however it was imported, to that name."""
+    modules, members, found = {"asyncio"}, {}, dict[ast.expr, str]()
+    for node in nodes:
+        match node:
+            case ast.alias("asyncio", str(alias)):
+                modules.add(alias)
+            case ast.ImportFrom("asyncio", names):
+                members |= {each.asname or each.name: each.name for each in names}
+    for node in nodes:
+        match node:
+            case ast.Attribute(ast.Name(module), name) if module in modules:
+                found[node] = name
+            case ast.Name(name, ast.Load()) if name in members:
+                found[node] = members[name]
+    return found
+
+
+def _items(node: ast.expr) -> list[ast.expr]:
+    match node:
+        case ast.List(many) | ast.Tuple(many):
+            return many
+        case ast.ListComp(one) | ast.GeneratorExp(one):
+            return [one]
+    return []
 
 
 def _name_bound(node: ast.AST) -> str | None:
@@ -71,8 +130,10 @@ def _values_used(node: ast.AST) -> list[ast.expr]:
             return [one]
         case ast.BoolOp(values=many) | ast.comprehension(ifs=many):
             return many
-        case ast.Call(ast.Name("print"), many):
+        case ast.Call(ast.Name("print" | "bool"), many):
             return many
+        case ast.Call(ast.Name("all" | "any"), [one]):
+            return _items(one)
         case ast.Compare():
             return [node.left, *node.comparators]
     return []

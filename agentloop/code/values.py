@@ -1,5 +1,6 @@
 """Turns a script's values into JSON data, and tools' results into a script's values."""
 
+import re
 from typing import Any
 
 from pydantic_monty import MontyClassProxy
@@ -10,6 +11,7 @@ from agentloop.data.messages import Media, Text, ToolResult
 MAX_SIZE = 10_000_000
 _ITEM_SIZE = 32
 _MAX_DEPTH = 100
+_REPR = re.compile(r'"(dict_(keys|values|items)\(\[|range\(-?\d+, |<[\w.]+ object[>;])')
 
 
 def as_data(value: Any) -> Any:
@@ -40,6 +42,16 @@ def as_data(value: Any) -> Any:
         return item
 
     return loads(dumps(plain(value, 0)))
+
+
+def check_objects(objects: list[Any]) -> None:
+    """Raise `ValueError` for an object that left the sandbox as its `repr`, having no data."""
+    for item in objects:
+        if isinstance(item, str):
+            raise ValueError(f"{item[:100]} is not data")
+        # The sandbox cannot list an instance's attributes, so these are told by their look.
+        if isinstance(item, MontyClassProxy) and _REPR.search(dumps(as_data(item)).decode()):
+            raise ValueError(f"a {item.name} holds an iterator or a view. Make it a list")
 
 
 def _key(key: Any) -> str:

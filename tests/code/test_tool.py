@@ -309,6 +309,16 @@ async def test_calls_that_are_never_awaited_run_and_their_failures_are_told(note
         "\nawait note(f'\\d {get_order(1)}')",
         "async def main(): await note('a')\nmain()",
         "\nasyncio.gather(note('a'))",
+        "\nif asyncio.create_task(get_order(-1)): await note('a')",
+        "found = asyncio.create_task(get_order(-1))\nif found: await note('a')",
+        "from asyncio import create_task as go\nif go(get_order(-1)): await note('a')",
+        "import asyncio as aio\nif aio.gather(get_order(-1)): await note('a')",
+        "\nif all(get_order(n) for n in (1, -1)): await note('a')",
+        "\nif bool(get_order(-1)): await note('a')",
+        'd = {"a": "b"}\nif get_order(-1): await note(f"é {d["a"]}")',
+        "async def main(): await note('a')\nasyncio.create_task(main())\nprint('started')",
+        "async def main(): await note('a')\njob = main()\nprint('started')",
+        "async def one(n): await note(n)\n[one(n) for n in 'ab']\nprint('started')",
     ],
 )
 async def test_a_forgotten_await_is_refused_before_anything_runs(code, note, notes):
@@ -318,8 +328,54 @@ async def test_a_forgotten_await_is_refused_before_anything_runs(code, note, not
 
 
 @pytest.mark.parametrize(
+    "start",
+    [
+        "jobs = []\nfor _ in 'ab': jobs.append(asyncio.create_task(main()))",
+        "from asyncio import create_task as go\nlen(['é', go(main()), go(main())])",
+        "jobs = [asyncio.create_task(main())]\nawait get_order(1)\nlen(jobs)",
+    ],
+)
+async def test_a_script_that_ends_before_its_tasks_has_failed(start, note, notes):
+    main = "async def main():\n  await asyncio.sleep(1)\n  await note('a')"
+    result = await run(f"{main}\n{start}\nprint('started')", note)
+    assert result.is_error and "Await each task" in result.text and notes == []
+
+
+async def test_the_error_of_a_task_that_nobody_awaits_is_told():
+    code = "async def main(): 1 / 0\nawait asyncio.wait([asyncio.create_task(main())])\n'done'"
+    assert "A task raised ZeroDivisionError" in (await run(code)).text
+
+
+@pytest.mark.parametrize(
+    ("value", "data"),
+    [
+        ("{'ids': d.keys()}", {"ids": ["a"]}),
+        ("[d.values(), d.items(), range(2)]", [[1], [["a", 1]], [0, 1]]),
+        ("(map(len, d), filter(None, d), itertools.chain(d, d))", [[1], ["a"], ["a", "a"]]),
+        ("[datetime.date(2026, 1, 2), {2, 1}, Box(d)]", ["2026-01-02", [1, 2], {"x": {"a": 1}}]),
+        ("['range(0, 2)', 'asyncio.create_task(x)']", ["range(0, 2)", "asyncio.create_task(x)"]),
+        ("re.match('a', 'a')", None),
+        ("{'key': lambda: 1}", None),
+        ("Box(d.keys())", None),
+    ],
+)
+async def test_an_argument_is_data_or_an_error_and_never_a_repr(value, data):
+    saved = []
+    code = "import datetime, itertools, re\nclass Box:\n  def __init__(self, x): self.x = x\n"
+    code += f"d = dict = type = {{'a': 1}}\nawait save({value})"
+    result = await run(code, tool(lambda value: saved.append(value), name="save"))
+    assert saved == ([data] if data else []), result.text
+    assert data or ("TypeError: save()" in result.text and result.text.count("File") == 1)
+
+
+@pytest.mark.parametrize(
     "code",
-    ["await note(str(get_order(1)))", "[note('a')]", "print([note('a')])\nawait note('b')"],
+    [
+        "await note(str([asyncio.create_task(get_order(1))]))",
+        "await note(str(get_order(1)))",
+        "[note('a')]",
+        "print([note('a')])\nawait note('b')",
+    ],
 )
 async def test_a_call_that_was_not_awaited_never_passes_for_its_result(code, note, notes):
     result = await run(code, note)
@@ -333,6 +389,7 @@ async def test_a_call_that_was_not_awaited_never_passes_for_its_result(code, not
         "x = note('a')\nx = await x\nprint(x)",
         "def get_order(): pass\nget_order()\nawait note('a')",
         "async def main(): await note('a')\nif __name__ == '__main__': asyncio.run(main())",
+        "jobs = [asyncio.create_task(note('a'), name='n')]\nawait asyncio.gather(*jobs)",
         "def later(): return note('a')\nawait asyncio.create_task(later())",
     ],
 )
