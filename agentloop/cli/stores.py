@@ -12,6 +12,7 @@ from agentloop.data.errors import NoSessionError, StoreError
 from agentloop.data.events import Entry
 from agentloop.data.formats import entries_from_file, entries_from_json
 from agentloop.stores import SqliteStore, Store
+from agentloop.stores.opening import as_store
 
 if TYPE_CHECKING:
     from agentloop.agent import Agent
@@ -35,18 +36,12 @@ def given_store(option: str | None, agent: "Agent[Any] | None") -> Store | None:
     if not option and agent and agent._store is not None:
         return agent._store
     path = option or os.environ.get("AGENTLOOP_STORE")
-    return _sqlite(path) if path else None
+    return as_store(path) if path else None
 
 
 def default_store() -> SqliteStore:
-    return _sqlite(f"{os.environ.get('XDG_STATE_HOME') or '~/.local/state'}/agentloop/sessions.db")
-
-
-def _sqlite(path: str) -> SqliteStore:
-    try:
-        return SqliteStore(path)
-    except RuntimeError:  # as in a container whose user has no home
-        raise StoreError(f"There is no home folder for {path}. Give --store FILE.") from None
+    folder = os.environ.get("XDG_STATE_HOME") or "~/.local/state"
+    return SqliteStore(f"{folder}/agentloop/sessions.db")
 
 
 def session_lines(store: Store, session: str) -> list[str]:

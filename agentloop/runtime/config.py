@@ -16,7 +16,7 @@ from agentloop.models.protocol import Model, Request, Settings
 from agentloop.runtime.planner import LocalPlanner
 from agentloop.runtime.result import OutputT
 from agentloop.stores import Store
-from agentloop.stores.sessions import StoreLike, as_store
+from agentloop.stores.opening import StoreLike, as_store
 from agentloop.tools.context import Context
 from agentloop.tools.definition import Tool, ToolLike, Toolset, by_name, gather_tools, open_tools
 from agentloop.tools.executor import LocalExecutor

@@ -1,7 +1,7 @@
 """Where sessions are kept."""
 
 from agentloop.stores.memory import MemoryStore
-from agentloop.stores.protocol import Store
+from agentloop.stores.protocol import Snapshots, Store
 from agentloop.stores.sqlite import SqliteStore
 
-__all__ = ["MemoryStore", "SqliteStore", "Store"]
+__all__ = ["MemoryStore", "Snapshots", "SqliteStore", "Store"]

@@ -1,10 +1,10 @@
-"""What agentloop needs from a store."""
+"""What agentloop needs from a store, and the rules that every store shares."""
 
 from collections.abc import Sequence
 from contextlib import AbstractAsyncContextManager
 from typing import Protocol, runtime_checkable
 
-from agentloop.data.errors import SessionBusyError
+from agentloop.data.errors import SessionBusyError, StoreError
 
 
 @runtime_checkable
@@ -15,11 +15,13 @@ class Store(Protocol):
         """Hold the session for one run, or raise `SessionBusyError`. A crash must free it."""
 
     async def read(self, session: str) -> list[str]:
-        """The session's lines, in order. None for a session that does not exist."""
+        """The session's lines, in order. Empty for a session that does not exist."""
 
     async def write(self, session: str, start: int, lines: Sequence[str], durable: bool) -> None:
-        """Put all the lines, or none, at positions from `start`. The same write may come twice.
+        """Put all the lines, or none, at positions from `start`, counted from 0.
 
+        Lines that are already there may come again. Other lines at a taken position, or a
+        `start` past the end, raise `StoreError`: the writer has lost the session's lock.
         With `durable`, a tool is about to change something, so they must survive a power cut.
         """
 
@@ -27,10 +29,47 @@ class Store(Protocol):
         """The names of all the sessions."""
 
     async def delete(self, session: str) -> None:
-        """Remove a session, unless it is busy."""
+        """Remove a session, with its snapshot, or raise `SessionBusyError`."""
+
+
+@runtime_checkable
+class Snapshots(Protocol):
+    """Optional methods of a store, with which a run need not read its whole session."""
+
+    async def read_range(self, session: str, start: int, stop: int | None) -> list[str]:
+        """The lines that `read(session)[start:stop]` would give. Neither bound is negative."""
+
+    async def read_snapshot(self, session: str) -> tuple[int, str] | None:
+        """The position and text of the session's latest snapshot, if it has one."""
+
+    async def write_snapshot(self, session: str, position: int, text: str) -> None:
+        """Keep `text` as the state after the first `position` lines, unless a later one is kept.
+
+        A `position` past the end raises `StoreError`.
+        """
 
 
 def busy(session: str) -> SessionBusyError:
     return SessionBusyError(
         f"The session {session!r} is busy: another run is using it. Try again when that has ended."
+    )
+
+
+def check_position(session: str, position: int, length: int) -> None:
+    """Refuse a position past the end of a session that has `length` lines."""
+    if not 0 <= position <= length:
+        raise _conflict(session, f"has {length} entries, not {position}")
+
+
+def new_lines(session: str, lines: Sequence[str], taken: Sequence[str]) -> Sequence[str]:
+    """The lines of a write that are not stored yet, given what is `taken` at its positions."""
+    if any(line != stored for line, stored in zip(lines, taken, strict=False)):
+        raise _conflict(session, "has other entries where this run's would go")
+    return lines[len(taken) :]
+
+
+def _conflict(session: str, problem: str) -> StoreError:
+    return StoreError(
+        f"The session {session!r} {problem}. This run lost its lock, and another has continued or "
+        "deleted the session, so nothing was written. Resume the session to see where it stands."
     )

@@ -1,26 +1,16 @@
 """Reads a session's log from a store, and writes its new entries back."""
 
 import asyncio
-import os
 from collections.abc import Awaitable, Sequence
 from typing import TypeVar
 
 from agentloop.core.log import Log
-from agentloop.data.errors import AgentError, ConfigError, FormatError, StoreError
+from agentloop.data.errors import AgentError, FormatError, StoreError
 from agentloop.data.events import Entry, ToolStarted
 from agentloop.data.formats import entries_from_json
-from agentloop.stores import SqliteStore, Store
+from agentloop.stores import Store
 
 T = TypeVar("T")
-StoreLike = str | os.PathLike[str] | Store
-
-
-def as_store(store: StoreLike) -> Store:
-    if isinstance(store, str | os.PathLike):
-        return SqliteStore(store)
-    if isinstance(store, type) or not isinstance(store, Store):
-        raise ConfigError(f"store must be a path or a Store, such as MemoryStore(), not {store!r}.")
-    return store
 
 
 async def read_log(store: Store, session: str) -> Log:

@@ -16,6 +16,7 @@ from agentloop.testing.script import (
 )
 from agentloop.testing.scripted import ScriptedModel, ScriptedRequest
 from agentloop.testing.sessions import Replayed, replay, replay_async
+from agentloop.testing.stores import check_store
 
 __all__ = [
     "Call",
@@ -33,6 +34,7 @@ __all__ = [
     "StreamError",
     "call",
     "cassette",
+    "check_store",
     "replay",
     "replay_async",
 ]

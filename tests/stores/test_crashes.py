@@ -72,7 +72,7 @@ async def test_a_new_run_on_a_crashed_session_closes_the_open_turn():
     await shop(store, []).run("go", session="s")
     lines = await store.read("s")
     crash = next(n for n, line in enumerate(lines) if "tool_started" in line and "write 1" in line)
-    await store.write("s", crash + 1, [], durable=False)
+    await (store := MemoryStore()).write("s", 0, lines[: crash + 1], durable=False)
     result = await Agent(ScriptedModel(["ok"]), store=store).run("Never mind.", session="s")
     assert outcomes(result.messages) == ["ok", "unknown", "cancelled"]
 

@@ -1,7 +1,11 @@
 import asyncio
 import sqlite3
 import stat
-from contextlib import closing
+import subprocess
+import sys
+from contextlib import closing, nullcontext
+from pathlib import Path
+from urllib.parse import urlsplit
 
 import pytest
 
@@ -82,10 +86,10 @@ async def test_files_are_private_and_a_deleted_session_leaves_no_text(tmp_path):
 @pytest.mark.parametrize(
     ("damage", "cause"),
     [
-        ("PRAGMA user_version = 2", "newer version"),
+        ("PRAGMA user_version = 3", "newer version"),
         ("PRAGMA application_id = 0", "another database"),
         (
-            """UPDATE entries SET entry = replace(entry, '"format":1', '"format":2')""",
+            """UPDATE entries SET entry = replace(entry, '"format":', '"format":9')""",
             "newer version",
         ),
         ("UPDATE entries SET entry = '{' WHERE position = 1", "Entry 2 .* not valid JSON"),
@@ -113,7 +117,7 @@ async def test_a_write_whose_start_does_not_fit_on_the_disk_does_not_run(tmp_pat
 
     @tool(read_only=True)
     async def fill_disk() -> None:
-        await store._column("PRAGMA max_page_count = 1")
+        await store._do(lambda db: db.execute("PRAGMA max_page_count = 1").fetchall())
 
     write = tool(lambda text: ran.append(text), name="write")
     model = ScriptedModel([[call("fill_disk"), call("write", text="x" * 50_000)]])
@@ -163,3 +167,86 @@ def test_a_damaged_part_is_named_by_its_own_kind_and_field():
     reply = {"role": "assistant", "content": [{"type": "tool_call", "id": "c1"}]}
     with pytest.raises(FormatError, match=r"content\.0\.ToolCall\.name"):
         messages_from_json({"messages": [reply]})
+
+
+async def test_a_write_starts_only_after_a_durable_save_and_nothing_else_pays_for_one():
+    saves = []
+
+    class Watched(MemoryStore):
+        async def write(self, session, start, lines, durable):
+            await super().write(session, start, lines, durable)
+            saves.append(durable)
+
+    look = tool(lambda: any(saves), name="look", read_only=True)
+    pay = tool(lambda: saves[-1], name="pay")
+    model = ScriptedModel([call("look"), call("pay"), "done"])
+    result = await Agent(model, tools=[look, pay], store=Watched()).run("go")
+    assert [each.value for each in results(result.messages)] == [False, True]
+
+
+@pytest.mark.parametrize("late", ["after its read", "before its write starts"])
+async def test_a_worker_that_lost_its_lock_starts_nothing(store, late):
+    refunds, stalled, failed_over = [], asyncio.Event(), asyncio.Event()
+    refund = tool(lambda: refunds.append(1), name="refund", approval=True)
+
+    class LostLock:
+        read, sessions, delete = store.read, store.sessions, store.delete
+
+        def lock(self, session):
+            return nullcontext()
+
+        async def write(self, session, start, lines, durable):
+            if durable or late == "after its read":
+                stalled.set()
+                await failed_over.wait()
+            await store.write(session, start, lines, durable)
+
+    def worker(store):
+        model = ScriptedModel(lambda request: "done" if request.turns else call("refund"))
+        return Agent(model, tools=[refund], store=store)
+
+    decisions = approve_all(await worker(store).run("go", session="s"))
+    first = asyncio.create_task(worker(LostLock()).resume("s", decisions))
+    await stalled.wait()
+    pending = (second := await worker(store).resume("s")).status == "paused"
+    second = await worker(store).resume("s", decisions) if pending else second
+    lines = await store.read("s")
+    failed_over.set()
+    with pytest.raises(StoreError, match="lost its lock"):
+        await first
+    assert (second.output, refunds, await store.read("s")) == ("done", [1], lines)
+
+
+@pytest.mark.parametrize(
+    "address",
+    [
+        "mysql://app:s3cret@db/prod",
+        Path("mysql://app:s3cret@db/prod"),
+        ' "REDIS://:s3cret@db"',
+        "mysql+aiomysql://app:s3cret@db/prod",
+        "jdbc:mysql://db/prod?password=s3cret",
+        "Server=db;Uid=app;Pwd=s3cret",
+        "sqlite:///s3cret.db",
+        "file:s3cret.db?mode=memory",
+        ":memory:",
+        urlsplit("mysql://app:s3cret@db/prod"),
+    ],
+    ids=str,
+)
+def test_a_url_is_not_taken_for_a_path_and_its_password_is_not_shown(address):
+    with pytest.raises(ConfigError, match="path") as caught:
+        echo(address)
+    assert "s3cret" not in str(caught.value)
+
+
+@pytest.mark.parametrize("name", ["C:/data/s.db", "backup 10:30/s.db", "passwords.db", "a=b/s.db"])
+async def test_an_odd_path_is_still_a_path(tmp_path, monkeypatch, name):
+    monkeypatch.chdir(tmp_path)
+    await echo(name).run("hi")
+    assert (tmp_path / name).exists()
+
+
+def test_the_command_line_refuses_a_url_without_showing_it(tmp_path):
+    command = [sys.executable, "-m", "agentloop", "sessions", "list", "--store", "x1://a:s3cret@b"]
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+    assert done.returncode and "URL" in done.stderr and "s3cret" not in done.stderr + done.stdout

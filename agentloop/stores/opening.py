@@ -1,0 +1,19 @@
+"""Turns what a user gave as `store` into a store."""
+
+import os
+
+from agentloop.data.errors import ConfigError
+from agentloop.stores.protocol import Store
+from agentloop.stores.sqlite import SqliteStore
+
+StoreLike = str | os.PathLike[str] | Store
+
+
+def as_store(store: StoreLike) -> Store:
+    if isinstance(store, str | os.PathLike):
+        return SqliteStore(store)
+    if isinstance(store, type) or not isinstance(store, Store):
+        # Only its type is named: a URL object or a connection would show its password.
+        given = repr(store) if isinstance(store, type) else f"a {type(store).__name__}"
+        raise ConfigError(f"store must be a path or a Store, such as MemoryStore(), not {given}.")
+    return store
