@@ -6,9 +6,9 @@ from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import Any
 
-from agentloop.adapters.history import FRESH_START, Names, Preparation, Turn, is_system
+from agentloop.adapters.history import FRESH_START, Names, Preparation, Prepared, is_system
 from agentloop.adapters.quirks import Target
-from agentloop.adapters.wire import Brief, Wire
+from agentloop.adapters.wire import Options, Wire
 from agentloop.data.jsontext import dumps
 from agentloop.data.messages import AssistantMessage, Json, Media, Message
 from agentloop.data.usage import BYTES_PER_TOKEN
@@ -33,7 +33,7 @@ class Body:
     """An estimate, for servers that count none."""
 
 
-class _Same:
+class _ToolsKey:
     """Keys a cache by the identity of some tools, whose schemas cannot be hashed."""
 
     def __init__(self, specs: tuple[ToolSpec, ...]) -> None:
@@ -44,25 +44,25 @@ class _Same:
         return hash(self._ids)
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, _Same) and self._ids == other._ids
+        return isinstance(other, _ToolsKey) and self._ids == other._ids
 
 
 @lru_cache(maxsize=64)
-def _encode_tools(tools: _Same, wire: Wire, target: Target) -> tuple[Names, bytes, bytes]:
+def _encode_tools(tools: _ToolsKey, wire: Wire, target: Target) -> tuple[Names, bytes, bytes]:
     names = Names([spec.name for spec in tools.specs], target.quirks.tool_name_length)
     specs = [replace(spec, name=names.alias(spec.name)) for spec in tools.specs]
     digest = hashlib.sha256(dumps([(s.name, s.description, s.parameters, s.strict) for s in specs]))
     return names, dumps(wire.write.tools(specs, target))[1:-1], digest.digest()
 
 
-class _Transcript:
+class _EncodedHistory:
     """The bytes of one conversation so far, and the digest that its reasoning is bound to."""
 
     def __init__(
         self, wire: Wire, target: Target, request: Request, setup: tuple[Any, ...], afresh: bool
     ) -> None:
         self._wire, self._target, self.setup = wire, target, setup
-        self.names, self.tools, tools_digest = _encode_tools(_Same(setup[0]), wire, target)
+        self.names, self.tools, tools_digest = _encode_tools(_ToolsKey(setup[0]), wire, target)
         self.system = request.system
         if not target.quirks.any_order:
             hoisted = [m.text for m in request.messages if is_system(m)]
@@ -81,19 +81,19 @@ class _Transcript:
     def extend(self, messages: list[Message]) -> tuple[list[bytes], str]:
         """Every message's bytes, and the fingerprint for a reply to them."""
         new = messages[len(self._seen) :]
-        for turn in self._preparation.turns(new):
-            self._chunks.append(chunk := self._encode(turn))
+        for prepared in self._preparation.prepare(new):
+            self._chunks.append(chunk := self._encode(prepared))
             self._digest.update(chunk)
         self._seen = messages
         for message in new:
             for part in message.content:
                 if isinstance(part, Media) and part.data and "text/" not in part.media_type:
                     self.media_surplus += max(len(part.data) - _MEDIA_TOKENS * BYTES_PER_TOKEN, 0)
-        ending = [self._encode(turn) for turn in self._preparation.ending()]
+        ending = [self._encode(prepared) for prepared in self._preparation.ending()]
         return self._chunks + ending, self._fingerprint(b"".join(ending))
 
-    def _encode(self, turn: Turn) -> bytes:
-        return dumps(self._wire.write.turn(turn, self._target))[1:-1]
+    def _encode(self, prepared: Prepared) -> bytes:
+        return dumps(self._wire.write.messages(prepared, self._target))[1:-1]
 
     def _fingerprint(self, more: bytes = b"") -> str:
         digest = self._digest.copy()
@@ -103,7 +103,7 @@ class _Transcript:
 
 def write_body(wire: Wire, target: Target, request: Request, *, afresh: bool = False) -> Body:
     """Encode a request. With `afresh`, nothing private in its history is sent, now or later."""
-    extra = dict(request.settings.extra.get(target.wire, ()))
+    extra = dict(request.settings.extra.get(target.prefix, ()))
     headers = extra.pop("extra_headers", None) or {}
     own_tools = extra.pop("tools", None) or []
     if "cache_control" in extra:  # the user's lifetimes could clash with our marks
@@ -115,16 +115,16 @@ def write_body(wire: Wire, target: Target, request: Request, *, afresh: bool = F
     if not specs and not own_tools and target.quirks.declares_used_tools:
         specs, choice = _stand_ins(messages), "none"
 
-    key = (target.wire, target.model, target.endpoint)
+    key = (target.prefix, target.wire, target.model, target.endpoint)
     setup = (specs, target, request.instructions, request.guidance, own_tools)
-    transcript: _Transcript | None = request.memo.pop(key, None)
-    if afresh or not (transcript and transcript.setup == setup and transcript.leads_to(messages)):
-        transcript = _Transcript(wire, target, replace(request, messages=messages), setup, afresh)
-    chunks, fingerprint = transcript.extend(messages)
-    request.memo[key] = transcript
+    history: _EncodedHistory | None = request.memo.pop(key, None)
+    if afresh or not (history and history.setup == setup and history.leads_to(messages)):
+        history = _EncodedHistory(wire, target, replace(request, messages=messages), setup, afresh)
+    chunks, fingerprint = history.extend(messages)
+    request.memo[key] = history
 
-    tools = b",".join(filter(None, (transcript.tools, dumps(own_tools)[1:-1])))
-    fields = wire.write.fields(_brief(request, target, transcript, bool(tools), choice), target)
+    tools = b",".join(filter(None, (history.tools, dumps(own_tools)[1:-1])))
+    fields = wire.write.fields(_options(request, target, history, bool(tools), choice), target)
     opening = dumps(fields.pop(wire.history_field, []))[1:-1]
     for path, value in target.refused:
         _drop(fields, path, value)
@@ -143,9 +143,9 @@ def write_body(wire: Wire, target: Target, request: Request, *, afresh: bool = F
         {name: value for name, value in fields.items() if name not in extra},
         headers,
         bool(merged.get("stream")),
-        transcript.names.real,
+        history.names.real,
         FRESH_START * afresh + fingerprint,
-        max(len(content) - transcript.media_surplus, 0) // BYTES_PER_TOKEN,
+        max(len(content) - history.media_surplus, 0) // BYTES_PER_TOKEN,
     )
 
 
@@ -155,19 +155,19 @@ def _stand_ins(messages: Sequence[Message]) -> tuple[ToolSpec, ...]:
     return tuple(ToolSpec(name, "No longer available.", {}) for name in names)
 
 
-def _brief(
-    request: Request, target: Target, transcript: _Transcript, has_tools: bool, choice: str | None
-) -> Brief:
+def _options(
+    request: Request, target: Target, history: _EncodedHistory, has_tools: bool, choice: str | None
+) -> Options:
     quirks = target.quirks
     if not (has_tools and choice):
         choice = None
     elif choice not in ("auto", "none"):
-        choice = transcript.names.alias(choice) if quirks.forcing else "auto"
+        choice = history.names.alias(choice) if quirks.forcing else "auto"
     enforced = quirks.output_schema == "always" or (
         quirks.output_schema == "without_tools" and not has_tools
     )
     schema = request.output_schema if enforced else None
-    return Brief(request, transcript.system, has_tools, choice, schema)
+    return Options(request, history.system, has_tools, choice, schema)
 
 
 def _drop(fields: Json, path: str, value: bytes) -> None:

@@ -5,7 +5,7 @@ from typing import Any
 from agentloop.adapters.quirks import Target
 from agentloop.adapters.reader import count
 from agentloop.adapters.schemas import object_schema, strict_schema, with_items
-from agentloop.adapters.wire import Brief, present
+from agentloop.adapters.wire import Options, present
 from agentloop.data.errors import FormatError
 from agentloop.data.jsontext import dumps
 from agentloop.data.messages import Json
@@ -27,8 +27,8 @@ def function(spec: ToolSpec, target: Target) -> Json:
     )
 
 
-def answer_format(brief: Brief, target: Target) -> Json | None:
-    schema = brief.output_schema
+def answer_format(options: Options, target: Target) -> Json | None:
+    schema = options.output_schema
     if not schema:
         return None
     strict = target.quirks.strict and strict_schema(schema, openai=True, fill=not target.exact)
@@ -37,16 +37,16 @@ def answer_format(brief: Brief, target: Target) -> Json | None:
     return {"name": "answer", "schema": strict or with_items(schema), "strict": bool(strict)}
 
 
-def temperature(brief: Brief, target: Target, effort: str | None) -> float | None:
+def temperature(options: Options, target: Target, effort: str | None) -> float | None:
     quirks = target.quirks
     reasons = effort != "none" if effort else quirks.reasons_by_default
     if quirks.temperature == "never" or (reasons and quirks.temperature == "unless_reasoning"):
         return None
-    return brief.request.settings.temperature
+    return options.request.settings.temperature
 
 
-def parallel_switch(brief: Brief) -> bool | None:
-    return False if brief.has_tools and not brief.request.parallel_tool_calls else None
+def parallel_switch(options: Options) -> bool | None:
+    return False if options.has_tools and not options.request.parallel_tool_calls else None
 
 
 def arguments_text(arguments: Any) -> str:

@@ -22,7 +22,7 @@ from agentloop.data.messages import (
     UserMessage,
 )
 
-Turn = UserMessage | AssistantMessage | list[ToolResult]
+Prepared = UserMessage | AssistantMessage | list[ToolResult]
 """A message, or the results of the calls just before, in call order."""
 
 FRESH_START = "!"
@@ -74,7 +74,7 @@ class Preparation:
     def __init__(
         self, target: Target, names: Names, fingerprint: Callable[[], str], distrusted: int = 0
     ) -> None:
-        """`fingerprint` digests the turns taken so far.
+        """`fingerprint` digests the messages given out so far.
 
         The first `distrusted` messages are sent as if another provider had written them.
         """
@@ -90,15 +90,15 @@ class Preparation:
         self._last = ""
 
     def can_take(self, messages: Sequence[Message]) -> bool:
-        """Whether these can follow without changing a turn that was already given out."""
+        """Whether these can follow without changing a message that was already given out."""
         hoists = not self._target.quirks.any_order
         return not any(
             m.call_id in self._unanswered if isinstance(m, ToolResult) else hoists and is_system(m)
             for m in messages
         )
 
-    def turns(self, messages: Sequence[Message]) -> Iterator[Turn]:
-        """The turns to send. System messages are left out if they belong in the system prompt."""
+    def prepare(self, messages: Sequence[Message]) -> Iterator[Prepared]:
+        """The messages to send, without those that belong in the system prompt."""
         answers, strays = _pair(messages)
         for index, message in enumerate(messages):
             if isinstance(message, AssistantMessage) and self._starts_afresh(message):
@@ -115,8 +115,8 @@ class Preparation:
                 yield from self._user(UserMessage((Text(label), *message.parts), "harness"))
         self._count += len(messages)
 
-    def ending(self) -> list[Turn]:
-        """What must follow the turns so far, for the model to have something to answer."""
+    def ending(self) -> list[Prepared]:
+        """What must follow the messages so far, for the model to have something to answer."""
         unprompted = self._last == "assistant" and not self._target.quirks.any_order
         return [_GO_ON] if unprompted or not self._last else []
 
@@ -134,7 +134,7 @@ class Preparation:
         origin = message.origin
         return bool(origin and origin.fingerprint.startswith(FRESH_START) and self._is_own(message))
 
-    def _user(self, message: UserMessage) -> Iterator[Turn]:
+    def _user(self, message: UserMessage) -> Iterator[Prepared]:
         if content := _visible(message.content):
             if self._last == "tool" and not self._target.quirks.user_after_tool:
                 yield _BRIDGE
@@ -143,7 +143,7 @@ class Preparation:
 
     def _reply(
         self, message: AssistantMessage, own: bool, answers: list[ToolResult | None]
-    ) -> Iterator[Turn]:
+    ) -> Iterator[Prepared]:
         parts = [kept for part in message.content if (kept := self._part(part, own))]
         while parts and isinstance(parts[-1], Reasoning):  # it is refused with nothing after it
             parts.pop()
@@ -208,7 +208,7 @@ class Preparation:
 
     def _results(
         self, calls: list[ToolCall], sent: list[ToolCall], answers: list[ToolResult | None]
-    ) -> Iterator[Turn]:
+    ) -> Iterator[Prepared]:
         results: list[ToolResult] = []
         moved: list[Content] = []
         for call, as_sent, answer in zip(calls, sent, answers, strict=True):

@@ -60,6 +60,14 @@ def _row(subject: str, pattern: str, **changes: Any) -> tuple[str, str, dict[str
 
 
 _OPENAI: dict[str, Any] = {"max_tokens_field": "max_completion_tokens", "output_schema": "always"}
+_ALWAYS_REASONS = r"gpt-6(-astra|-rosalind|\.1-sol|\.[23])"
+_HOSTS = {
+    "azure": "resource.openai.azure.com",
+    "gemini": "generativelanguage.googleapis.com",
+    "mistral": "api.mistral.ai",
+    "vertex": "aiplatform.googleapis.com",
+}
+"""The usual hosts of the named providers whose rows their prefix alone would not match."""
 
 # Later rows win. Through LiteLLM, the host is LiteLLM's name for the provider.
 _TABLE = (
@@ -88,9 +96,14 @@ _TABLE = (
     _row("model", r"(^|/)gpt-(5\.[1-9]|6)", efforts=("none", *EFFORTS[2:6])),
     _row("model", r"(^|/)gpt-(5\.[4-6](?!-(mini|nano|cyber))|6)", window=922_000),
     _row("model", r"(^|/)gpt-5.*-chat", window=128_000),
-    _row("model", r"(^|/)gpt-(5\.6|6)", reasons_by_default=True),
+    _row("model", r"(^|/)gpt-(5\.[56]|6)", reasons_by_default=True),
     _row("model", r"^gpt-(5\.[4-6]|6)", chat_tools_while_reasoning=False),
-    _row("model", r"(^|/)gpt-6(-astra|\.1-sol|\.[23])", efforts=EFFORTS[2:6]),
+    _row("model", r"(^|/)gpt-5\.1(?!-codex-max)", efforts=("none", *EFFORTS[2:5])),
+    _row("model", r"(^|/)gpt-5-pro", efforts=("high",)),
+    _row("model", r"(^|/)gpt-5\.\d-pro", reasons_by_default=True, efforts=EFFORTS[3:6]),
+    _row("model", f"(^|/){_ALWAYS_REASONS}", efforts=EFFORTS[2:6]),
+    _row("wire:model", "^openai:(.*/)?gpt-6", efforts=("none", *EFFORTS[2:])),
+    _row("wire:model", f"^openai:(.*/)?{_ALWAYS_REASONS}", efforts=EFFORTS[2:]),
     # Anthropic's models
     _row(
         "model",
@@ -113,7 +126,11 @@ _TABLE = (
     _row("model", r"claude-([a-z]+-(4[-.][7-9]|[5-9])|mythos)", temperature="never"),
     _row("model", r"claude-sonnet-5[-.]5", thinking_off="between_tools"),
     # Other models
-    _row("model", "gemini-[2-9]", window=1_000_000),
+    _row("model", "gemini-[2-9]", window=1_000_000, efforts=EFFORTS[1:5]),
+    _row("model", r"gemini-2\.0", efforts=()),
+    _row("model", r"gemini-2\.5-flash", efforts=EFFORTS[:5]),
+    _row("model", r"gemini-(3(\.\d)?-pro|3\.[7-9]|[4-9])", efforts=EFFORTS[2:5]),
+    _row("model", "gemini-4-(hydrogen|helium|neon)", efforts=EFFORTS[2:6]),
     _row("model", "(mi[sx]|codes|devs|magis|minis|pix)tral", call_id="[a-zA-Z0-9]{9}"),
     _row("model", "(mi[sx]|codes|devs|magis|minis|pix)tral", user_after_tool=False),
     # Servers
@@ -142,6 +159,7 @@ _TABLE = (
         output_schema="never",
         calls_need="reasoning_content",
     ),
+    _row("model", "deepseek-(v[4-9]|flash|pro)", window=1_000_000),
     _row("host", r"^ollama|:11434$", strict=False),
     _row("wire", "^litellm$", max_tokens_field="max_tokens"),
 )
@@ -155,6 +173,8 @@ class Target:
     model: str
     endpoint: str
     quirks: Quirks
+    prefix: str
+    """The part of the model's name before the colon, which picks its raw settings."""
     refused: frozenset[tuple[str, bytes]] = frozenset()
     """Optional fields, each with the JSON value at which the server refused it."""
     exact: bool = False
@@ -162,11 +182,14 @@ class Target:
 
 
 @lru_cache(maxsize=1024)
-def target_for(wire: str, model: str, endpoint: str) -> Target:
-    """Look a model up in the table."""
-    subjects = {"wire": wire, "model": model.lower(), "host": endpoint}
-    found: dict[str, Any] = {"provider": endpoint} if wire == "litellm" else {}
+def target_for(wire: str, model: str, endpoint: str, prefix: str = "") -> Target:
+    """Look a model up in the table. A named provider's `prefix` stands for its host."""
+    prefix = "" if prefix == wire else prefix
+    host = _HOSTS.get(prefix, prefix) or endpoint
+    subjects = {"wire": wire, "model": model.lower(), "host": host}
+    subjects["wire:model"] = f"{wire}:{model.lower()}"
+    found: dict[str, Any] = {"provider": host} if prefix or wire == "litellm" else {}
     for subject, pattern, changes in _TABLE:
         if re.search(pattern, subjects[subject]):
             found.update(changes)
-    return Target(wire, model, endpoint, Quirks(**found))
+    return Target(wire, model, endpoint, Quirks(**found), prefix or wire)

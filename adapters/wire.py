@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Protocol
 
-from agentloop.adapters.history import Turn
+from agentloop.adapters.history import Prepared
 from agentloop.adapters.quirks import Target
 from agentloop.adapters.reader import Reader
 from agentloop.data.messages import Json, Message
@@ -12,7 +12,7 @@ from agentloop.models.protocol import Request, ToolSpec
 
 
 @dataclass(frozen=True, slots=True)
-class Brief:
+class Options:
     """The parts of a request, other than messages and tools, that are settled for any wire."""
 
     request: Request
@@ -26,13 +26,13 @@ class Brief:
 class Writer(Protocol):
     """A module that writes requests."""
 
-    def turn(self, turn: Turn, target: Target) -> list[Json]:
-        """One prepared turn as the wire's messages."""
+    def messages(self, prepared: Prepared, target: Target) -> list[Json]:
+        """One prepared message as the wire's messages."""
 
     def tools(self, specs: list[ToolSpec], target: Target) -> list[Json]:
         """Tools whose names are already legal."""
 
-    def fields(self, brief: Brief, target: Target) -> Json:
+    def fields(self, options: Options, target: Target) -> Json:
         """All else in the body, with any messages that come before the history."""
 
 

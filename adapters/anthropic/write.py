@@ -1,10 +1,10 @@
 """Writes Anthropic Messages requests."""
 
-from agentloop.adapters.history import Turn
+from agentloop.adapters.history import Prepared
 from agentloop.adapters.media import PDF, blocks, is_image
 from agentloop.adapters.quirks import Quirks, Target
 from agentloop.adapters.schemas import object_schema, strict_schema
-from agentloop.adapters.wire import Brief, present
+from agentloop.adapters.wire import Options, present
 from agentloop.data.messages import AssistantMessage, Json, Media, Part, Text, ToolCall, ToolResult
 from agentloop.models.protocol import ToolSpec
 
@@ -14,12 +14,12 @@ _LARGEST_BUDGET = 16_000
 _MAX_STRICT_TOOLS = 20
 
 
-def turn(turn: Turn, target: Target) -> list[Json]:
-    if isinstance(turn, list):
-        return [{"role": "user", "content": [_result(result, target) for result in turn]}]
-    if isinstance(turn, AssistantMessage):
-        return [{"role": "assistant", "content": [_block(part) for part in turn.content]}]
-    return [{"role": "user", "content": blocks(turn.content, target, "text", _media)}]
+def messages(prepared: Prepared, target: Target) -> list[Json]:
+    if isinstance(prepared, list):
+        return [{"role": "user", "content": [_result(result, target) for result in prepared]}]
+    if isinstance(prepared, AssistantMessage):
+        return [{"role": "assistant", "content": [_block(part) for part in prepared.content]}]
+    return [{"role": "user", "content": blocks(prepared.content, target, "text", _media)}]
 
 
 def _block(part: Part) -> Json:
@@ -67,17 +67,17 @@ def tools(specs: list[ToolSpec], target: Target) -> list[Json]:
     return written
 
 
-def fields(brief: Brief, target: Target) -> Json:
+def fields(options: Options, target: Target) -> Json:
     # This version of the API refuses temperature on every model.
-    settings, quirks = brief.request.settings, target.quirks
+    settings, quirks = options.request.settings, target.quirks
     max_tokens = settings.max_tokens or quirks.max_tokens
     thinking, effort = _thinking(quirks.effort(settings.reasoning), max_tokens, quirks)
-    schema = brief.output_schema and strict_schema(brief.output_schema, openai=False)
+    schema = options.output_schema and strict_schema(options.output_schema, openai=False)
     answer = {"type": "json_schema", "schema": schema} if schema else None
     # Marks after the tools and the system prompt serve other conversations. The top-level one
     # follows this conversation as it grows.
-    caching = quirks.caching and brief.has_tools
-    system: str | list[Json] | None = brief.system if brief.system.strip() else None
+    caching = quirks.caching and options.has_tools
+    system: str | list[Json] | None = options.system if options.system.strip() else None
     if system and caching:
         system = [{"type": "text", "text": system, "cache_control": _CACHE}]
     return present(
@@ -88,7 +88,7 @@ def fields(brief: Brief, target: Target) -> Json:
         thinking=thinking,
         output_config=present(effort=effort, format=answer) or None,
         stop_sequences=[stop for stop in settings.stop if stop.strip()] or None,
-        tool_choice=_choice(brief, can_force=not (thinking and "budget_tokens" in thinking)),
+        tool_choice=_choice(options, can_force=not (thinking and "budget_tokens" in thinking)),
         cache_control=_CACHE if caching else None,
     )
 
@@ -104,15 +104,15 @@ def _thinking(effort: str | None, limit: int, quirks: Quirks) -> tuple[Json | No
     return ({"type": "enabled", "budget_tokens": budget} if budget < limit else None), None
 
 
-def _choice(brief: Brief, can_force: bool) -> Json | None:
-    one_at_a_time = brief.has_tools and not brief.request.parallel_tool_calls
-    if brief.choice == "none":
+def _choice(options: Options, can_force: bool) -> Json | None:
+    one_at_a_time = options.has_tools and not options.request.parallel_tool_calls
+    if options.choice == "none":
         return {"type": "none"}
-    if brief.choice is None and not one_at_a_time:
+    if options.choice is None and not one_at_a_time:
         return None
     choice: Json = {"type": "auto"}
-    if can_force and brief.choice == "required":
+    if can_force and options.choice == "required":
         choice = {"type": "any"}
-    elif can_force and brief.choice not in (None, "auto"):
-        choice = {"type": "tool", "name": brief.choice}
+    elif can_force and options.choice not in (None, "auto"):
+        choice = {"type": "tool", "name": options.choice}
     return {**choice, "disable_parallel_tool_use": True} if one_at_a_time else choice

@@ -1,10 +1,10 @@
 """Writes Chat Completions requests."""
 
 from agentloop.adapters import functions
-from agentloop.adapters.history import Turn, is_system
+from agentloop.adapters.history import Prepared, is_system
 from agentloop.adapters.media import PDF, as_url, blocks, is_image, text_or_blocks
 from agentloop.adapters.quirks import Target
-from agentloop.adapters.wire import Brief, present
+from agentloop.adapters.wire import Options, present
 from agentloop.data.jsontext import dumps
 from agentloop.data.messages import (
     AssistantMessage,
@@ -21,16 +21,16 @@ _AUDIO = {"audio/wav": "wav", "audio/x-wav": "wav", "audio/mpeg": "mp3", "audio/
 _UNSIGNED = {"google": {"thought_signature": "skip_thought_signature_validator"}}
 
 
-def turn(turn: Turn, target: Target) -> list[Json]:
-    if isinstance(turn, list):
+def messages(prepared: Prepared, target: Target) -> list[Json]:
+    if isinstance(prepared, list):
         return [
             {"role": "tool", "tool_call_id": r.call_id, "content": _content(r.content, target)}
-            for r in turn
+            for r in prepared
         ]
-    if isinstance(turn, AssistantMessage):
-        return [_assistant(turn, target)]
-    content = _content(turn.content, target)
-    role = turn.author if is_system(turn) and isinstance(content, str) else "user"
+    if isinstance(prepared, AssistantMessage):
+        return [_assistant(prepared, target)]
+    content = _content(prepared.content, target)
+    role = prepared.author if is_system(prepared) and isinstance(content, str) else "user"
     return [{"role": role, "content": content}]
 
 
@@ -84,25 +84,25 @@ def tools(specs: list[ToolSpec], target: Target) -> list[Json]:
     return [{"type": "function", "function": functions.function(spec, target)} for spec in specs]
 
 
-def fields(brief: Brief, target: Target) -> Json:
-    settings, quirks = brief.request.settings, target.quirks
+def fields(options: Options, target: Target) -> Json:
+    settings, quirks = options.request.settings, target.quirks
     effort = quirks.effort(settings.reasoning)
-    if brief.has_tools and not quirks.chat_tools_while_reasoning and "none" in quirks.efforts:
+    if options.has_tools and not quirks.chat_tools_while_reasoning and "none" in quirks.efforts:
         effort = "none"
-    choice: str | Json | None = brief.choice
+    choice: str | Json | None = options.choice
     if choice not in functions.MODES:
         choice = {"type": "function", "function": {"name": choice}}
-    answer = functions.answer_format(brief, target)
+    answer = functions.answer_format(options, target)
     return present(
         model=target.model,
         stream=settings.stream,
         stream_options={"include_usage": True} if settings.stream and quirks.stream_usage else None,
-        messages=[{"role": "system", "content": brief.system}] if brief.system else None,
-        temperature=functions.temperature(brief, target, effort),
+        messages=[{"role": "system", "content": options.system}] if options.system else None,
+        temperature=functions.temperature(options, target, effort),
         reasoning_effort=effort,
         stop=list(settings.stop) or None,
         tool_choice=choice,
-        parallel_tool_calls=functions.parallel_switch(brief),
+        parallel_tool_calls=functions.parallel_switch(options),
         response_format=answer and {"type": "json_schema", "json_schema": answer},
         **{quirks.max_tokens_field: settings.max_tokens},
     )

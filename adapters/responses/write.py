@@ -1,10 +1,10 @@
 """Writes Responses requests, which carry their whole history and store nothing."""
 
 from agentloop.adapters import functions
-from agentloop.adapters.history import Turn, is_system
+from agentloop.adapters.history import Prepared, is_system
 from agentloop.adapters.media import as_url, blocks, is_image, text_or_blocks
 from agentloop.adapters.quirks import Target
-from agentloop.adapters.wire import Brief, present
+from agentloop.adapters.wire import Options, present
 from agentloop.data.jsontext import dumps
 from agentloop.data.messages import (
     AssistantMessage,
@@ -21,20 +21,20 @@ _FILES = ("application/pdf", "application/msword", "application/vnd.", "applicat
 _LEAST_MAX_TOKENS = 16
 
 
-def turn(turn: Turn, target: Target) -> list[Json]:
-    if isinstance(turn, list):
+def messages(prepared: Prepared, target: Target) -> list[Json]:
+    if isinstance(prepared, list):
         return [
             {
                 "type": "function_call_output",
                 "call_id": result.call_id,
                 "output": _content(result.content, target),
             }
-            for result in turn
+            for result in prepared
         ]
-    if isinstance(turn, AssistantMessage):
-        return _assistant(turn)
-    role = turn.author if is_system(turn) else "user"
-    return [{"role": role, "content": _content(turn.content, target)}]
+    if isinstance(prepared, AssistantMessage):
+        return _assistant(prepared)
+    role = prepared.author if is_system(prepared) else "user"
+    return [{"role": role, "content": _content(prepared.content, target)}]
 
 
 def _content(parts: tuple[Content, ...], target: Target) -> str | list[Json]:
@@ -81,22 +81,22 @@ def tools(specs: list[ToolSpec], target: Target) -> list[Json]:
     return [{"type": "function", "strict": False, **functions.function(s, target)} for s in specs]
 
 
-def fields(brief: Brief, target: Target) -> Json:
-    settings = brief.request.settings
+def fields(options: Options, target: Target) -> Json:
+    settings = options.request.settings
     effort = target.quirks.effort(settings.reasoning)
-    choice: str | Json | None = brief.choice
+    choice: str | Json | None = options.choice
     if choice not in functions.MODES:
         choice = {"type": "function", "name": choice}
-    answer = functions.answer_format(brief, target)
+    answer = functions.answer_format(options, target)
     return present(
         model=target.model,
         stream=settings.stream,
         store=False,
-        instructions=brief.system or None,
+        instructions=options.system or None,
         max_output_tokens=settings.max_tokens and max(settings.max_tokens, _LEAST_MAX_TOKENS),
-        temperature=functions.temperature(brief, target, effort),
+        temperature=functions.temperature(options, target, effort),
         reasoning=effort and {"effort": effort},
         tool_choice=choice,
-        parallel_tool_calls=functions.parallel_switch(brief),
+        parallel_tool_calls=functions.parallel_switch(options),
         text=answer and {"format": {"type": "json_schema", **answer}},
     )

@@ -21,7 +21,7 @@ def version(model: str) -> tuple[int, int]:
 def is_reasoning(model: str, effort: str | None) -> bool:
     """Whether the model reasons at this effort."""
     if effort is None:
-        return version(model) == (5, 0) or version(model) >= (5, 6)
+        return version(model) == (5, 0) or version(model) >= (5, 5)
     return effort != "none" and version(model) >= (5, 0)
 
 
