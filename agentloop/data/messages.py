@@ -21,6 +21,22 @@ MAX_ARGUMENT_DEPTH = 64
 """Arguments are sent back and stored inside other JSON, whose readers stop at 200 levels."""
 
 
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Citation:
+    """A source that the provider cited. What the provider does not say is `None`."""
+
+    url: str | None = None
+    title: str | None = None
+    """The page's title, or the name of the document or file."""
+    file_id: str | None = None
+    page: int | None = None
+    quote: str | None = None
+    """The source's own words."""
+    start: int | None = None
+    end: int | None = None
+    """`text[start:end]` is what the source supports: all of the text if both are `None`."""
+
+
 @dataclass(frozen=True, slots=True)
 class Text:
     """Visible text."""
@@ -29,6 +45,7 @@ class Text:
     commentary: bool = False
     """In a reply: said along the way, and left out of `output`. In a result: agentloop's words."""
     private: Json | None = None
+    citations: tuple[Citation, ...] = ()
     type: Literal["text"] = field(default="text", repr=False)
 
     def __post_init__(self) -> None:
@@ -198,11 +215,15 @@ class ToolResult:
     """
     is_json: bool = False
     """The tool returned data, which `content` holds as JSON."""
+    structured: str | None = field(default=None, repr=False)
+    """JSON that programs get as `value`, when the model gets other `content`, as from MCP."""
     role: Literal["tool"] = field(default="tool", repr=False)
 
     @property
     def value(self) -> Any:
         """All that the tool returned: its text, or its data as plain lists and dicts."""
+        if self.structured is not None:
+            return loads(self.structured)
         text = text_of(self.whole or self.content)
         return loads(text) if self.is_json else text
 
