@@ -1,6 +1,6 @@
 """Messages in the GenAI conventions' JSON form, for users who opt in to content."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 
 from agentloop.data.jsontext import dumps
@@ -19,9 +19,9 @@ from agentloop.data.messages import (
 )
 from agentloop.models.protocol import Request
 
-# A batch that is too large is dropped whole, and every call's request repeats the conversation.
+# Every call's request repeats the conversation, and a collector refuses a span that is too large.
 MAX_CHARACTERS = 16_000
-MAX_INPUT_CHARACTERS = 64_000
+MAX_LIST_CHARACTERS = 64_000
 
 _FINISH_REASONS = {"refusal": "content_filter", "incomplete": "error"}
 
@@ -37,33 +37,35 @@ def of_request(request: Request) -> dict[str, str | int]:
     if request.system:
         attributes["gen_ai.system_instructions"] = as_json([_part(Text(request.system))])
     if request.tools:
-        attributes["gen_ai.tool.definitions"] = as_json(
-            [
-                {
-                    "type": "function",
-                    "name": spec.name,
-                    "description": spec.description,
-                    "parameters": spec.parameters,
-                }
-                for spec in request.tools
-            ]
-        )
+        tools = [
+            {"type": "function", "name": spec.name}
+            | {"description": spec.description, "parameters": spec.parameters}
+            for spec in request.tools
+        ]
+        if len(text := as_json(tools)) > MAX_LIST_CHARACTERS:
+            text = as_json(_fitting({"type": "function", "name": s.name} for s in request.tools))
+        attributes["gen_ai.tool.definitions"] = text
     return attributes
 
 
 def of_input(messages: Sequence[Message]) -> dict[str, str | int]:
-    """The latest messages that fit, and at least one."""
-    kept: list[str] = []
-    room = MAX_INPUT_CHARACTERS
-    for message in reversed(messages):
-        text = as_json(_message(message))
-        if (room := room - len(text)) < 0 and kept:
-            break
-        kept.append(text)
+    """The latest messages that fit."""
+    kept = _fitting(map(_message, reversed(messages)))
     return {
-        "gen_ai.input.messages": f"[{','.join(reversed(kept))}]",
+        "gen_ai.input.messages": as_json(kept[::-1]),
         "agentloop.input.omitted": len(messages) - len(kept),
     }
+
+
+def _fitting(items: Iterable[Json]) -> list[Json]:
+    """The first items that fit in one attribute, and at least one."""
+    kept: list[Json] = []
+    room = MAX_LIST_CHARACTERS
+    for item in items:
+        if (room := room - len(as_json(item))) < 0 and kept:
+            break
+        kept.append(item)
+    return kept
 
 
 def of_reply(reply: AssistantMessage) -> dict[str, str]:
@@ -88,7 +90,10 @@ def _message(message: Message) -> Json:
         return {"role": "tool", "parts": [{"type": "tool_call_response", **answer}]}
     is_rule = isinstance(message, UserMessage) and message.author in ("system", "developer")
     role = "system" if is_rule else message.role
-    return {"role": role, "parts": [_part(part) for part in message.content]}
+    parts = _fitting(map(_part, message.content))
+    if omitted := len(message.content) - len(parts):
+        parts.append(_part(Text(f"... ({omitted} more parts)")))
+    return {"role": role, "parts": parts}
 
 
 def _part(part: Part) -> Json:

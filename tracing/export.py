@@ -1,21 +1,30 @@
-"""Sets up export over OTLP/HTTP from the standard `OTEL_*` variables."""
+"""Sets up export over OTLP from the standard `OTEL_*` variables."""
 
 import atexit
+import importlib
 import logging
 import os
 import threading
+import time
 from collections.abc import Callable
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from agentloop.tracing.hook import installed
 
 if TYPE_CHECKING:
     from opentelemetry.sdk.resources import Resource
 
+    from agentloop.tracing.batches import SplittingExporter
+
 logger = logging.getLogger("agentloop.tracing")
 
 EXIT_SECONDS = 3.0
+"""How long the exit waits for a collector that accepts nothing."""
 _QUEUE_SIZE = 16_384  # the SDK's 2,048 is too few for one turn of the most calls allowed
+_EXPORTERS = {
+    "TRACES": ("trace_exporter", "OTLPSpanExporter"),
+    "METRICS": ("metric_exporter", "OTLPMetricExporter"),
+}
 _lock = threading.Lock()
 
 
@@ -29,46 +38,58 @@ def configure() -> None:
         return
     with _lock:
         tracers, meters = installed()
-        closers = []
+        closers, spans = [], None
         # Jaeger, like other trace stores, answers metrics with an error.
         has_address = bool(_setting("OTEL_EXPORTER_OTLP_METRICS_ENDPOINT"))
         try:
-            if not tracers and _is_wanted("TRACES", by_default=True):
-                closers.append(_export_spans())
-            if not meters and _is_wanted("METRICS", by_default=has_address):
-                closers.append(_export_metrics())
-        except ValueError as error:
+            if not tracers and (exporter := _exporter("TRACES", by_default=True)):
+                from agentloop.tracing.batches import SplittingExporter
+
+                closers.append(_export_spans(spans := SplittingExporter(exporter)))
+            if not meters and (exporter := _exporter("METRICS", by_default=has_address)):
+                closers.append(_export_metrics(exporter))
+        except Exception as error:  # each exporter has its own errors, and none may fail a run
             logger.warning("Telemetry is not exported. Check the OTEL_* variables: %s", error)
         if closers:
-            _close_at_exit(closers)
+            _close_at_exit(closers, spans)
             if hasattr(os, "register_at_fork"):
-                os.register_at_fork(after_in_child=lambda: _close_at_exit(closers))
+                os.register_at_fork(after_in_child=lambda: _close_at_exit(closers, spans))
 
 
 def _setting(name: str) -> str:
     return os.environ.get(name, "").strip().lower()
 
 
-def _is_wanted(signal: str, *, by_default: bool) -> bool:
-    """Whether to export it. What cannot be done is a warning, since no run should fail for it."""
-    exporters = _setting(f"OTEL_{signal}_EXPORTER") or ("otlp" if by_default else "none")
-    if exporters == "none":
-        return False
+def _exporter(signal: str, *, by_default: bool) -> Any:
+    """The exporter that the variables ask for, if any. What cannot be followed is a warning."""
+    variable = f"OTEL_{signal}_EXPORTER"
+    wanted = _setting(variable).replace(",", " ").split() or ["otlp" if by_default else "none"]
+    if others := ", ".join(name for name in wanted if name not in ("otlp", "none")):
+        advice = "configure() sends only OTLP. For another exporter, install your own provider."
+        logger.warning("%s=%s is not followed: %s", variable, others, advice)
+    if "otlp" not in wanted:
+        return None
     protocol, endpoint = (
         _setting(f"OTEL_EXPORTER_OTLP_{signal}_{name}") or _setting(f"OTEL_EXPORTER_OTLP_{name}")
         for name in ("PROTOCOL", "ENDPOINT")
     )
-    if "otlp" not in map(str.strip, exporters.split(",")) or protocol == "grpc":
-        problem = (
-            "configure() sends only OTLP over HTTP, usually to port 4318. For another exporter "
-            "or protocol, install your own provider."
-        )
-    elif endpoint and not endpoint.startswith(("http://", "https://")):
+    if protocol not in ("", "grpc", "http/protobuf"):
+        advice = "Only grpc and http/protobuf are supported, so %s are sent as http/protobuf."
+        logger.warning(f"The OTLP protocol %r is not followed. {advice}", protocol, signal.lower())
+    transport = "grpc" if protocol == "grpc" else "http"
+    if transport == "http" and endpoint and not endpoint.startswith(("http://", "https://")):
         problem = "the OTLP endpoint must be a URL, such as http://localhost:4318."
     else:
-        return True
+        module, name = _EXPORTERS[signal]
+        try:
+            found = importlib.import_module(
+                f"opentelemetry.exporter.otlp.proto.{transport}.{module}"
+            )
+            return getattr(found, name)()
+        except ImportError:
+            problem = f"run `pip install opentelemetry-exporter-otlp-proto-{transport}`."
     logger.warning("No %s are exported: %s", signal.lower(), problem)
-    return False
+    return None
 
 
 def _resource() -> "Resource":
@@ -80,32 +101,30 @@ def _resource() -> "Resource":
     return resource
 
 
-def _export_spans() -> Callable[[], object]:
+def _export_spans(exporter: "SplittingExporter") -> Callable[[], object]:
     from opentelemetry import trace
-    from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
     from opentelemetry.sdk.trace import TracerProvider
     from opentelemetry.sdk.trace.export import BatchSpanProcessor
 
     size = None if _setting("OTEL_BSP_MAX_QUEUE_SIZE") else _QUEUE_SIZE
     provider = TracerProvider(resource=_resource(), shutdown_on_exit=False)
-    provider.add_span_processor(BatchSpanProcessor(OTLPSpanExporter(), max_queue_size=size))
+    provider.add_span_processor(BatchSpanProcessor(exporter, max_queue_size=size))
     trace.set_tracer_provider(provider)
     return provider.shutdown
 
 
-def _export_metrics() -> Callable[[], object]:
+def _export_metrics(exporter: Any) -> Callable[[], object]:
     from opentelemetry import metrics
-    from opentelemetry.exporter.otlp.proto.http.metric_exporter import OTLPMetricExporter
     from opentelemetry.sdk.metrics import MeterProvider
     from opentelemetry.sdk.metrics.export import PeriodicExportingMetricReader
 
-    reader = PeriodicExportingMetricReader(OTLPMetricExporter())
+    reader = PeriodicExportingMetricReader(exporter)
     provider = MeterProvider([reader], _resource(), shutdown_on_exit=False)
     metrics.set_meter_provider(provider)
     return provider.shutdown
 
 
-def _close_at_exit(closers: list[Callable[[], object]]) -> None:
+def _close_at_exit(closers: list[Callable[[], object]], spans: "SplittingExporter | None") -> None:
     """The SDK's own exit hook waits up to 30 seconds for a collector that is down."""
     exiting = threading.Event()
 
@@ -121,6 +140,9 @@ def _close_at_exit(closers: list[Callable[[], object]]) -> None:
     @atexit.register
     def wait() -> None:
         exiting.set()
-        thread.join(EXIT_SECONDS)
-        if thread.is_alive():
-            logger.warning("The OTLP collector did not answer in time, so some telemetry is lost.")
+        while thread.is_alive():
+            since = time.monotonic()
+            thread.join(EXIT_SECONDS)
+            if thread.is_alive() and not (spans and spans.delivered_at > since):
+                logger.warning("The OTLP collector did not answer, so some telemetry is lost.")
+                return

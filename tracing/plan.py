@@ -1,8 +1,10 @@
 """A span for each model call, and one around each compaction."""
 
 import itertools
+import re
 import time
 from dataclasses import dataclass, replace
+from urllib.parse import urlsplit
 
 from opentelemetry.trace import Span, SpanKind
 
@@ -18,14 +20,20 @@ from agentloop.tracing.meters import TOKEN_KINDS
 from agentloop.tracing.scope import Attributes, Scope, known
 
 _PROVIDERS = {
-    "openai-chat": "openai",
     "aws": "aws.bedrock",
     "azure": "azure.ai.openai",
     "google": "gcp.gen_ai",
+    "mistral": "mistral_ai",
     "moonshotai": "moonshot_ai",
     "x-ai": "x_ai",
 }
 """Where the conventions spell a provider's name differently."""
+_WIRES = ("openai", "openai-chat", "anthropic")
+_VENDORS = {
+    "openai": re.compile(r"(^|\.)openai\.com |[ /:](chatgpt|codex|gpt-\d|o\d)"),
+    "anthropic": re.compile(r"(^|\.)anthropic\.com |[ /.]claude"),
+}
+"""Matches "HOST MODEL" for a vendor's own server, or its model behind a gateway."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -90,8 +98,8 @@ class _TracedModel:
                 watch.finish(scope, labels, error)
                 raise
             if reply.usage and reply.usage.model:
-                labels["gen_ai.response.model"] = reply.usage.model
-            span.set_attributes(_answered(reply))
+                labels = self._labels(served=reply.usage.model)
+            span.set_attributes(labels | _answered(reply))
             if capture:
                 span.set_attributes(content.of_reply(reply))
             watch.finish(scope, labels, None)
@@ -99,14 +107,23 @@ class _TracedModel:
                 scope.meters.spend(reply.usage, labels)
             return reply
 
-    def _labels(self) -> Attributes:
+    def _labels(self, served: str | None = None) -> Attributes:
         prefix, _, model = self.name.partition(":")
+        url = urlsplit(getattr(self.inner, "address", ""))
         provider = billing.provider if (billing := self.billing) and billing.provider else prefix
-        return {
+        if url.hostname and provider in _WIRES:  # many servers speak these vendors' formats
+            place = f"{url.hostname} {served or model}".lower()
+            vendors = (name for name, pattern in _VENDORS.items() if pattern.search(place))
+            provider = next(vendors, url.hostname) if prefix in (*_WIRES, "litellm") else prefix
+        labels = {
             "gen_ai.operation.name": "chat",
             "gen_ai.provider.name": _PROVIDERS.get(provider, provider),
             "gen_ai.request.model": model or prefix,
+            "gen_ai.response.model": served,
+            "server.address": url.hostname,
+            "server.port": url.port or {"http": 80, "https": 443}.get(url.scheme),
         }
+        return known(labels)
 
 
 class _Watch:
@@ -160,7 +177,6 @@ def _answered(reply: AssistantMessage) -> Attributes:
     if reply.origin:
         attributes["gen_ai.response.id"] = reply.origin.response_id or None
     if usage := reply.usage:
-        attributes["gen_ai.response.model"] = usage.model or None
         attributes["agentloop.usage.estimated"] = usage.estimated or None
         for name, field in TOKEN_KINDS.items():
             if (count := getattr(usage, field)) or name == field:  # the two totals, even at 0

@@ -5,6 +5,7 @@ import socket
 import subprocess
 import sys
 import threading
+import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
@@ -26,11 +27,26 @@ tracing.configure()
 {after}
 print(Agent(ScriptedModel([call("look"), "Done."]), tools=[look]).run_sync("Go.").output)
 """
+TOOLS = """
+from agentloop import tool
+def tools(count):
+    return [tool(look, name=f"look_{n}", description="Looks. " * 400) for n in range(count)]
+"""
+LARGE_BATCH = f"""{TOOLS}
+agent = Agent(ScriptedModel(lambda _: "Hi."), tools=tools(20))
+for _ in range(120):
+    agent.run_sync(["語" * 15_000] * 4)
+"""
+CAPTURE = {"OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT": "true"}
 
 
 class Handler(BaseHTTPRequestHandler):
     def do_POST(self):
         body = self.rfile.read(int(self.headers["Content-Length"]))
+        if len(body) > 2**20:  # as nginx does by default
+            self.send_error(413)
+            return
+        time.sleep(float(self.headers.get("x-delay", 0)))
         self.server.posts.append((self.path, self.headers, body))
         self.send_response(200)
         self.end_headers()
@@ -61,6 +77,13 @@ def run(before="", after="", **variables):
     )
     assert (done.returncode, done.stdout) == (0, "Done.\n"), done.stderr
     return done.stderr
+
+
+def names(posts):
+    """The first word of each span's name."""
+    requests = [ExportTraceServiceRequest.FromString(body) for _, _, body in posts]
+    scopes = [scope for each in requests for r in each.resource_spans for scope in r.scope_spans]
+    return [span.name.split()[0] for scope in scopes for span in scope.spans]
 
 
 def values(attributes):
@@ -116,8 +139,7 @@ def test_a_forked_worker_sends_its_spans_at_its_own_exit(posts):
     [
         ("OTEL_SDK_DISABLED", "TRUE", ""),
         ("OTEL_TRACES_EXPORTER", "none", ""),
-        ("OTEL_TRACES_EXPORTER", "zipkin", "only OTLP over HTTP"),
-        ("OTEL_EXPORTER_OTLP_PROTOCOL", "grpc", "only OTLP over HTTP"),
+        ("OTEL_TRACES_EXPORTER", "zipkin", "sends only OTLP"),
         ("OTEL_EXPORTER_OTLP_TRACES_ENDPOINT", "127.0.0.1", "must be a URL"),
         ("OTEL_ATTRIBUTE_VALUE_LENGTH_LIMIT", "long", "must be a non-negative integer"),
     ],
@@ -126,6 +148,65 @@ def test_settings_that_rule_export_out_fail_no_run(posts, name, value, warning):
     said = run(**{name: value})
     assert warning in said and len(set(said.splitlines())) == bool(warning)
     assert posts == []
+
+
+@pytest.mark.parametrize(
+    ("name", "value"),
+    [
+        ("OTEL_EXPORTER_OTLP_PROTOCOL", "http/json"),
+        ("OTEL_EXPORTER_OTLP_TRACES_PROTOCOL", "thrift"),
+        ("OTEL_TRACES_EXPORTER", "otlp, console"),
+    ],
+)
+def test_a_setting_that_is_not_followed_is_named_and_spans_still_arrive(posts, name, value):
+    said = run(**{name: value})
+    assert value.split()[-1] in said and "is not followed" in said
+    assert len(names(posts)) == 5
+
+
+def test_grpc_without_its_exporter_says_what_to_install(posts):
+    said = run("import sys; sys.modules['grpc'] = None", OTEL_EXPORTER_OTLP_PROTOCOL="grpc")
+    assert "pip install opentelemetry-exporter-otlp-proto-grpc" in said
+    assert posts == []
+
+
+def test_no_span_is_lost_to_a_large_batch(posts):
+    assert run(after=LARGE_BATCH, **CAPTURE) == ""
+    assert names(posts).count("invoke_agent") == 121 and len(names(posts)) == 120 * 2 + 5
+
+
+@pytest.mark.parametrize(
+    "work",
+    [
+        "Agent(ScriptedModel(['Hi.']), tools=tools(400)).run_sync('Go.')",
+        "Agent(ScriptedModel(['Hi.'])).run_sync(['é' * 10_000] * 100)",
+        "Agent(ScriptedModel([[call('no', x='é' * 10_000)] * 100, 'Hi.'])).run_sync('Go.')",
+    ],
+    ids=["tools", "parts of a prompt", "calls of a reply"],
+)
+def test_no_span_is_too_large_by_itself(posts, work):
+    assert run(after=f"{TOOLS}\n{work}", **CAPTURE) == ""
+    assert names(posts).count("invoke_agent") == 2 and names(posts).count("chat") >= 3
+
+
+def test_an_applications_oversized_span_takes_no_other_with_it(posts):
+    after = """
+from opentelemetry import trace
+trace.get_tracer("app").start_span("large", attributes={"text": "x" * 2**21}).end()
+"""
+    assert "413" in run(after=after)
+    assert len(names(posts)) == 5
+
+
+def test_the_exit_waits_for_as_long_as_the_collector_takes_spans(posts):
+    after = """
+from opentelemetry import trace
+tracing.export.EXIT_SECONDS = 1.5
+for _ in range(25):
+    trace.get_tracer("app").start_span("large", attributes={"text": "x" * 600_000}).end()
+"""
+    assert run(after=after, OTEL_EXPORTER_OTLP_HEADERS="x-delay=0.1") == ""
+    assert names(posts).count("large") == 25
 
 
 @pytest.mark.parametrize("listens", [False, True], ids=["refuses", "never answers"])
