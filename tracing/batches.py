@@ -50,5 +50,5 @@ def _size(span: ReadableSpan) -> int:
     groups = [span.attributes, *(e.attributes for e in span.events)]
     groups += [link.attributes for link in span.links]
     texts = [span.name, span.status.description or ""]
-    texts += [f"{name}{value}" for group in groups for name, value in (group or {}).items()]
+    texts += [f"{name}{value!s}" for group in groups for name, value in (group or {}).items()]
     return 100 * len(groups) + sum(20 + len(text.encode(errors="replace")) for text in texts)
