@@ -87,7 +87,7 @@ def _blanked(found: re.Match[str]) -> str:
 
 def _from_asyncio(nodes: list[ast.AST]) -> dict[ast.expr, str]:
     """The expressions that name something in asyncio, however it was imported, to that name."""
-    modules, members, found = {"asyncio"}, {}, dict[ast.expr, str]()
+    modules, members, found = {"asyncio"}, dict[str, str](), dict[ast.expr, str]()
     for node in nodes:
         match node:
             case ast.alias("asyncio", str(alias)):
