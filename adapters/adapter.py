@@ -1,18 +1,19 @@
 """What every adapter does with a request: encode it, send it, read the reply, and recover."""
 
+import asyncio
 import logging
-from abc import ABC, abstractmethod
-from collections.abc import AsyncGenerator, Iterable
+from collections.abc import Hashable
 from contextlib import aclosing
-from dataclasses import dataclass, field, replace
-from typing import Any, ClassVar
+from dataclasses import replace
+from typing import TYPE_CHECKING, ClassVar
 
 from agentloop.adapters.body import Body, write_body
 from agentloop.adapters.failures import GARBAGE, Final, scrub
-from agentloop.adapters.quirks import Target, target_for
+from agentloop.adapters.quirks import Target
 from agentloop.adapters.reader import MALFORMED, Reader
 from agentloop.adapters.recovery import refuses_private_data, without_refused
 from agentloop.adapters.retries import Retries
+from agentloop.adapters.transport import Attempt, Interceptor, Route, Transport
 from agentloop.adapters.wire import Wire
 from agentloop.data.errors import (
     AuthError,
@@ -29,11 +30,18 @@ from agentloop.data.events import Retrying
 from agentloop.data.jsontext import dumps, mend
 from agentloop.data.messages import AssistantMessage, Json, Origin, Reasoning, Text
 from agentloop.data.usage import Usage, estimate_tokens
+from agentloop.models import interception
 from agentloop.models.protocol import Emit, Request, StopReply
+
+if TYPE_CHECKING:
+    from agentloop.tools.locks import Pool
 
 log = logging.getLogger("agentloop.adapters")
 
 _MAX_RECOVERIES = 8
+_KEEP_ALIVE_TIMEOUTS = 10
+"""How many timeouts' worth of mere keep-alives end a request. A model may think for long."""
+_KEEP_ALIVES = ("ping", "keepalive", "keep_alive", "response.queued", "response.in_progress")
 _MAX_LEARNED = 1_024
 _learned: dict[Target, Target] = {}
 """What refusals have shown about each model, for the life of the process."""
@@ -45,63 +53,70 @@ _ADVICE = {
 }
 
 
-@dataclass(slots=True)
-class Attempt:
-    """One try at one request."""
-
-    request: Request
-    body: Body
-    reader: Reader
-    streamed: bool = True
-    """The reply comes as events. The transport clears it before it gives a whole body."""
-    sent: Any = field(default=None, repr=False)
-    """The HTTP request, once there is one. Its headers tell which secrets to scrub."""
-
-
-class Adapter(ABC):
-    """A `Model` behind a wire format. A subclass supplies the transport."""
+class Adapter:
+    """A `Model` that is a wire format and a transport."""
 
     wire: ClassVar[Wire]
 
     def __init__(
-        self, model: str, endpoint: str, window: int | None, retries: int | Retries
+        self,
+        target: Target,
+        transport: Transport,
+        *,
+        address: str,
+        account: Hashable,
+        key_advice: str,
+        window: int | None,
+        retries: int | Retries,
+        timeout: float | None,
+        pool: "Pool | None",
     ) -> None:
-        if not model.strip():
-            raise ConfigError(f'The model has no name. Write it as "{self.wire.name}:NAME".')
-        self._target = target_for(self.wire.name, model, endpoint)
-        self._window = window
-        self._retries = retries if isinstance(retries, Retries) else Retries(retries)
+        if not target.model.strip():
+            raise ConfigError(f'The model has no name. Write it as "{target.prefix}:NAME".')
+        name = f"{target.prefix}:{target.model}"
+        retries = retries if isinstance(retries, Retries) else Retries(retries)
+        self._route = Route(name, target, transport, retries, address, (account, target.model))
+        self._key_advice, self._window = key_advice, window
+        self._timeout, self._pool = timeout, pool
 
     @property
     def name(self) -> str:
-        return f"{self.wire.name}:{self._target.model}"
+        return self._route.name
+
+    @property
+    def address(self) -> str:
+        """The server's scheme, host and port. Empty if only LiteLLM or a cloud's SDK knows."""
+        return self._route.address
 
     @property
     def window(self) -> int | None:
-        return self._window or self._target.quirks.window
+        return self._window or self._served().quirks.window
 
     @property
     def billing(self) -> Usage:
         """No tokens, but the provider and model whose prices apply."""
-        return Usage(provider=self._target.quirks.provider, model=self._target.model)
+        target = self._served()
+        return Usage(provider=target.quirks.provider, model=target.model)
 
     def __repr__(self) -> str:
-        return f"{type(self).__name__}({self._target.model!r})"
+        target = self._route.target
+        named = f", provider={target.prefix!r}" * (target.prefix != target.wire)
+        return f"{type(self).__name__}({target.model!r}{named})"
 
-    @abstractmethod
-    def _send(self, attempt: Attempt) -> AsyncGenerator[Json, None]:
-        """Send the body, and yield the reply's events or its whole body. Errors are typed."""
-
-    @abstractmethod
-    def _secrets(self, attempt: Attempt) -> Iterable[str]: ...
-
-    @property
-    @abstractmethod
-    def _key_advice(self) -> str: ...
+    def _served(self) -> Target:
+        interceptor: Interceptor | None = interception.current()
+        return interceptor.target(self._route) if interceptor else self._route.target
 
     async def respond(self, request: Request, emit: Emit) -> AssistantMessage:
         """Return the whole reply, or raise a `ModelError`."""
-        target = _learned.get(self._target, self._target)
+        interceptor: Interceptor | None = interception.current(request.memo)
+        if interceptor is None:
+            return await self._respond(self._route, request, emit)
+        with interceptor.connect(self._route, request) as route:
+            return await self._respond(route, request, emit)
+
+    async def _respond(self, route: Route, request: Request, emit: Emit) -> AssistantMessage:
+        target = _learned.get(route.target, route.target)
         afresh = False
 
         async def ask() -> AssistantMessage:
@@ -109,7 +124,7 @@ class Adapter(ABC):
             body = self._write(target, request, afresh)
             for left in reversed(range(_MAX_RECOVERIES)):
                 try:
-                    return await self._attempt(request, body, emit)
+                    return await self._attempt(route, request, body, emit)
                 except RequestError as error:
                     if isinstance(error, ContextOverflowError) or not left:
                         raise
@@ -137,14 +152,14 @@ class Adapter(ABC):
                 raise Final(raised) from None
 
         try:
-            message = await self._retries.run(ask, announce)
+            message = await route.retries.run(ask, announce)
         except Final as final:
             raised = final.error
         else:
-            if target is not self._target:
+            if target is not route.target:
                 if len(_learned) >= _MAX_LEARNED:
                     _learned.clear()
-                _learned[self._target] = target
+                _learned[route.target] = target
             return message
         raise raised
 
@@ -157,50 +172,42 @@ class Adapter(ABC):
                 "Check the history, the tools' schemas and settings.extra."
             ) from error
 
-    async def _attempt(self, request: Request, body: Body, emit: Emit) -> AssistantMessage:
+    async def _attempt(
+        self, route: Route, request: Request, body: Body, emit: Emit
+    ) -> AssistantMessage:
         """Make one HTTP request. Every attempt of every adapter passes through here."""
-        attempt = Attempt(request, body, self.wire.reader(body.names))
+        timeout = self._timeout or (300 if body.stream else 600)
+        attempt = Attempt(request, body, self.wire.reader(body.names), timeout)
         try:
-            message = await self._read(attempt, emit)
+            message = await _read(route.transport, attempt, emit)
+        except TimeoutError:
+            seconds = f"{timeout * _KEEP_ALIVE_TIMEOUTS:g}"
+            said = f"sent only keep-alives for {seconds} seconds. Try again, or raise the timeout."
+            raise Final(UnavailableError(f"{self.name}: the server {said}")) from None
         except StopReply:
             message = attempt.reader.partial()
         except ModelError as error:
-            self._explain(error, attempt)
+            self._explain(error, route, attempt)
             if "tool_use_failed" not in str(error):
                 raise error from None
             # Groq checks calls itself, and reports the model's slip as the caller's.
             said = str(error).removeprefix(self.name)
             message = replace(attempt.reader.partial(), stop="malformed", problem=MALFORMED + said)
-        return self._stamp(message, attempt)
+        return self._stamp(message, route, attempt)
 
-    async def _read(self, attempt: Attempt, emit: Emit) -> AssistantMessage:
-        reader = attempt.reader
-        async with aclosing(self._send(attempt)) as events:
-            async for event in events:
-                try:
-                    (reader.event if attempt.streamed else reader.body)(event)
-                except GARBAGE as error:
-                    raise _unreadable(error) from None
-                if reader.news:
-                    _tell(reader, emit)
-        try:
-            message = reader.finish()
-        except GARBAGE as error:
-            raise _unreadable(error) from None
-        _tell(reader, emit)
-        return message
-
-    def _explain(self, error: ModelError, attempt: Attempt) -> None:
-        said = " ".join(scrub(mend(str(error)), self._secrets(attempt)).split())
+    def _explain(self, error: ModelError, route: Route, attempt: Attempt) -> None:
+        said = " ".join(scrub(mend(str(error)), route.transport.secrets(attempt)).split())
         said = "".join(filter(str.isprintable, said if len(said) < 1500 else said[:1500] + "..."))
         advice = self._key_advice if isinstance(error, AuthError) else _ADVICE.get(type(error))
+        if isinstance(error, ContextOverflowError) and error.limit != "tokens":
+            advice = "Send fewer, smaller or other images and documents."
         if "Function tools with reasoning_effort" in said:
-            advice = f'Use "openai:{self._target.model}", which is the Responses API.'
+            advice = f'Use "openai:{route.target.model}", which is the Responses API.'
         error.args = (f"{self.name}: {said} {advice or ''}".rstrip(),)
         error.__context__ = None  # the SDK's exception holds the request's headers
 
-    def _stamp(self, message: AssistantMessage, attempt: Attempt) -> AssistantMessage:
-        target, reader = self._target, attempt.reader
+    def _stamp(self, message: AssistantMessage, route: Route, attempt: Attempt) -> AssistantMessage:
+        target, reader = route.target, attempt.reader
         usage = message.usage
         if not (usage and usage.total_tokens):
             texts = [p.text for p in message.content if isinstance(p, Text | Reasoning)]
@@ -211,12 +218,43 @@ class Adapter(ABC):
         return AssistantMessage(
             message.content,
             message.stop,
-            message.problem and scrub(message.problem, self._secrets(attempt)),
+            message.problem and scrub(message.problem, route.transport.secrets(attempt)),
             Origin(
                 target.wire, target.model, target.endpoint, attempt.body.fingerprint, response_id
             ),
-            replace(usage, provider=target.quirks.provider, model=served or self.billing.model),
+            usage.billed_as(target.quirks.provider, served or self.billing.model),
         )
+
+
+async def _read(transport: Transport, attempt: Attempt, emit: Emit) -> AssistantMessage:
+    """Raises `TimeoutError` if the server keeps the connection busy and says nothing."""
+    reader, clock = attempt.reader, asyncio.get_running_loop().time
+    # Moving a timer costs more than reading a chunk, so it moves at most once in `slack`.
+    slack, moved = attempt.timeout / 10, clock()
+    limit = attempt.timeout * _KEEP_ALIVE_TIMEOUTS + slack
+    async with asyncio.timeout(limit) as timer, aclosing(transport.send(attempt)) as events:
+        async for event in events:
+            try:
+                (reader.event if attempt.streamed else reader.body)(event)
+                if (now := clock()) > moved + slack and not _is_keep_alive(event):
+                    timer.reschedule((moved := now) + limit)
+            except GARBAGE as error:
+                raise _unreadable(error) from None
+            if reader.news:
+                _tell(reader, emit)
+    try:
+        message = reader.finish()
+    except GARBAGE as error:
+        raise _unreadable(error) from None
+    _tell(reader, emit)
+    return message
+
+
+def _is_keep_alive(event: Json) -> bool:
+    if "type" in event:
+        return event["type"] in _KEEP_ALIVES
+    deltas = [choice.get("delta") or {} for choice in event.get("choices") or ()]
+    return not any(value for delta in deltas for name, value in delta.items() if name != "role")
 
 
 def _tell(reader: Reader, emit: Emit) -> None:

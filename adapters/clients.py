@@ -13,64 +13,12 @@ from urllib.parse import parse_qsl, unquote, urlsplit
 
 from agentloop.adapters.failures import scrub
 from agentloop.adapters.loading import loaded
+from agentloop.adapters.providers import NO_KEY, Account, address_of, endpoint_of, secrets_in
 from agentloop.data.errors import ConfigError, require
 
 MAX_CLIENTS = 32
 """Idle clients are closed beyond this many on one event loop."""
-NO_KEY = "no-key-needed"
 _MAX_ERROR_BYTES = 1 << 20
-_HOSTED = {"openai": "https://api.openai.com/v1", "anthropic": "https://api.anthropic.com"}
-_OTHER_VARIABLES = {
-    "openai": ("OPENAI_ORG_ID", "OPENAI_PROJECT_ID", "OPENAI_CUSTOM_HEADERS"),
-    "anthropic": (
-        "ANTHROPIC_AUTH_TOKEN",
-        "ANTHROPIC_PROFILE",
-        "ANTHROPIC_FEDERATION_RULE_ID",
-        "ANTHROPIC_CUSTOM_HEADERS",
-    ),
-}
-
-
-@dataclass(frozen=True, slots=True)
-class Account:
-    """An address and the credentials for it."""
-
-    vendor: str
-    base_url: str = field(repr=False)
-    api_key: str = field(repr=False)
-    others: tuple[str, ...] = field(repr=False)
-
-    @classmethod
-    def now(cls, vendor: str, base_url: str | None, api_key: str | None) -> "Account":
-        """What is not given comes from the SDK's variables, as they stand."""
-        get, prefix = os.environ.get, vendor.upper()
-        return cls(
-            vendor,
-            (base_url or get(f"{prefix}_BASE_URL", "")).strip(),
-            (api_key or get(f"{prefix}_API_KEY", "")).strip(),
-            tuple([get(name, "").strip() for name in _OTHER_VARIABLES[vendor]]),
-        )
-
-    @property
-    def url(self) -> str:
-        return self.base_url or _HOSTED[self.vendor]
-
-
-def endpoint_of(url: str) -> str:
-    """A URL's host and port, which hold no credential."""
-    try:
-        parts = urlsplit(url)
-        if parts.scheme in ("http", "https") and parts.hostname:
-            return parts.hostname + (f":{parts.port}" if parts.port else "")
-    except ValueError:
-        pass
-    raise ConfigError("The base URL is not valid. Write it like http://localhost:8080/v1.")
-
-
-def secrets_in(url: str) -> list[str]:
-    parts = urlsplit(url)
-    found = [parts.password or parts.username or "", *(v for _, v in parse_qsl(parts.query))]
-    return [*found, unquote(found[0]), parts.query]
 
 
 @dataclass(slots=True)
@@ -118,12 +66,12 @@ def _import_sdk(vendor: str) -> Any:
     return sdk
 
 
-_SDKS = {vendor: partial(_import_sdk, vendor) for vendor in _HOSTED}
+_SDKS = {vendor: partial(_import_sdk, vendor) for vendor in ("openai", "anthropic")}
 
 
 async def lease(account: Account) -> Lease:
     """This loop's client for an account. The caller lowers `users` when it is done."""
-    sdk = await loaded(_SDKS[account.vendor])
+    sdk = await loaded(_SDKS[account.provider.wire.removesuffix("-chat")])
     loop = asyncio.get_running_loop()
     if loop not in _pools:
         for closed in [other for other in list(_pools) if other.is_closed()]:
@@ -153,29 +101,11 @@ async def _keep(loop: asyncio.AbstractEventLoop) -> AsyncGenerator[None, None]:
 def _connect(sdk: Any, account: Account) -> Lease:
     import httpx2
 
-    prefix, key = account.vendor.upper(), account.api_key
+    name, key = account.provider.name, account.api_key
     if not (key.isascii() and key.isprintable()):
-        raise ConfigError(f"The API key has characters that no key has. Check {prefix}_API_KEY.")
-    hosted = endpoint_of(account.url) == endpoint_of(_HOSTED[account.vendor])
-    missing = ConfigError(f"There is no key for {endpoint_of(account.url)}: set {prefix}_API_KEY.")
+        raise ConfigError(f"The API key has characters that no key has. {account.key_advice}")
     options = _address(account.base_url) if account.base_url else {}
-    if account.vendor == "openai":
-        if hosted and not key:
-            raise missing
-        make, (organization, project, _) = sdk.AsyncOpenAI, account.others
-        options.setdefault("base_url", account.url)
-        options.update(
-            api_key=key or NO_KEY, organization=organization or None, project=project or None
-        )
-    else:
-        make, (token, *profile, _) = sdk.AsyncAnthropic, account.others
-        options["open_telemetry"] = False
-        if token and not key:
-            options["auth_token"] = token
-        elif key or not (hosted or any(profile)):
-            options["api_key"] = key or NO_KEY
-        if "api_key" in options or token:  # a profile may bring an address of its own
-            options.setdefault("base_url", account.url)
+    make = _CLIENTS.get(name, _openai)(sdk, account, options)
     try:
         http = sdk.DefaultAioHttpClient(
             verify=_tls(),
@@ -192,10 +122,90 @@ def _connect(sdk: Any, account: Account) -> Lease:
         client = make(max_retries=0, http_client=http, **options)
     except Exception as error:
         said = scrub(str(error), [key, *secrets_in(account.url)])
-        raise ConfigError(f"The {account.vendor} client cannot be set up: {said}") from None
-    if not (client.api_key or client.auth_token or client.credentials):
-        raise missing
+        raise ConfigError(f"The {name} client cannot be set up: {said}") from None
+    if name == "anthropic" and not (client.api_key or client.auth_token or client.credentials):
+        raise _no_key(account)
+    if account.foreign or name not in _SDKS:
+        # Whatever the address, the SDKs take these from their own vendor's variables.
+        client._custom_headers = options.get("default_headers", {})
+        client.organization = client.project = client.admin_api_key = None
     return Lease(client, http)
+
+
+# Each of these adds the account's credentials to the options, and returns the client's class.
+
+
+def _openai(sdk: Any, account: Account, options: dict[str, Any]) -> Any:
+    if not account.api_key and (account.provider.needs_key or _is_at_vendor(account)):
+        raise _no_key(account)
+    options.setdefault("base_url", account.url)
+    options["api_key"] = account.api_key or NO_KEY
+    options["organization"] = account.get("OPENAI_ORG_ID")
+    options["project"] = account.get("OPENAI_PROJECT_ID")
+    return sdk.AsyncOpenAI
+
+
+def _anthropic(sdk: Any, account: Account, options: dict[str, Any]) -> Any:
+    key, token = account.api_key, account.get("ANTHROPIC_AUTH_TOKEN")
+    profile = account.get("ANTHROPIC_PROFILE") or account.get("ANTHROPIC_FEDERATION_RULE_ID")
+    if token and not key:
+        options["auth_token"] = token
+    elif key or not (profile or _is_at_vendor(account)):
+        options["api_key"] = key or NO_KEY
+    if "api_key" in options or token:  # a profile may bring an address of its own
+        options.setdefault("base_url", account.url)
+    return partial(sdk.AsyncAnthropic, open_telemetry=False)
+
+
+def _azure(sdk: Any, account: Account, options: dict[str, Any]) -> Any:
+    if not account.base_url:
+        raise ConfigError("There is no address for azure: set AZURE_OPENAI_ENDPOINT.")
+    if account.api_key:
+        options["api_key"] = account.api_key
+    elif token := account.get("AZURE_OPENAI_AD_TOKEN"):
+        options["azure_ad_token"] = token
+    else:
+        raise _no_key(account)
+    # The v1 API needs no dated version. Azure's portal shows endpoints with either ending.
+    version = account.get("OPENAI_API_VERSION") or "v1"
+    root = options["base_url"].rstrip("/").removesuffix("/v1").removesuffix("/openai")
+    options["base_url"] = f"{root}/openai" + "/v1" * (version in ("v1", "preview"))
+    return partial(sdk.AsyncAzureOpenAI, api_version=version)
+
+
+def _bedrock(sdk: Any, account: Account, options: dict[str, Any]) -> Any:
+    if account.api_key:
+        options["api_key"] = account.api_key
+    elif account.foreign:
+        raise _no_key(account)
+    else:  # given these, the SDK does not hold on to the ones that it saw first
+        options["aws_access_key"] = account.get("AWS_ACCESS_KEY_ID")
+        options["aws_secret_key"] = account.get("AWS_SECRET_ACCESS_KEY")
+        options["aws_session_token"] = account.get("AWS_SESSION_TOKEN")
+    return partial(sdk.AsyncAnthropicBedrock, open_telemetry=False)
+
+
+def _vertex(sdk: Any, account: Account, options: dict[str, Any]) -> Any:
+    if account.foreign and not account.api_key:
+        raise _no_key(account)
+    options["access_token"] = account.api_key or None
+    return partial(sdk.AsyncAnthropicVertex, open_telemetry=False)
+
+
+_CLIENTS = {"anthropic": _anthropic, "azure": _azure, "bedrock": _bedrock, "vertex": _vertex}
+
+
+def _is_at_vendor(account: Account) -> bool:
+    usual = account.provider.url
+    return account.provider.name in _SDKS and address_of(account.url) == address_of(usual)
+
+
+def _no_key(account: Account) -> ConfigError:
+    where, provider = endpoint_of(address_of(account.url)), account.provider
+    remedy = f"set {provider.key_variable}"
+    if account.foreign:
+        remedy = f"pass api_key, or give the address in {provider.url_variable}"
+    return ConfigError(f"There is no key for {where}: {remedy}.")
 
 
 def _address(url: str) -> dict[str, Any]:

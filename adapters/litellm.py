@@ -1,24 +1,38 @@
 """The adapter for every other provider, through LiteLLM."""
 
+import functools
 import os
 import re
 import sys
 from collections.abc import AsyncGenerator, Awaitable, Iterable
 from contextvars import ContextVar
-from dataclasses import replace
-from typing import Any
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Any
 
 from agentloop.adapters import chat
-from agentloop.adapters.adapter import Adapter, Attempt
+from agentloop.adapters.adapter import Adapter
 from agentloop.adapters.chat.read import STOPS
-from agentloop.adapters.clients import NO_KEY, disown_at_fork, endpoint_of, secrets_in
+from agentloop.adapters.clients import disown_at_fork
 from agentloop.adapters.failures import causes, classify, raise_ours
 from agentloop.adapters.loading import loaded
+from agentloop.adapters.providers import (
+    NO_KEY,
+    PROVIDERS,
+    Provider,
+    address_of,
+    endpoint_of,
+    secrets_in,
+)
+from agentloop.adapters.quirks import Target, target_for
 from agentloop.adapters.retries import Retries
+from agentloop.adapters.transport import Attempt, trace_headers
 from agentloop.data.errors import AuthError, ConfigError, ModelError, UnavailableError, require
 from agentloop.data.jsontext import loads
 from agentloop.data.messages import Json
 from agentloop.data.usage import Usage
+
+if TYPE_CHECKING:
+    from agentloop.tools.locks import Pool
 
 _OFFLINE = {
     "LITELLM_OFFLINE_MODE": "true",
@@ -28,7 +42,25 @@ _OFFLINE = {
 }
 _SECRET_NAME = re.compile(r"key|token|secret|password|auth", re.I)
 _SIGNED_ID = "__thought__"
-_reasons: ContextVar[list[str] | None] = ContextVar("reasons", default=None)
+_AZURE = re.compile(r"https://[\w-]+\.(openai|cognitiveservices|services\.ai)\.azure\.com")
+
+
+@dataclass(slots=True)
+class _Call:
+    """One of our calls into LiteLLM. The rest of the process's use of it is left alone."""
+
+    is_for_openai: bool
+    reasons: list[str] = field(default_factory=list)
+
+    async def run(self, step: Awaitable[Any]) -> Any:
+        token = _call.set(self)
+        try:
+            return await step
+        finally:
+            _call.reset(token)
+
+
+_call: ContextVar[_Call | None] = ContextVar("agentloop_litellm", default=None)
 
 
 class _Overhearing(dict[str, str]):
@@ -38,17 +70,29 @@ class _Overhearing(dict[str, str]):
     """
 
     def get(self, reason: str, default: Any = None, /) -> Any:
-        if reason and reason not in self.values() and (heard := _reasons.get()) is not None:
-            heard.append(reason)
+        if reason and reason not in self.values() and (call := _call.get()):
+            call.reasons.append(reason)
         return super().get(reason, default)
 
 
-async def _overheard(step: Awaitable[Any], reasons: list[str]) -> Any:
-    token = _reasons.set(reasons)
-    try:
-        return await step
-    finally:
-        _reasons.reset(token)
+def _guard(client: Any) -> None:
+    """Keep our requests' credentials where they belong. LiteLLM has no option for either rule."""
+    send = client.send
+
+    @functools.wraps(send)
+    async def guarded(self: Any, request: Any, **options: Any) -> Any:
+        if (call := _call.get()) and request.method == "POST":
+            options["follow_redirects"] = False
+            if not call.is_for_openai:  # LiteLLM reaches many providers with OpenAI's SDK
+                custom = re.findall(r"(.+?):(.*)", os.environ.get("OPENAI_CUSTOM_HEADERS", ""))
+                for name, value in custom:
+                    if request.headers.get(name.strip()) == value.strip():
+                        del request.headers[name.strip()]
+                for name in ("openai-organization", "openai-project"):
+                    request.headers.pop(name, None)
+        return await send(self, request, **options)
+
+    client.send = guarded
 
 
 def _litellm() -> Any:
@@ -59,6 +103,8 @@ def _litellm() -> Any:
     helpers = litellm.litellm_core_utils.core_helpers
     helpers._FINISH_REASON_MAP = _Overhearing(helpers._FINISH_REASON_MAP)
     disown_at_fork(litellm.in_memory_llm_clients_cache.cache_dict)
+    for library in ("httpx", "httpx2"):
+        _guard(require(library, library).AsyncClient)
     return litellm
 
 
@@ -68,10 +114,11 @@ class LiteLLM(Adapter):
     Args:
         name: LiteLLM's name for the model, such as "gemini/gemini-3.8-flash".
         base_url: The server's address. Left out, LiteLLM's own variables decide.
-        api_key: Likewise.
+        api_key: Likewise, but a variable's key goes only to the provider's address.
         window: How many input tokens fit, for a model that agentloop does not know.
         retries: How often to try again after a transient failure, or a `Retries`.
         timeout: Seconds of silence that end an attempt: 300, or 600 if it is not streamed.
+        pool: A `Pool` that limits this model's requests.
     """
 
     wire = replace(chat.WIRE, name="litellm")
@@ -85,47 +132,80 @@ class LiteLLM(Adapter):
         window: int | None = None,
         retries: int | Retries = Retries(),  # noqa: B008 (frozen)
         timeout: float | None = None,
+        pool: "Pool | None" = None,
     ) -> None:
-        self._provider = provider = name.partition("/")[0]
-        if provider in ("openai", "anthropic"):
-            get, prefix = os.environ.get, provider.upper()
+        provider = name.partition("/")[0]
+        get, prefix = os.environ.get, provider.upper()
+        foreign = bool(base_url and not _is_at(provider, base_url))
+        if foreign and not provider.startswith(("bedrock", "sagemaker")):  # which only sign
+            api_key = api_key or NO_KEY
+        elif provider in ("openai", "anthropic"):
             base_url = base_url or get(f"{prefix}_API_BASE") or get(f"{prefix}_BASE_URL")
             keyless = base_url and not get(f"{prefix}_AUTH_TOKEN")
             api_key = api_key or get(f"{prefix}_API_KEY") or (NO_KEY if keyless else None)
-        self._base_url, self._api_key, self._timeout = base_url, api_key, timeout
-        self._where = endpoint_of(base_url) if base_url else provider
-        super().__init__(name, provider, window, retries)
+        address = address_of(base_url) if base_url else ""
+        target = target_for(self.wire.name, name, provider)
+        where = endpoint_of(address) or provider
+        is_for_openai = provider == "openai" and not foreign
+        advice = f"Check the key that LiteLLM reads for {provider}."
+        super().__init__(
+            target,
+            _LiteLLMTransport(target, where, base_url, api_key, is_for_openai),
+            address=address,
+            account=(base_url, api_key),
+            key_advice="Check api_key: no variable's key is sent there." if foreign else advice,
+            window=window,
+            retries=retries,
+            timeout=timeout,
+            pool=pool,
+        )
 
     @property
     def billing(self) -> Usage:
-        return replace(super().billing, model=self._target.model.split("/", 1)[-1])
+        billing = super().billing
+        return replace(billing, model=billing.model.split("/", 1)[-1])
 
-    @property
-    def _key_advice(self) -> str:
-        return f"Check the key that LiteLLM reads for {self._provider}."
 
-    def _secrets(self, attempt: Attempt) -> Iterable[str]:
-        yield self._api_key or ""
-        yield from secrets_in(self._base_url or "")
+def _is_at(provider: str, url: str) -> bool:
+    """Whether an address is the provider's own, or the one that its variables name."""
+    if provider.startswith("azure") and _AZURE.fullmatch(address_of(url)):
+        return True
+    prefix = provider.upper()
+    unknown = Provider(provider, "litellm", "", "", f"{prefix}_BASE_URL")
+    row = PROVIDERS.get(provider.removesuffix("_ai"), unknown)
+    return bool(address_of(url)) and row.is_at(url, f"{prefix}_API_BASE")
+
+
+@dataclass(frozen=True, slots=True)
+class _LiteLLMTransport:
+    target: Target
+    where: str
+    base_url: str | None = field(repr=False)
+    api_key: str | None = field(repr=False)
+    is_for_openai: bool
+
+    def secrets(self, attempt: Attempt) -> Iterable[str]:
+        yield self.api_key or ""
+        yield from secrets_in(self.base_url or "")
         extra = attempt.request.settings.extra.get("litellm", {})
         for name, value in (*os.environ.items(), *extra.items(), *attempt.body.headers.items()):
             if _SECRET_NAME.search(name) and isinstance(value, str) and len(value) >= 8:
                 yield value
 
-    async def _send(self, attempt: Attempt) -> AsyncGenerator[Json, None]:
+    async def send(self, attempt: Attempt) -> AsyncGenerator[Json, None]:
         litellm = await loaded(_litellm)
         outer = sys.exception()
         stream = None
-        reasons: list[str] = []
+        call = _Call(self.is_for_openai)
         try:
-            reply = await _overheard(litellm.acompletion(**self._arguments(attempt)), reasons)
+            reply = await call.run(litellm.acompletion(**self._arguments(attempt)))
             if not attempt.body.stream:
                 attempt.streamed = False
-                yield _tidy(reply, reasons)
+                yield _tidy(reply, call.reasons)
                 return
             stream = reply
-            while (chunk := await _overheard(anext(stream, None), reasons)) is not None:
-                yield _tidy(chunk, reasons, stream)
+            while (chunk := await call.run(anext(stream, None))) is not None:
+                yield _tidy(chunk, call.reasons, stream)
         except Exception as error:
             raise_ours(error, outer)
             raise self._failure(error) from None
@@ -136,30 +216,29 @@ class LiteLLM(Adapter):
     def _arguments(self, attempt: Attempt) -> Json:
         body = attempt.body
         arguments: Json = {
-            "api_base": self._base_url,
-            "api_key": self._api_key,
-            "extra_headers": body.headers or None,
-            "timeout": self._timeout or (300 if body.stream else 600),
+            "api_base": self.base_url,
+            "api_key": self.api_key,
+            "extra_headers": {**trace_headers(), **body.headers} or None,
+            "timeout": attempt.timeout,
             "drop_params": True,
         }
-        if self._target.quirks.caching and attempt.request.tools:
+        if self.target.quirks.caching and attempt.request.tools:
             arguments["cache_control_injection_points"] = [{"location": "message", "index": -1}]
         return {**arguments, **loads(body.content), "num_retries": 0, "max_retries": 0}
 
     def _failure(self, error: Exception) -> Exception:
         chain = list(causes(error))
         kinds = " ".join(type(cause).__name__ for cause in chain)
-        said = str(error).partition("\nTraceback")[0]
+        name, said = f"litellm:{self.target.model}", str(error).partition("\nTraceback")[0]
         if "LLM Provider NOT provided" in said:
-            return ConfigError(f'LiteLLM does not know {self.name}. Write "litellm:PROVIDER/NAME".')
+            return ConfigError(f'LiteLLM does not know {name}. Write "litellm:PROVIDER/NAME".')
         if re.search(r"Missing .*(credentials|API Key)|api_key client option", said, re.I):
-            return AuthError(f"there is no key for {self._provider}.")
+            return AuthError(f"there is no key for {self.target.endpoint}.")
         if missing := next((c for c in chain if isinstance(c, ModuleNotFoundError)), None):
-            return ConfigError(f"{self.name} needs the {missing.name} package. Install it.")
+            return ConfigError(f"{name} needs the {missing.name} package. Install it.")
         if re.search("ConnectError|ClientConnectorError", kinds):
             return UnavailableError(
-                f"cannot reach {self._where}: check that the server is up and the base URL "
-                "is right."
+                f"cannot reach {self.where}: check that the server is up and the base URL is right."
             )
         if not (status := getattr(error, "status_code", None)):
             return ModelError(f"LiteLLM failed ({type(error).__name__}: {said}).")

@@ -1,31 +1,18 @@
-"""The three adapters that send bytes through a vendor's own SDK client."""
+"""The three adapters whose transport is a vendor's own SDK."""
 
-import asyncio
-import codecs
 import inspect
-import re
-import sys
-from collections.abc import AsyncGenerator, Iterable
-from contextlib import aclosing
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 from agentloop.adapters import anthropic, chat, responses
-from agentloop.adapters.adapter import Adapter, Attempt
-from agentloop.adapters.clients import Account, Lease, endpoint_of, lease, secrets_in
-from agentloop.adapters.failures import causes, classify, raise_ours
-from agentloop.adapters.reader import END_OF_STREAM
+from agentloop.adapters.adapter import Adapter
+from agentloop.adapters.providers import PROVIDERS, Account, address_of, endpoint_of
+from agentloop.adapters.quirks import target_for
 from agentloop.adapters.retries import Retries
-from agentloop.data.errors import AuthError, ConfigError, ModelError, RequestError, UnavailableError
-from agentloop.data.jsontext import loads
-from agentloop.data.messages import Json
+from agentloop.adapters.sdk import SdkTransport
+from agentloop.data.errors import ConfigError
 
-MAX_EVENT_BYTES = 32 << 20
-"""The limit on one event of a stream, and on a reply that is not streamed."""
-MAX_STREAM_BYTES = 128 << 20
-_GRACE_SECONDS = 1.0
-_SECRET_HEADER = re.compile(r"auth|key|token|secret|cookie", re.I)
-_EVENT_STREAM = "text/event-stream"
-_FIRST_FIELD = re.compile(rb"\s*(data|event|id|retry)?:")
+if TYPE_CHECKING:
+    from agentloop.tools.locks import Pool
 
 
 class _Native(Adapter):
@@ -36,24 +23,35 @@ class _Native(Adapter):
         self,
         name: str,
         *,
+        provider: str | None = None,
         client: Any = None,
         base_url: str | None = None,
         api_key: str | None = None,
         window: int | None = None,
         retries: int | Retries = Retries(),  # noqa: B008 (frozen)
         timeout: float | None = None,
+        pool: "Pool | None" = None,
     ) -> None:
         """
         Args:
             name: The model, as its provider names it.
-            client: An async client of the vendor's SDK, such as the one for Azure or Bedrock.
-            base_url: The server's address. Left out, it comes from the SDK's own variable.
-            api_key: Likewise. A server other than the vendor's may go without.
+            provider: A prefix, such as "groq", whose address, variables, quirks and prices apply.
+            client: An async client of the vendor's SDK, which brings its address and credentials.
+            base_url: The server's address. Left out, it comes from the provider's variable.
+            api_key: Likewise, but a variable's key goes only to the provider's address.
             window: How many input tokens fit, for a model that agentloop does not know.
             retries: How often to try again after a transient failure, or a `Retries`.
             timeout: Seconds of silence that end an attempt: 300, or 600 if it is not streamed.
                 A `client` keeps its own timeout unless this is given.
+            pool: A `Pool` that limits this model's requests.
         """
+        prefix = "" if provider in (None, self.vendor, self.wire.name) else str(provider)
+        row = PROVIDERS.get(prefix or self.vendor)
+        if row is None or (prefix and row.wire != self.wire.name):
+            known = [each.name for each in PROVIDERS.values() if each.wire == self.wire.name]
+            raise ConfigError(
+                f"{type(self).__name__} has no provider {provider!r}. It has {', '.join(known)}."
+            )
         if client is not None:
             if base_url or api_key:
                 raise ConfigError("Pass either client, or base_url and api_key, but not both.")
@@ -63,235 +61,20 @@ class _Native(Adapter):
                     "Pass the class whose name begins with Async."
                 )
             base_url = str(client.base_url)
-        self._client = client
-        self._account = Account.now(self.vendor, base_url, api_key)
-        self._timeout = timeout
-        super().__init__(name, endpoint_of(self._account.url), window, retries)
-
-    @property
-    def _key_advice(self) -> str:
-        source = "the client's credentials" if self._client else f"{self.vendor.upper()}_API_KEY"
-        return f"Check {source}."
-
-    def _secrets(self, attempt: Attempt) -> Iterable[str]:
-        yield self._account.api_key
-        yield from secrets_in(self._account.url)
-        # OpenAI's SDK takes the credentials out of a request that failed, but not out of the
-        # server's words, so they are also read from where they were given.
-        headers = [*attempt.body.headers.items()]
-        headers += re.findall(r"(.+?):(.*\S)", self._account.others[-1])  # *_CUSTOM_HEADERS
-        if self._client:
-            for name in ("api_key", "_azure_ad_token"):
-                headers.append((name, getattr(self._client, name, "")))
-            headers += self._client._custom_headers.items()
-        if attempt.sent is not None:
-            yield from secrets_in(str(attempt.sent.url))
-            headers += attempt.sent.headers.items()
-        for name, value in headers:
-            if isinstance(value, str) and _SECRET_HEADER.search(name):
-                yield value.rpartition(" ")[2]
-
-    async def _send(self, attempt: Attempt) -> AsyncGenerator[Json, None]:
-        import httpx2
-
-        held = None if self._client else await lease(self._account)
-        client = held.client if held else self._client
-        response = None
-        outer = sys.exception()
-        try:
-            try:
-                response = await (
-                    self._resend(held, attempt) if held else self._post(client, attempt)
-                )
-            except Exception as error:
-                raise_ours(error, outer)
-                raise self._failure(error, attempt) from None
-            attempt.sent = response.request
-            kind = response.headers.get("content-type", "").partition(";")[0].strip().lower()
-            try:
-                if response.status_code >= 300:
-                    raise _refusal(response, await _error_body(response))
-                if kind == _EVENT_STREAM and attempt.body.stream:
-                    events = _events(response)
-                elif "amazon.eventstream" in kind:
-                    events = client._make_sse_decoder().aiter_bytes(response.aiter_bytes())
-                elif _FIRST_FIELD.match(whole := await _whole(response)):  # a mislabelled stream
-                    label, sent = {"content-type": _EVENT_STREAM}, response.request
-                    events = _events(
-                        httpx2.Response(200, headers=label, content=whole, request=sent)
-                    )
-                else:
-                    attempt.streamed = False
-                    yield _parse(whole)
-                    return
-                async with aclosing(events):
-                    size = 0
-                    async for event in events:
-                        data = event.data
-                        if (size := size + len(data) + 8) > MAX_STREAM_BYTES:
-                            raise _too_large("the stream", MAX_STREAM_BYTES)
-                        if data and event.event != "ping":
-                            yield END_OF_STREAM if data.startswith("[DONE]") else _parse(data)
-                            if event.event == "error":  # and its data did not say so
-                                raise classify(_parse(data))
-                        if attempt.reader.over:
-                            break
-                    # A connection is only used again if it was read to its end.
-                    async with asyncio.timeout(_GRACE_SECONDS):
-                        async for _ in events:
-                            pass
-            except ModelError:
-                raise
-            except Exception as error:
-                raise_ours(error, outer)
-                if isinstance(error, httpx2.SSEError):
-                    raise _too_large("an event", MAX_EVENT_BYTES) from None
-                if attempt.reader.stop is None:  # otherwise only the epilogue is lost
-                    raise self._failure(error, attempt) from None
-        finally:
-            if held:
-                held.users -= 1
-            if response is not None:
-                await response.aclose()
-
-    async def _resend(self, held: Lease, attempt: Attempt) -> Any:
-        """The SDK takes longer to write a URL and headers than a step takes, so it does it once."""
-        import httpx2
-
-        body = attempt.body
-        if body.headers or getattr(held.client, "credentials", None):  # tokens expire
-            return await self._post(held.client, attempt)
-        if pattern := held.patterns.get(self.path):
-            url, headers = pattern
-            extensions = {"timeout": self._patience(body.stream).as_dict()}
-            request = httpx2.Request(
-                "POST", url, headers=headers, content=body.content, extensions=extensions
-            )
-            return await held.http.send(request, stream=True)
-        response = await self._post(held.client, attempt)
-        # Any other header is this request's own, such as the baggage that a tracer adds.
-        defaults = (*held.http.headers, *held.client.default_headers)
-        names = ("host", "authorization", "x-api-key", *defaults)
-        sent = response.request
-        lasting = httpx2.Headers({n.lower(): sent.headers[n] for n in names if n in sent.headers})
-        held.patterns[self.path] = sent.url, lasting
-        return response
-
-    def _patience(self, stream: bool) -> Any:
-        import httpx2
-
-        silence = self._timeout or (300 if stream else 600)
-        return httpx2.Timeout(silence, connect=min(silence, 10), pool=None)
-
-    async def _post(self, client: Any, attempt: Attempt) -> Any:
-        import httpx2
-
-        body = attempt.body
-        options: Json = {"max_retries": 0}
-        if body.headers:
-            options["headers"] = body.headers
-        if self.vendor == "openai":
-            options["security"] = {"bearer_auth": True}  # never the admin key
-        if self._timeout or not self._client:
-            options["timeout"] = self._patience(body.stream)
-        if not self._client:
-            return await client.post(
-                self.path,
-                cast_to=httpx2.Response,
-                content=body.content,
-                options=options,
-                stream=True,
-            )
-        # Cloud clients and SDK middleware read the body, and expect the SDK's response wrapper.
-        options["headers"] = {**body.headers, "X-Stainless-Raw-Response": "raw"}
-        wrapper = await client.post(
-            self.path, cast_to=object, body=loads(body.content), options=options, stream=body.stream
+        account = Account.now(row, base_url, api_key)
+        address = (url := account.url) and address_of(url)
+        endpoint = endpoint_of(address) or prefix
+        super().__init__(
+            target_for(self.wire.name, name, endpoint, prefix),
+            SdkTransport(account, client, self.path, endpoint, own_timeout=not timeout),
+            address=address,
+            account=id(client) if client else account,
+            key_advice="Check the client's credentials." if client else account.key_advice,
+            window=window,
+            retries=retries,
+            timeout=timeout,
+            pool=pool,
         )
-        return wrapper.http_response
-
-    def _failure(self, error: Exception, attempt: Attempt) -> Exception:
-        import httpx2
-
-        where = self._target.endpoint
-        if (response := getattr(error, "response", None)) is not None and hasattr(error, "body"):
-            attempt.sent = response.request
-            if response.status_code >= 300:
-                return _refusal(response, error.body)
-        chain = list(causes(error))
-        kinds = " ".join(type(cause).__name__ for cause in chain)
-        detail = next((str(cause) for cause in reversed(chain) if str(cause)), kinds)
-        if "Certificate" in kinds or "SSLCert" in kinds:
-            return RequestError(f"the certificate of {where} is not trusted ({detail}).")
-        if re.search("ReadTimeout|SocketTimeout", kinds):
-            return UnavailableError(f"{where} went silent. Try again, or raise the timeout.")
-        if self._client and re.search("loop is closed|different (event )?loop", detail):
-            # The client drops the connection that failed, so another attempt may succeed.
-            return UnavailableError(
-                "the client's connections belong to another event loop. Make a client for each "
-                "loop, or use only run_sync."
-            )
-        if attempt.sent is not None:
-            return UnavailableError(f"the reply from {where} broke off ({detail}).")
-        if "ServerDisconnected" in kinds:  # often an idle connection that it had just given up
-            return UnavailableError(f"{where} closed the connection without an answer.")
-        if re.search("Connect|Timeout|Client(Response|OS)Error", kinds) or any(
-            isinstance(cause, httpx2.TransportError | OSError) for cause in chain
-        ):
-            return UnavailableError(
-                f"cannot reach {where} ({detail}): check that the server is up and the base URL "
-                "is right."
-            )
-        kind = (
-            AuthError if re.search("credential|authenticat", kinds + detail, re.I) else ModelError
-        )
-        return kind(f"the SDK could not send the request ({type(error).__name__}: {detail}).")
-
-
-def _refusal(response: Any, body: Any) -> ModelError:
-    error = classify(body, response.status_code, response.headers)
-    retry = response.headers.get("x-should-retry")
-    if retry == "false" and isinstance(error, UnavailableError):
-        return ModelError(str(error), status=error.status)
-    if retry == "true" and type(error) is RequestError:
-        return UnavailableError(str(error), status=error.status, retry_after=error.retry_after)
-    return error
-
-
-async def _error_body(response: Any) -> Any:
-    await response.aread()
-    try:
-        return loads(response.content)
-    except ValueError:
-        return response.text.strip()
-
-
-def _events(response: Any) -> Any:
-    import httpx2
-
-    response.encoding = "utf-8-sig"  # whatever charset is named: the format has no other
-    return aiter(httpx2.EventSource(response, MAX_EVENT_BYTES))
-
-
-async def _whole(response: Any) -> bytes:
-    body = bytearray()
-    async with aclosing(response.aiter_bytes()) as chunks:
-        async for chunk in chunks:
-            body += chunk
-            if len(body) > MAX_EVENT_BYTES:
-                raise _too_large("the reply", MAX_EVENT_BYTES)
-    return bytes(body).removeprefix(codecs.BOM_UTF8)
-
-
-def _parse(data: str | bytes) -> Json:
-    try:
-        parsed: Json = loads(data)
-    except ValueError as error:
-        raise UnavailableError(f"the reply is not JSON ({error}). Check the base URL.") from None
-    return parsed
-
-
-def _too_large(what: str, limit: int) -> ModelError:
-    return ModelError(f"{what} is over the limit of {limit >> 20} MiB. Ask for less at a time.")
 
 
 class OpenAIResponses(_Native):

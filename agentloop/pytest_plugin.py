@@ -49,13 +49,13 @@ def pytest_fixture_setup(
     """A shared fixture would land in the cassette of whichever test happened to run first."""
     if fixturedef.scope == "function" or not request.config.stash.get(_MARKED, False):
         return (yield)
-    from agentloop.testing.cassettes import Ejected, inserted
+    from agentloop.testing.cassettes import refusing
 
     why = (
         f"by the fixture {fixturedef.argname}, which several tests share. Open a cassette in it: "
         'with cassette(path, request.config.getoption("record_cassettes")).'
     )
-    with inserted(Ejected(why)):
+    with refusing(why):
         return (yield)
 
 
@@ -75,10 +75,10 @@ def pytest_runtest_call(item: pytest.Item) -> Generator[None, Any, Any]:
 def pytest_runtest_teardown(item: pytest.Item) -> Generator[None, Any, Any]:
     if _STACK not in item.stash:
         return (yield)
-    from agentloop.testing.cassettes import Ejected, inserted
+    from agentloop.testing.cassettes import refusing
 
     _abandon(item)  # it is still open if a fixture failed
-    with inserted(Ejected()):
+    with refusing():
         return (yield)
 
 

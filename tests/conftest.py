@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 
+from agentloop.adapters.providers import PROVIDERS
 from agentloop.testing import FakeProvider
 from tests.spans import spans  # noqa: F401
 
@@ -15,13 +16,17 @@ os.environ["LITELLM_LOCAL_MODEL_COST_MAP"] = "True"
 @pytest.fixture(autouse=True)
 def no_ambient_provider(monkeypatch):
     """Keep the developer's own keys, addresses and collector out of every test."""
+    prefixes = [f"{name.upper()}_" for name in (*PROVIDERS, "AWS", "GOOGLE", "CLOUD_ML", "OTEL")]
     for name in list(os.environ):
-        if name.startswith(("OPENAI_", "ANTHROPIC_", "AZURE_", "OTEL_")):
+        if name.startswith(tuple(prefixes)):
             monkeypatch.delenv(name)
     for name in ("AGENTLOOP_MODEL", "AGENTLOOP_MODE", "AGENTLOOP_STORE"):
         monkeypatch.delenv(name, raising=False)
     monkeypatch.setenv("OPENAI_BASE_URL", "http://127.0.0.1:9/v1")
     monkeypatch.setenv("ANTHROPIC_BASE_URL", "http://127.0.0.1:9")
+    monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
+    for name in ("AWS_CONFIG_FILE", "AWS_SHARED_CREDENTIALS_FILE"):
+        monkeypatch.setenv(name, os.devnull)
 
 
 @pytest.fixture

@@ -9,6 +9,7 @@ from agentloop.data.errors import QuotaError, RateLimitError, UnavailableError
 from agentloop.data.events import Retrying
 from agentloop.data.messages import AssistantMessage
 from agentloop.data.usage import Usage
+from agentloop.models import interception
 from agentloop.models.protocol import Emit, Model, Request
 
 logger = logging.getLogger("agentloop")
@@ -42,9 +43,11 @@ class Fallback:
         return Usage.total(known) if known else None
 
     async def respond(self, request: Request, emit: Emit) -> AssistantMessage:
+        # Which model rests depends on the clock and on earlier tests, so in a cassette none does.
+        resting = {} if interception.current() else self.resting
         now = time.monotonic()
         queue = [((place, model.name), model) for place, model in enumerate(self.models)]
-        queue.sort(key=lambda item: self.resting.get(item[0], 0) > now)
+        queue.sort(key=lambda item: resting.get(item[0], 0) > now)
         while True:
             key, model = queue.pop(0)
             try:
@@ -52,12 +55,12 @@ class Fallback:
             except _OUTAGES as error:
                 rest = LONG_REST_SECONDS if isinstance(error, QuotaError) else REST_SECONDS
                 rest = min(max(rest, error.retry_after or 0), LONG_REST_SECONDS)
-                self.resting[key] = time.monotonic() + rest
+                resting[key] = time.monotonic() + rest
                 if not queue:
                     raise
                 reason, following = type(error).__name__, queue[0][1].name
                 logger.warning("Falling back from %s to %s: %s", model.name, following, reason)
                 emit(Retrying(reason, following))
             else:
-                self.resting.pop(key, None)
+                resting.pop(key, None)
                 return reply

@@ -27,16 +27,6 @@ from tests.adapters.exchanges import ADAPTERS, WIRES, ask, tide
 streamed_or_not = pytest.mark.parametrize("stream", [True, False])
 
 
-@pytest.fixture(autouse=True)
-def no_ambient_cloud(monkeypatch, tmp_path):
-    for name in list(os.environ):
-        if name.startswith(("AWS_", "GOOGLE_", "CLOUD_ML_")):
-            monkeypatch.delenv(name)
-    monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
-    for name in ("AWS_CONFIG_FILE", "AWS_SHARED_CREDENTIALS_FILE"):
-        monkeypatch.setenv(name, str(tmp_path / "none"))
-
-
 def frame(payload, kind="chunk", message="event"):
     """One message of AWS's binary event stream."""
     headers = b"".join(

@@ -6,6 +6,7 @@ import socket
 import sys
 import time
 import traceback
+from dataclasses import replace
 from email.utils import formatdate
 from functools import partial
 
@@ -22,8 +23,9 @@ from agentloop import (
     Request,
     UnavailableError,
 )
-from agentloop.adapters import LiteLLM, OpenAIChat, Retries, clients, litellm, model_from_name
+from agentloop.adapters import LiteLLM, OpenAIChat, Retries, litellm, model_from_name
 from agentloop.adapters.failures import classify
+from agentloop.adapters.providers import PROVIDERS
 from agentloop.testing import CutStream, HttpError, Reply, Stall, StreamError
 from tests.adapters.exchanges import ADAPTERS, WIRES, Bench, ask, said
 
@@ -121,7 +123,7 @@ async def test_a_listeners_own_error_is_not_retried(bench):
     assert len(bench.bodies) == 1
 
 
-@pytest.mark.parametrize("name", ["gpt-6", "gemini:pro", "llama3:8b", "openai:", ""])
+@pytest.mark.parametrize("name", ["gpt-6", "google:pro", "llama3:8b", "openai:", ""])
 def test_a_bad_model_name_is_told_the_right_form(name):
     with pytest.raises(ConfigError, match="openai:NAME"):
         model_from_name(name)
@@ -143,7 +145,8 @@ async def test_a_missing_key_names_its_variable_before_any_request(
     serve, wire, monkeypatch, tmp_path
 ):
     fake, vendor = serve(["OK"]), wire.removesuffix("-chat")
-    monkeypatch.setitem(clients._HOSTED, vendor, fake.url)  # the fake stands for the vendor
+    # The fake stands for the vendor.
+    monkeypatch.setitem(PROVIDERS, vendor, replace(PROVIDERS[vendor], url=fake.url))
     monkeypatch.delenv(variable := f"{vendor.upper()}_API_KEY")
     for name in ("HOME", "XDG_CONFIG_HOME", "APPDATA"):  # where the SDK keeps profiles
         monkeypatch.setenv(name, str(tmp_path))
@@ -164,6 +167,7 @@ async def test_litellm_says_when_it_has_no_key_or_no_such_provider(serve, monkey
     fake = serve([])
     for name in ("GEMINI_API_KEY", "GOOGLE_API_KEY", "PALM_API_KEY"):
         monkeypatch.delenv(name, raising=False)
+    monkeypatch.setenv("GEMINI_API_BASE", fake.url)
     with pytest.raises(AuthError, match="no key for gemini"):
         await ask(LiteLLM("gemini/gemini-3.8-flash", base_url=fake.url, retries=0))
     with pytest.raises(ConfigError, match="litellm:PROVIDER/NAME"):

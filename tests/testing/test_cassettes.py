@@ -659,7 +659,7 @@ async def test_prices_and_window_come_from_the_recorded_server(recording, path, 
 
     with recording(["OK"]), monkeypatch.context() as local:
         served = target_for("openai-chat", "deepseek-chat", "api.deepseek.com")
-        local.setattr("agentloop.adapters.adapter.target_for", lambda *_: served)
+        local.setattr("agentloop.adapters.native.target_for", lambda *_: served)
         window, cost = await ask()
     assert window == 128_000 and cost > 0
     with cassette(path):

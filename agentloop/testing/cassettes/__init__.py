@@ -4,50 +4,39 @@ vcrpy keeps the recordings and hands each out once. Its HTTP patches are not use
 catch a tool's own requests, hold a stream back until its end, and lose one that is cut.
 """
 
-import contextvars
-import functools
 import os
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import TYPE_CHECKING
 
 from agentloop.data.errors import ConfigError, require
-from agentloop.data.messages import AssistantMessage
-from agentloop.models.fallback import Fallback
-from agentloop.models.protocol import Emit, Request
+from agentloop.models.interception import intercepted
+from agentloop.models.protocol import Request
 from agentloop.testing.differences import Mask, Masks, MismatchError
 
 if TYPE_CHECKING:
-    from agentloop.adapters.adapter import Adapter
+    from agentloop.adapters.quirks import Target
+    from agentloop.adapters.transport import Route
 
 
-class Deck(Protocol):
-    """Stands between an adapter and its provider."""
-
-    def recall(self, adapter: "Adapter") -> "Adapter":
-        """The adapter to ask for its window and prices, which may depend on its address."""
-
-    def connect(self, adapter: "Adapter", request: Request) -> AbstractContextManager["Adapter"]:
-        """A copy of the adapter for one request, with another transport."""
-
-
-@dataclass(eq=False)
-class Ejected:
-    """What work outside its cassette gets, in place of a live model."""
+@dataclass(frozen=True)
+class _Refuser:
+    """The `Interceptor` for work outside its cassette, which must not reach a live model."""
 
     why: str = "after its cassette had ended. Finish that work inside it."
 
-    def recall(self, adapter: "Adapter") -> "Adapter":
-        return adapter
+    def target(self, route: "Route") -> "Target":
+        return route.target
 
-    def connect(self, adapter: "Adapter", request: Request) -> AbstractContextManager["Adapter"]:
-        raise MismatchError(f"{adapter.name} was asked {self.why}")
+    def connect(self, route: "Route", request: Request) -> AbstractContextManager["Route"]:
+        raise MismatchError(f"{route.name} was asked {self.why}")
 
 
-_open: list[Deck] = []
-_current: contextvars.ContextVar[Deck | None] = contextvars.ContextVar("cassette", default=None)
+def refusing(why: str = _Refuser.why) -> AbstractContextManager[None]:
+    """Refuse every model request in the block."""
+    return intercepted(_Refuser(why), _Refuser())
 
 
 @contextmanager
@@ -74,64 +63,10 @@ def cassette(
     file, mask = Path(path).expanduser().absolute(), Mask(masks)
     if record:
         recorder = Recorder(file, mask, origin)
-        with inserted(recorder):
+        with intercepted(recorder, _Refuser()):
             yield
         recorder.save()
     else:
         player = Player(file, mask)
-        with player.checked(), inserted(player):
+        with player.checked(), intercepted(player, _Refuser()):
             yield
-
-
-@contextmanager
-def inserted(deck: Deck) -> Iterator[None]:
-    """Send the block's model requests through a deck."""
-    _intercept()
-    outer = _current.get()
-    _current.set(deck)
-    _open.append(deck)
-    try:
-        yield
-    finally:
-        _open.remove(deck)
-        # Not reset(): a fixture may end in another context, and after the deck around it.
-        _current.set(outer if outer in _open else None)
-
-
-def _deck() -> Deck | None:
-    """This context's deck. A plain thread inherits no context, so it gets the latest."""
-    own, decks = _current.get(), list(_open)
-    if own in decks:
-        return own
-    return decks[-1] if decks else own and Ejected()
-
-
-@functools.cache
-def _intercept() -> None:
-    from agentloop.adapters.adapter import Adapter
-
-    respond, fall_back = Adapter.respond, Fallback.respond
-
-    @functools.wraps(respond)
-    async def through_deck(adapter: Adapter, request: Request, emit: Emit) -> AssistantMessage:
-        # A run that began under a cassette never goes live, even in a thread that outlives it.
-        if (deck := _deck() or request.memo.get(Ejected)) is None:
-            return await respond(adapter, request, emit)
-        request.memo[Ejected] = Ejected()
-        with deck.connect(adapter, request) as connected:
-            return await respond(connected, request, emit)
-
-    @functools.wraps(fall_back)
-    async def in_order(fallback: Fallback, request: Request, emit: Emit) -> AssistantMessage:
-        # Which model rests depends on the clock and on earlier tests, so here none does.
-        return await fall_back(
-            replace(fallback, resting={}) if _deck() else fallback, request, emit
-        )
-
-    def recalled(read: Any) -> property:
-        return property(lambda own: read.fget(deck.recall(own) if (deck := _deck()) else own))
-
-    Adapter.respond = through_deck  # type: ignore[method-assign, assignment]
-    Fallback.respond = in_order  # type: ignore[method-assign, assignment]
-    for name in ("window", "billing"):
-        setattr(Adapter, name, recalled(getattr(Adapter, name)))

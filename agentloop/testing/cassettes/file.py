@@ -13,7 +13,7 @@ import pydantic
 import yaml
 
 from agentloop.data import errors
-from agentloop.data.errors import ConfigError, FormatError, ModelError
+from agentloop.data.errors import ConfigError, FormatError, ModelError, Overflow
 from agentloop.data.jsontext import loads, mend_all
 from agentloop.data.messages import Json
 from agentloop.models.protocol import filled
@@ -36,6 +36,9 @@ class Failure:
     message: str
     status: int | None = None
     retry_after: pydantic.NonNegativeFloat | None = None
+    limit: Overflow | None = None
+    final: bool | None = None
+    """It was not tried again, whatever its type."""
 
 
 @dataclass(slots=True)

@@ -1,11 +1,10 @@
 """Answers requests from a cassette, and says how one that is not in it differs."""
 
 import asyncio
-import copy
 import itertools
-from collections.abc import AsyncGenerator, Iterator
+from collections.abc import AsyncGenerator, Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -13,8 +12,10 @@ import vcr
 from vcr.cassette import Cassette
 from vcr.errors import UnhandledHTTPRequestError
 
-from agentloop.adapters.adapter import Adapter, Attempt
+from agentloop.adapters.failures import Final
+from agentloop.adapters.quirks import Target
 from agentloop.adapters.reader import END_OF_STREAM
+from agentloop.adapters.transport import Attempt, Route
 from agentloop.data import errors
 from agentloop.data.messages import Json
 from agentloop.models.protocol import Request
@@ -34,7 +35,7 @@ def _same(today: Any, recorded: Any) -> bool:
 
 
 class Player:
-    """A `Deck` that replays. After one mismatch it answers nothing, so none can be swallowed."""
+    """An `Interceptor` that replays. After a mismatch it answers nothing, so none is swallowed."""
 
     def __init__(self, path: Path, mask: Mask) -> None:
         self._path, self._mask = path, mask
@@ -57,41 +58,28 @@ class Player:
         if self._mismatch or unused:
             self._fail(self._unused(unused) if unused else "")
 
-    def recall(self, adapter: Adapter) -> Adapter:
-        recorded = next((each for each in self._exchanges if each.model == adapter.name), None)
-        return _as_served(adapter, recorded) if recorded else adapter
+    def target(self, route: Route) -> Target:
+        recorded = next((each for each in self._exchanges if each.model == route.name), None)
+        return _as_served(route.target, recorded) if recorded else route.target
 
     @contextmanager
-    def connect(self, adapter: Adapter, request: Request) -> Iterator[Adapter]:
-        number = self._claim(adapter.name, describe(adapter, request))
+    def connect(self, route: Route, request: Request) -> Iterator[Route]:
+        number = self._claim(route.name, describe(route, request))
         exchange = self._exchanges[number]
-        takes = list(exchange.takes)
-
-        async def send(attempt: Attempt) -> AsyncGenerator[Json, None]:
-            last = exchange.takes[-1:]
-            # Asked again with a field less, the model refused again, or that would be recorded.
-            take = takes.pop(0) if takes else next((t for t in last if t.was_refused), None)
-            if take:
-                attempt.streamed = take.streamed
-                for event in take.events:
-                    yield END_OF_STREAM if event == file.DONE else event
-                    await asyncio.sleep(0)  # whoever reads the stream sees it grow
-                if error := take.error:
-                    kind = getattr(errors, error.type)
-                    raise kind(error.message, status=error.status, retry_after=error.retry_after)
-            if exchange.cancelled and not takes:
-                await asyncio.sleep(CANCEL_SECONDS)
-                self._fail(f"Request {number + 1} was cancelled then, and is not now.")
-            if not take:
-                self._fail(f"Request {number + 1} is tried more often than was recorded.")
-
-        connected = _as_served(adapter, exchange)
-        vars(connected).update(_send=send, _retries=replace(adapter._retries, max_wait=0))
+        transport = _Replay(
+            exchange, list(exchange.takes), lambda what: self._fail(f"Request {number + 1} {what}.")
+        )
         try:
-            yield connected
+            yield replace(
+                route,
+                target=_as_served(route.target, exchange),
+                transport=transport,
+                retries=replace(route.retries, max_wait=0),
+                account=None,
+            )
         except errors.ModelError:
-            if takes:
-                self._fail(f"Request {number + 1} is tried less often than was recorded.")
+            if transport.left:
+                transport.fail("is tried less often than was recorded")
             raise
 
     def _claim(self, model: str, request: Json) -> int:
@@ -139,12 +127,45 @@ class Player:
         raise MismatchError(self._mismatch) from None
 
 
-def _as_served(adapter: Adapter, exchange: file.Exchange) -> Adapter:
-    """A copy that knows what the recorded server's address told: who bills, and the window."""
-    served, target = copy.copy(adapter), adapter._target
+@dataclass(slots=True)
+class _Replay:
+    """The transport that answers with one request's recorded attempts."""
+
+    exchange: file.Exchange
+    left: list[file.Take]
+    fail: Callable[[str], NoReturn]
+
+    def secrets(self, attempt: Attempt) -> Iterable[str]:
+        return ()
+
+    async def send(self, attempt: Attempt) -> AsyncGenerator[Json, None]:
+        last = self.exchange.takes[-1:]
+        # Asked again with a field less, the model refused again, or that would be recorded.
+        take = self.left.pop(0) if self.left else next((t for t in last if t.was_refused), None)
+        if take:
+            attempt.streamed = take.streamed
+            for event in take.events:
+                yield END_OF_STREAM if event == file.DONE else event
+                await asyncio.sleep(0)  # whoever reads the stream sees it grow
+            if failure := take.error:
+                kind = getattr(errors, failure.type)
+                error = kind(
+                    failure.message, status=failure.status, retry_after=failure.retry_after
+                )
+                if failure.limit:
+                    error.limit = failure.limit
+                raise Final(error) if failure.final else error
+        if self.exchange.cancelled and not self.left:
+            await asyncio.sleep(CANCEL_SECONDS)
+            self.fail("was cancelled then, and is not now")
+        if not take:
+            self.fail("is tried more often than was recorded")
+
+
+def _as_served(target: Target, exchange: file.Exchange) -> Target:
+    """The target with what the recorded server's address told: who bills, and the window."""
     quirks = replace(target.quirks, provider=exchange.provider, window=exchange.window)
-    served._target = replace(target, quirks=quirks)
-    return served
+    return replace(target, quirks=quirks)
 
 
 def _asking(model: str, request: Json) -> Any:

@@ -18,7 +18,8 @@ _NOISE = (
     | {"user", "user_id", "organization", "amazon-bedrock-invocationMetrics"}
 )
 # A response object also echoes the request, down to the headers of a remote tool.
-_RESPONSE = ("object", "model", "status", "output", "usage", "error", "incomplete_details")
+_RESPONSE = {"object", "model", "status", "output", "usage", "service_tier"}
+_RESPONSE |= {"error", "incomplete_details"}
 _SECRET_VARIABLE = re.compile(r"(KEY|KEY_ID|TOKEN|SECRET|PASSWORD|ORG_ID|PROJECT_ID)$", re.I)
 _ACCOUNT_ID = re.compile(
     r"\b(?:org|proj|user|team|wrkspc)[-_](?=[a-z]*[A-Z\d])[A-Za-z\d]{6,}|\b\d{12}\b"

@@ -1,17 +1,18 @@
 """Passes requests on to the real models, and writes down what comes back."""
 
 import asyncio
-import copy
 import json
 import sys
-from collections.abc import AsyncGenerator, Iterator
+from collections.abc import AsyncGenerator, Iterable, Iterator
 from contextlib import aclosing, contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from agentloop.adapters.adapter import Adapter, Attempt
+from agentloop.adapters.providers import endpoint_of
+from agentloop.adapters.quirks import Target
 from agentloop.adapters.reader import END_OF_STREAM
+from agentloop.adapters.transport import Attempt, Route
 from agentloop.data.errors import ConfigError, ModelError
 from agentloop.data.messages import Json
 from agentloop.models.protocol import Request
@@ -22,9 +23,52 @@ from agentloop.testing.cassettes.requests import describe, said
 from agentloop.testing.differences import Mask
 
 
+@dataclass(slots=True)
+class _Recording:
+    """The transport that writes down what the real one answers to one request."""
+
+    route: Route
+    takes: list[Take]
+    seen_secrets: set[str]
+    latest: Attempt | None = None
+    interrupted: bool = False
+
+    def secrets(self, attempt: Attempt) -> Iterable[str]:
+        return self.route.transport.secrets(attempt)
+
+    async def send(self, attempt: Attempt) -> AsyncGenerator[Json, None]:
+        self.latest, takes = attempt, self.takes
+        if takes and takes[-1].was_refused:  # for our encoding, which a later version may mend
+            takes.pop()
+        takes.append(take := Take())
+        try:
+            async with aclosing(self.route.transport.send(attempt)) as events:
+                async for event in events:
+                    take.streamed = attempt.streamed
+                    kept: Any = file.DONE if event is END_OF_STREAM else tidy(event)
+                    take.events.append(json.loads(json.dumps(kept, default=str)))
+                    yield event if event is END_OF_STREAM else kept
+        except ModelError as error:
+            take.error = self.failure(error)
+            raise
+        except asyncio.CancelledError:
+            self.interrupted = True
+            raise
+        finally:
+            self.seen_secrets.update(self.secrets(attempt))
+
+    def failure(self, error: ModelError) -> Failure:
+        text, limit = str(error), getattr(error, "limit", None)
+        if self.route.address:
+            text = text.replace(endpoint_of(self.route.address), "the server")
+        return Failure(
+            type(error).__name__, anonymous(text), error.status, error.retry_after, limit
+        )
+
+
 @dataclass(eq=False)
 class Recorder:
-    """A `Deck` that records. Nothing is written before `save`."""
+    """An `Interceptor` that records. Nothing is written before `save`."""
 
     path: Path
     mask: Mask
@@ -33,55 +77,31 @@ class Recorder:
     _secrets: set[str] = field(default_factory=set)
     _sources: set[str] = field(default_factory=set)
 
-    def recall(self, adapter: Adapter) -> Adapter:
-        return adapter
+    def target(self, route: Route) -> Target:
+        return route.target
 
     @contextmanager
-    def connect(self, adapter: Adapter, request: Request) -> Iterator[Adapter]:
-        asked = describe(adapter, request)
-        quirks = adapter._target.quirks
+    def connect(self, route: Route, request: Request) -> Iterator[Route]:
+        asked, quirks = describe(route, request), route.target.quirks
         # Until it ends it counts as cancelled, since the cassette may end first.
-        exchange = Exchange(adapter.name, asked, quirks.provider, quirks.window, cancelled=True)
+        exchange = Exchange(route.name, asked, quirks.provider, quirks.window, cancelled=True)
         self._exchanges.append(exchange)
         self._secrets.update(ambient_secrets())  # a test may set one for only a while
-        where = getattr(adapter, "_where", adapter._target.endpoint)
-        self._sources.add(f"{adapter.name} at {domain_of(where)}")
-        latest: list[Attempt] = []
-
-        async def send(attempt: Attempt) -> AsyncGenerator[Json, None]:
-            latest[:] = [attempt]
-            takes = exchange.takes
-            if takes and takes[-1].was_refused:  # for our encoding, which a later version may mend
-                takes.pop()
-            takes.append(take := Take())
-            try:
-                async with aclosing(adapter._send(attempt)) as events:
-                    async for event in events:
-                        take.streamed = attempt.streamed
-                        kept: Any = file.DONE if event is END_OF_STREAM else tidy(event)
-                        take.events.append(json.loads(json.dumps(kept, default=str)))
-                        yield event if event is END_OF_STREAM else kept
-            except ModelError as error:
-                # LiteLLM may know the server only by the provider's name, which is no address.
-                text = (
-                    str(error) if where.isidentifier() else str(error).replace(where, "the server")
-                )
-                message = anonymous(text)
-                take.error = Failure(type(error).__name__, message, error.status, error.retry_after)
-                raise
-            finally:
-                self._secrets.update(adapter._secrets(attempt))
-
-        connected = copy.copy(adapter)
-        vars(connected)["_send"] = send
+        where = endpoint_of(route.address) or route.target.endpoint
+        self._sources.add(f"{route.name} at {domain_of(where)}")
+        transport = _Recording(route, exchange.takes, self._secrets)
         try:
-            yield connected
+            yield replace(route, transport=transport)
         except ConfigError:  # it was never sent
             self._exchanges.remove(exchange)
             raise
+        except ModelError as error:
+            if transport.interrupted:  # by the adapter, which had heard only keep-alives
+                exchange.takes[-1].error = replace(transport.failure(error), final=True)
+            raise
         finally:
             exchange.cancelled = isinstance(sys.exception(), asyncio.CancelledError)
-            exchange.summary = said(latest[0].reader.partial()) if latest else {}
+            exchange.summary = said(transport.latest.reader.partial()) if transport.latest else {}
 
     def save(self) -> None:
         if not self._exchanges:

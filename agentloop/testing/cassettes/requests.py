@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from agentloop.adapters.adapter import Adapter
+from agentloop.adapters.transport import Route
 from agentloop.data.errors import FormatError
 from agentloop.data.jsontext import dumps, loads
 from agentloop.data.messages import AssistantMessage, Json, Message, ToolResult
@@ -20,7 +20,7 @@ _PRIVATE = re.compile(
 )
 
 
-def describe(adapter: Adapter, request: Request) -> Json:
+def describe(route: Route, request: Request) -> Json:
     """A request as plain data, without agentloop's own wording, call ids or credentials."""
     rewritten = request.original is not None
     while request.original:
@@ -29,9 +29,9 @@ def describe(adapter: Adapter, request: Request) -> Json:
     chosen = request.users_part()
     settings = chosen.get("settings", {}) | filled(
         stream=None if request.settings.stream else False,
-        extra=_public(request.settings.extra.get(adapter.wire.name, {})),
+        extra=_public(request.settings.extra.get(route.target.prefix, {})),
     )
-    wrappers = [key for key in request.memo if isinstance(key, ReAct) and key.name == adapter.name]
+    wrappers = [key for key in request.memo if isinstance(key, ReAct) and key.name == route.name]
     described = filled(
         mode="react" if rewritten else "",
         react_prompt="".join(each.prompt for each in wrappers if each.prompt != DEFAULT),
@@ -43,7 +43,7 @@ def describe(adapter: Adapter, request: Request) -> Json:
         plain: Json = loads(dumps(described))
     except (ValueError, RecursionError) as error:
         raise FormatError(
-            f"The request for {adapter.name} cannot be written as JSON ({error}). "
+            f"The request for {route.name} cannot be written as JSON ({error}). "
             "Check the history, the tools' schemas and settings.extra."
         ) from None
     return plain
