@@ -22,7 +22,7 @@ _PRIVATE = re.compile(
 
 def describe(route: Route, request: Request) -> Json:
     """A request as plain data, without agentloop's own wording, call ids or credentials."""
-    rewritten = request.original is not None
+    rewritten = request.original is not None and not request.tools  # as ReAct rewrites it
     while request.original:
         request = request.original
     builtin = {spec.name for spec in request.tools if spec.builtin}
