@@ -10,6 +10,7 @@ from opentelemetry.trace import Span, SpanKind
 
 from agentloop.core.effects import Early, Planner
 from agentloop.core.log import Log
+from agentloop.data.errors import Overflow
 from agentloop.data.events import Compacted, ReasoningDelta, Retrying, TextDelta
 from agentloop.data.messages import AssistantMessage, ToolCall
 from agentloop.data.usage import Usage
@@ -46,8 +47,8 @@ class TracedPlanner:
     async def ask(self, log: Log, early: Early) -> AssistantMessage:
         return await self.inner.ask(log, early)
 
-    async def compact(self, log: Log, overflowed: bool) -> Compacted | None:
-        attributes = {"agentloop.phase": "plan", "agentloop.compact.overflowed": overflowed}
+    async def compact(self, log: Log, overflowed: Overflow | None) -> Compacted | None:
+        attributes = {"agentloop.phase": "plan", "agentloop.compact.overflowed": bool(overflowed)}
         with self.scope.current(self.scope.start("compact", attributes)) as span:
             if entry := await self.inner.compact(log, overflowed):
                 span.set_attribute("agentloop.compact.cleared_results", len(entry.cuts))

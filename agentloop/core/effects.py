@@ -9,6 +9,7 @@ from typing import Protocol
 
 from agentloop.core.keys import Keys
 from agentloop.core.log import Log
+from agentloop.data.errors import Overflow
 from agentloop.data.events import Compacted, ToolFinished, Wait
 from agentloop.data.messages import AssistantMessage, ToolCall
 
@@ -54,7 +55,7 @@ class Planner(Protocol):
     async def ask(self, log: Log, early: Early) -> AssistantMessage:
         """The next reply. A planner need not call `early`."""
 
-    async def compact(self, log: Log, overflowed: bool) -> Compacted | None:
+    async def compact(self, log: Log, overflowed: Overflow | None) -> Compacted | None:
         """How to shorten the conversation, or `None` if it cannot be shortened."""
 
 

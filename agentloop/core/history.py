@@ -1,10 +1,10 @@
-"""Applies the log's edits, which are cuts and summaries, to a list of messages."""
+"""Applies the log's edits to a list of messages: cuts, summaries and attachments left out."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
 from agentloop.core.results import apply_cut
-from agentloop.data.events import Compacted, Cut
+from agentloop.data.events import Compacted, Cut, LeftOut
 from agentloop.data.messages import Message, Text, ToolResult, UserMessage
 
 
@@ -18,6 +18,7 @@ def every_message(messages: Iterable[Message]) -> Iterator[Message]:
 
 def compacted(messages: Sequence[Message], entry: Compacted) -> list[Message]:
     """The messages after a compaction. System prompts and the latest question stay as written."""
+    messages = _without(messages, entry.left_out)
     head, tail = messages[: entry.replaced], with_cuts(messages[entry.replaced :], entry.cuts)
     if not head:
         return tail
@@ -30,6 +31,22 @@ def compacted(messages: Sequence[Message], entry: Compacted) -> list[Message]:
     summary = UserMessage((Text(entry.summary),), "harness", tuple(flat))
     before, after = ([m for m in group if id(m) in kept] for group in (rules, question))
     return [*before, summary, *after, *tail]
+
+
+def _without(messages: Sequence[Message], left_out: Sequence[LeftOut]) -> list[Message]:
+    """The messages with text in place of some attachments, which they keep without sending."""
+    edited = list(messages)
+    for each in left_out:
+        old = edited[each.message]
+        assert isinstance(old, UserMessage | ToolResult)
+        stand_in = Text(each.text, commentary=isinstance(old, ToolResult))
+        content = (*old.content[: each.part], stand_in, *old.content[each.part + 1 :])
+        if isinstance(old, ToolResult):
+            edited[each.message] = replace(old, content=content, whole=old.whole or old.content)
+        else:
+            holder = UserMessage((old.content[each.part],), "harness")
+            edited[each.message] = replace(old, content=content, replaces=(*old.replaces, holder))
+    return edited
 
 
 def with_cuts(messages: Sequence[Message], cuts: Sequence[Cut]) -> list[Message]:

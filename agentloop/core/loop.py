@@ -93,7 +93,7 @@ class Loop:
                 turns.append(Turn(log, self.executor, serial=self.serial))
 
         if is_nearly_full(log):
-            await self._compact(overflowed=False)
+            await self._compact(None)
         while True:
             started = log.clock()
             try:
@@ -101,11 +101,12 @@ class Loop:
                 break
             except errors.ContextOverflowError as error:
                 early(None)
-                if not await self._compact(overflowed=True):
+                if not await self._compact(error.limit):
                     raise errors.ContextOverflowError(
-                        "The conversation does not fit the model's window, and cannot be made "
-                        f"shorter. Shorten the prompt, instructions or tools. ({error})",
+                        "The conversation is too large for the model, and cannot be made shorter. "
+                        f"Shorten the prompt, its attachments, instructions or tools. ({error})",
                         status=error.status,
+                        limit=error.limit,
                     ) from error
         log.add(Replied(reply, started))
         if log.calls[: len(announced)] != announced:
@@ -114,7 +115,7 @@ class Loop:
         require_price(log, log.usages[-1])
         await log.save()
 
-    async def _compact(self, *, overflowed: bool) -> bool:
+    async def _compact(self, overflowed: errors.Overflow | None) -> bool:
         if entry := await self.planner.compact(self.log, overflowed):
             self.log.add(entry)
             await self.log.save()

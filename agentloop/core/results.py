@@ -1,4 +1,4 @@
-"""Cuts large results down to what the model is shown, and lets it read the rest."""
+"""Cuts large results down to what the model is shown."""
 
 import json
 import re
@@ -6,16 +6,14 @@ import unicodedata
 from collections.abc import Sequence
 from dataclasses import replace
 
-from agentloop.data.errors import ToolError
+from agentloop.data.attachments import file_text, is_text, label, media_tokens
 from agentloop.data.events import Cut, ToolFinished
 from agentloop.data.messages import Content, Media, Part, Text, ToolResult, text_of
 from agentloop.data.usage import BYTES_PER_TOKEN, estimate_tokens
 
 TURN_TOKENS = 75_000
-PAGE_TOKENS = 8_000
 NOTICE_TOKENS = 80
-_MEDIA_TOKENS = 1_600
-_MATCHES = 20
+_CUT_NOTICE = re.compile(r" ?\[Result (cleared|truncated).*", re.DOTALL)
 _GAP = re.compile(r"[\s,]*")
 
 
@@ -26,9 +24,7 @@ def size_of(parts: Sequence[Part]) -> int:
         if isinstance(part, Text):
             size += estimate_tokens(part.text)
         elif isinstance(part, Media):
-            # Providers scale an image down, but read every page of a document.
-            pages = 0 if part.media_type.startswith("image/") else len(part.data or "") // 100_000
-            size += _MEDIA_TOKENS * (1 + pages)
+            size += media_tokens(part)
     return size
 
 
@@ -62,8 +58,8 @@ def fair_share(wants: Sequence[int], total: int) -> int:
 def cut(result: ToolResult, tokens: int) -> Cut:
     """The beginning of a result, with a notice of how much more there is."""
     whole = result.whole or result.content
-    text, media = text_of(whole), _media(whole)
-    shown = _head(text, tokens)
+    text, media = with_text_files(whole), attachments(whole)
+    shown = head(text, tokens)
     offset = len(shown)
     extent = f"{offset} of {len(text)} characters"
     if len(shown) < len(text) and (ends := _item_ends(text)):
@@ -72,14 +68,35 @@ def cut(result: ToolResult, tokens: int) -> Cut:
         if count:
             offset = ends[count - 1]
             shown = text[:offset] + "]"
-    kept = 0
-    room = tokens - estimate_tokens(shown)
-    while kept < len(media) and (room := room - size_of([media[kept]])) >= 0:
-        kept += 1
-    if media:
-        extent += f", and {kept} of {len(media)} attachments"
-    notice = f"[Result truncated: showing {extent}. {read_on(result.call_id, offset)}]"
-    return Cut(result.call_id, shown, notice, kept)
+    kept, room = [], tokens - estimate_tokens(shown)
+    others = [(index, each) for index, each in enumerate(media) if not is_text(each)]
+    for index, each in others:
+        # One that was left out before may have been refused.
+        if (size := media_tokens(each)) <= room and each in result.content:
+            kept.append(index)
+            room -= size
+    if others:
+        extent += f", and {len(kept)} of {len(others)} attachments"
+    advice = read_on(result.call_id, offset)
+    if missing := [index for index, _ in others if index not in kept]:
+        advice += f" The first one missing is attachment={missing[0] + 1}."
+    return _cut(result, shown, f"[Result truncated: showing {extent}. {advice}]", tuple(kept))
+
+
+def clear(result: ToolResult) -> Cut:
+    """None of a result, but a notice of how to read it."""
+    return _cut(result, "", f"[Result cleared to save room. {read_on(result.call_id, 0)}]")
+
+
+def _cut(result: ToolResult, text: str, notice: str, kept: tuple[int, ...] = ()) -> Cut:
+    if result.whole is not None:  # `apply_cut` will replace its notice, and not add to it
+        notice = f"{own_notice(result)} {notice}".lstrip()
+    return Cut(result.call_id, text, notice, kept=kept)
+
+
+def own_notice(result: ToolResult) -> str:
+    """What the harness said about the call, without any notice of a cut."""
+    return _CUT_NOTICE.sub("", result.notice)
 
 
 def read_on(call_id: str, offset: int) -> str:
@@ -89,19 +106,27 @@ def read_on(call_id: str, offset: int) -> str:
 def apply_cut(result: ToolResult, by: Cut) -> ToolResult:
     """The result as the model is shown it, with the whole of it kept."""
     whole = result.whole or result.content
+    media = attachments(whole)
     content: tuple[Content, ...] = (
         *([Text(by.text)] if by.text else []),
-        *_media(whole)[: by.media],
+        *media[: by.media],
+        *[media[index] for index in by.kept],
     )
     earlier = result.notice if result.whole is None else ""
     return replace(result, content=content, whole=whole, notice=f"{earlier} {by.notice}".lstrip())
 
 
-def _media(parts: Sequence[Content]) -> list[Media]:
+def attachments(parts: Sequence[Part]) -> list[Media]:
     return [part for part in parts if isinstance(part, Media)]
 
 
-def _head(text: str, tokens: int) -> str:
+def with_text_files(parts: tuple[Content, ...]) -> str:
+    """The text among some parts, followed by that of their text files."""
+    files = [f"Contents of {label(m)}:\n{file_text(m)}" for m in attachments(parts) if is_text(m)]
+    return "\n".join(filter(None, [text_of(parts), *files]))
+
+
+def head(text: str, tokens: int) -> str:
     """As much text as fits, without parting a letter from its accents or an emoji's joins."""
     size = tokens * BYTES_PER_TOKEN
     end = fitted = len(text[:size].encode()[:size].decode(errors="ignore"))
@@ -125,42 +150,3 @@ def _item_ends(text: str) -> list[int]:
     except (ValueError, RecursionError):
         return []
     return ends
-
-
-def read(
-    result: ToolResult, offset: int, search: str, attachment: int | None, tokens: int
-) -> ToolResult:
-    """One page of a whole result, the places where `search` occurs in it, or an attachment."""
-    whole = result.whole or result.content
-    text, media = text_of(whole), _media(whole)
-    if attachment is not None:
-        if not 1 <= attachment <= len(media):
-            raise ToolError(f"That result has {len(media)} attachments, numbered from 1.")
-        return ToolResult("", "", (media[attachment - 1],))
-    if not 0 <= offset <= len(text):
-        raise ToolError(f"The offset must be from 0 to {len(text)}.")
-    if search:
-        page, end = _search(text, search, offset, tokens)
-        notice = "" if page else "[No match.]"
-    else:
-        page = _head(text[offset : offset + tokens * BYTES_PER_TOKEN + 1], tokens)
-        end = offset + len(page)
-        notice = f"[Characters {offset} to {end} of {len(text)}.]"
-    if end < len(text):
-        notice += f"[There is more. Go on with offset={end}.]"
-    return ToolResult("", "", (Text(page),) if page else (), notice=notice)
-
-
-def _search(text: str, search: str, offset: int, tokens: int) -> tuple[str, int]:
-    """Excerpts around the matches, and where to go on from."""
-    pattern = re.compile(re.escape(search), re.IGNORECASE)
-    excerpts: list[str] = []
-    while match := pattern.search(text, offset):
-        start = max(match.start() - 100, 0)
-        excerpt = f"offset {start}: {text[start : match.end() + 200]}"
-        tokens -= estimate_tokens(excerpt)
-        if excerpts and (tokens < 0 or len(excerpts) == _MATCHES):
-            return "\n\n".join(excerpts), match.start()
-        excerpts.append(excerpt)
-        offset = match.end() + 100
-    return "\n\n".join(excerpts), len(text)

@@ -155,7 +155,18 @@ class Cut:
     text: str
     notice: str
     media: int = 0
-    """How many of its images and documents are kept."""
+    """In format 1, how many of its first attachments are kept."""
+    kept: tuple[int, ...] = ()
+    """Which of its attachments are kept, counted from 0."""
+
+
+@dataclass(frozen=True, slots=True)
+class LeftOut:
+    """An attachment that is no longer sent, and the text that the model is shown in its place."""
+
+    message: int
+    part: int
+    text: str
 
 
 @dataclass(frozen=True, slots=True)
@@ -176,6 +187,8 @@ class Compacted(_Entry):
     window: int | None = None
     """The window that an overflow revealed, in estimated tokens."""
     usage: Usage | None = None
+    left_out: tuple[LeftOut, ...] = ()
+    """Attachments that were too large, too many or refused, by their place before this entry."""
     type: Literal["compacted"] = field(default="compacted", repr=False)
 
 

@@ -4,15 +4,15 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
-from agentloop.core import compaction
 from agentloop.core.effects import Early, Plan
 from agentloop.core.log import Log
 from agentloop.core.loop import require_price
-from agentloop.data.errors import ConfigError, ReplyError
+from agentloop.data.errors import ConfigError, Overflow
 from agentloop.data.events import Compacted, ReasoningDelta, Retrying, TextDelta
-from agentloop.data.messages import AssistantMessage, Text, ToolCall, UserMessage
+from agentloop.data.messages import AssistantMessage, Content, Text, ToolCall, UserMessage
 from agentloop.data.usage import Usage
 from agentloop.models.protocol import Emit, Model, Request
+from agentloop.runtime.compaction import compact
 from agentloop.tools.context import Context
 from agentloop.tools.middleware import Around, chain
 
@@ -110,21 +110,15 @@ class LocalPlanner:
             return replace(reply, stop="malformed", problem=problem)
         return reply
 
-    async def compact(self, log: Log, overflowed: bool) -> Compacted | None:
-        return await compaction.compact(log, overflowed, bool(self.template.tools), self._summarise)
+    async def compact(self, log: Log, overflowed: Overflow | None) -> Compacted | None:
+        return await compact(log, overflowed, bool(self.template.tools), self._ask_aside)
 
-    async def _summarise(self, instructions: str, record: str) -> AssistantMessage:
+    async def _ask_aside(self, instructions: str, content: Content) -> AssistantMessage:
         settings = replace(self.template.settings, tool_choice=None, stop=())
         extra = {
             provider: {k: v for k, v in fields.items() if k not in ("tools", "tool_choice")}
             for provider, fields in settings.extra.items()
         }
-        message = UserMessage((Text(record),), "harness")
+        message = UserMessage((content,), "harness")
         request = Request([message], settings=replace(settings, extra=extra), guidance=instructions)
-        reply = await self._respond(request, lambda _: None)
-        if reply.stop not in ("end", "length") or not reply.text.strip():
-            raise ReplyError(
-                "The conversation is too long, and the model would not summarise it.",
-                partial=reply.text,
-            )
-        return reply
+        return await self._respond(request, lambda _: None)

@@ -107,7 +107,8 @@ class Activities:
     async def compact(self, task: Task) -> Compacted | None:
         log, planner = await self._planner(task)
         with self._traced(task) as trace:
-            entry = await trace.planner(planner).compact(log, task.overflowed)
+            overflowed = task.limit if task.overflowed else None
+            entry = await trace.planner(planner).compact(log, overflowed)
         return entry and replace(entry, usage=_priced(entry.usage, log))
 
     async def prepare(self, task: Task) -> list[Plan]:

@@ -14,7 +14,7 @@ from typing_extensions import TypeForm
 from agentloop.core.effects import Begin, Early, Job, Plan
 from agentloop.core.keys import Keys, overlap
 from agentloop.core.log import UNKNOWN, Log
-from agentloop.data.errors import AgentError, UnavailableError
+from agentloop.data.errors import AgentError, Overflow, UnavailableError
 from agentloop.data.events import Compacted, ToolFinished, Wait
 from agentloop.data.jsontext import dumps
 from agentloop.data.messages import AssistantMessage, Outcome, ToolCall, ToolResult
@@ -75,8 +75,8 @@ class Effects:
         self._plans = asked.plans
         return asked.reply
 
-    async def compact(self, log: Log, overflowed: bool) -> Compacted | None:
-        task = replace(self._task, overflowed=overflowed)
+    async def compact(self, log: Log, overflowed: Overflow | None) -> Compacted | None:
+        task = replace(self._task, overflowed=bool(overflowed), limit=overflowed or "tokens")
         return await self._call("compact", Compacted | None, task)
 
     async def prepare(self, calls: Sequence[ToolCall]) -> list[Plan]:

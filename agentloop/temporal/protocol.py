@@ -14,6 +14,7 @@ from typing_extensions import TypeForm
 
 from agentloop.core.effects import Job, Plan
 from agentloop.data import errors
+from agentloop.data.errors import Overflow
 from agentloop.data.events import RunStarted
 from agentloop.data.jsontext import dumps
 from agentloop.data.messages import AssistantMessage, Json, Message
@@ -70,6 +71,7 @@ class Task:
     position: int = 0
     """The length of the log."""
     overflowed: bool = False
+    limit: Overflow = "tokens"
     job: Job | None = None
     by_reference: bool = False
     """The job's call is too large to repeat here, so it is looked up in the log."""

@@ -1,10 +1,15 @@
+import re
+
 import pytest
 
 from agentloop import (
     Agent,
+    AssistantMessage,
     ContextOverflowError,
     MemoryStore,
     Text,
+    ToolResult,
+    Usage,
     UserMessage,
     events,
     messages_from_json,
@@ -12,6 +17,7 @@ from agentloop import (
     tool,
 )
 from agentloop.core.history import every_message
+from agentloop.core.results import apply_cut, clear, cut
 from agentloop.testing import HttpError, Reply, ScriptedModel, call
 from tests.histories import assert_valid, results
 
@@ -110,3 +116,42 @@ async def test_large_instructions_do_not_count_as_something_to_compact():
     model = ScriptedModel(reader(10), window=128_000)
     found, result = await compactions(Agent(model, tools=[page], instructions="x" * 310_000))
     assert (found, result.output) == ([], "done")
+
+
+@pytest.mark.parametrize("padding", [300, 1500, 20_000])
+async def test_each_summarised_result_reaches_the_summariser_once(padding):
+    numbers = iter(range(300))
+
+    def script(request):
+        if not request.tools:
+            return "Facts were read."
+        number = next(numbers, None)
+        return "done" if number is None else call("fact", number=number)
+
+    @tool(read_only=True)
+    def fact(number: int) -> str:
+        return f"<start {number}> {'so ' * padding}<end {number}>"
+
+    model = ScriptedModel(script, window=16_000)
+    result = await Agent(model, tools=[fact], max_steps=400).run("go")
+    record = "".join(request.last_user for request in model.requests if not request.tools)
+    summarised = len(results(result.messages[0].replaces))
+    assert summarised > 150 and "Result cleared" not in record
+    for edge in ("start", "end"):
+        assert re.findall(rf"<{edge} (\d+)>", record) == [str(n) for n in range(summarised)]
+
+
+async def test_a_sum_of_a_providers_passes_is_not_taken_for_the_size_of_the_context():
+    chat = [UserMessage((Text("Fact. " * 1000),)), AssistantMessage((Text("Noted."),))] * 30
+    searched = AssistantMessage((Text("Found."),), usage=Usage(1_100_000, 50, summed=True))
+    history = [*chat, UserMessage((Text("Search."),)), searched]
+    agent = Agent(ScriptedModel(lambda request: "ok", window=1_000_000))
+    assert (await compactions(agent, history=history))[0] == []
+    agent = Agent(ScriptedModel(lambda request: "ok", window=70_000))
+    assert len((await compactions(agent, history=history))[0]) == 1
+
+
+async def test_a_result_that_is_cut_and_then_cleared_keeps_what_the_harness_said():
+    first = ToolResult("c", "pay", (Text("x" * 9000),), "unknown", "Outcome unknown.")
+    second = apply_cut(first, cut(first, 500))
+    assert apply_cut(second, clear(second)).notice.startswith("Outcome unknown. [Result cleared")

@@ -4,8 +4,9 @@ import re
 import pytest
 
 from agentloop import Agent, Media, Text, ToolError, ToolResult, tool
-from agentloop.core.results import apply_cut, cut, read
+from agentloop.core.results import apply_cut, cut
 from agentloop.testing import ScriptedModel, call
+from agentloop.tools.read_result import read
 from tests.histories import results
 
 PICTURE = Media.from_bytes(b"png", "image/png")
@@ -56,7 +57,7 @@ def test_attachments_past_the_cap_can_be_asked_for():
     result = result_of("caption", *[PICTURE] * 40)
     shown = apply_cut(result, cut(result, 5000))
     assert shown.content == (Text("caption"), *[PICTURE] * 3)
-    assert read(shown, 0, "", 40, 100).content == (PICTURE,)
+    assert read(shown, 0, "", 40, 2000).content == (PICTURE,)
     with pytest.raises(ToolError, match="40 attachments"):
         read(shown, 0, "", 41, 100)
 

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from agentloop.core.effects import Early
 from agentloop.core.log import Log
-from agentloop.data.errors import ContextOverflowError
+from agentloop.data.errors import ContextOverflowError, Overflow
 from agentloop.data.events import Compacted
 from agentloop.data.messages import AssistantMessage, Text
 from agentloop.runtime.planner import answer_text
@@ -44,7 +44,7 @@ class ReplayPlanner:
             self._check_answer(step_place(log, log.steps + 1), answer_text(reply), was_refused)
         return reply
 
-    async def compact(self, log: Log, overflowed: bool) -> Compacted | None:
+    async def compact(self, log: Log, overflowed: Overflow | None) -> Compacted | None:
         steps = self.part.steps
         if not steps or not isinstance(entry := steps[0], Compacted):
             return None

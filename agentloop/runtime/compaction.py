@@ -1,0 +1,93 @@
+"""Shortens a conversation that outgrows its window: clear old results, then summarise."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from agentloop.core.compaction import FULL, estimate, request_tokens
+from agentloop.core.history import compacted
+from agentloop.core.log import Log
+from agentloop.core.results import NOTICE_TOKENS, clear, cut, fair_share, size_of
+from agentloop.data.errors import Overflow
+from agentloop.data.events import Compacted, Cut
+from agentloop.data.messages import Message, ToolResult
+from agentloop.runtime import shedding
+from agentloop.runtime.summary import HEADING, Ask, summarise
+
+TARGET = 0.4
+"""Compact down to this share of the room for messages, so that it is not needed again soon."""
+_PROGRESS = 0.95
+
+
+async def compact(
+    log: Log, overflowed: Overflow | None, can_read: bool, ask: Ask
+) -> Compacted | None:
+    """The mildest edit that frees enough room, or `None` if none makes real progress.
+
+    `overflowed` is the limit that the last request met. `can_read` is whether the model has
+    `read_result`.
+    """
+    messages = log.messages
+    if overflowed == "media":
+        return await shedding.refused(messages, can_read, ask)
+    size = estimate(messages)
+    if overflowed == "bytes" and shedding.is_mostly_media(messages):
+        return shedding.oldest(messages, can_read)
+    tokens = max(size if log.just_compacted else request_tokens(messages), 1)
+    window = min(log.window or tokens, tokens) if overflowed else log.window or tokens
+    fixed = max(tokens - size, 0)  # the instructions and the tools
+    goal = int(size * TARGET * max(window - fixed, 0) / max(tokens - fixed, 1))
+    last = _turn_start(messages, len(messages) - 1)
+
+    entry = Compacted(_clear(messages[:last], size - goal) if can_read else ())
+    if estimate(compacted(messages, entry)) > goal:
+        entry = await _summarised(messages, entry, goal, last, can_read, ask)
+    if can_read and estimate(compacted(messages, entry)) > goal * FULL / TARGET * 0.9:
+        entry = replace(entry, cuts=entry.cuts + _shorten(messages[last:], goal // 2))
+    if overflowed and can_read and estimate(compacted(messages, entry)) > size * _PROGRESS:
+        entry = replace(entry, left_out=shedding.largest(messages, goal // 2))
+    if estimate(compacted(messages, entry)) > size * _PROGRESS:
+        return None
+    # A request that overflowed by one huge file says little about the window.
+    return replace(entry, window=window if overflowed == "tokens" and not entry.left_out else None)
+
+
+def _turn_start(messages: Sequence[Message], index: int) -> int:
+    """Step back from a result to the reply that called for it."""
+    while index > 0 and isinstance(messages[index], ToolResult):
+        index -= 1
+    return index
+
+
+def _clear(messages: Sequence[Message], excess: int) -> tuple[Cut, ...]:
+    cuts = []
+    for message in messages:
+        if excess > 0 and isinstance(message, ToolResult):
+            saving = size_of(message.content) - NOTICE_TOKENS
+            if saving > 0:
+                cuts.append(clear(message))
+                excess -= saving
+    return tuple(cuts)
+
+
+def _shorten(messages: Sequence[Message], tokens: int) -> tuple[Cut, ...]:
+    results = [message for message in messages if isinstance(message, ToolResult)]
+    share = fair_share([size_of(result.content) for result in results], tokens)
+    return tuple(cut(r, share) for r in results if size_of(r.content) > share + NOTICE_TOKENS)
+
+
+async def _summarised(
+    messages: Sequence[Message], entry: Compacted, goal: int, last: int, can_read: bool, ask: Ask
+) -> Compacted:
+    """Add a summary of all but the latest turns to a compaction."""
+    cleared = compacted(messages, entry)
+    split, kept = last, estimate(cleared[last:])
+    while split > 0:
+        start = _turn_start(cleared, split - 1)
+        if (kept := kept + estimate(cleared[start:split])) > goal // 2:
+            break
+        split = start
+    empty = replace(entry, summary=HEADING, replaced=split)
+    if estimate(cleared) - estimate(compacted(messages, empty)) < goal // 4:
+        return entry  # too little is there to be worth a model call
+    summary, usage = await summarise(messages[:split], goal, can_read, ask)
+    return replace(empty, summary=summary, usage=usage)
