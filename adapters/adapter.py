@@ -13,7 +13,7 @@ from agentloop.adapters.quirks import Target
 from agentloop.adapters.reader import MALFORMED, Reader
 from agentloop.adapters.recovery import refuses_private_data, without_refused
 from agentloop.adapters.retries import Retries
-from agentloop.adapters.transport import Attempt, Interceptor, Route, Transport
+from agentloop.adapters.transport import KEEP_ALIVE_TIMEOUTS, Attempt, Interceptor, Route, Transport
 from agentloop.adapters.wire import Wire
 from agentloop.data.errors import (
     AuthError,
@@ -39,8 +39,6 @@ if TYPE_CHECKING:
 log = logging.getLogger("agentloop.adapters")
 
 _MAX_RECOVERIES = 8
-_KEEP_ALIVE_TIMEOUTS = 10
-"""How many timeouts' worth of mere keep-alives end a request. A model may think for long."""
 _KEEP_ALIVES = ("ping", "keepalive", "keep_alive", "response.queued", "response.in_progress")
 _MAX_LEARNED = 1_024
 _learned: dict[Target, Target] = {}
@@ -181,7 +179,7 @@ class Adapter:
         try:
             message = await _read(route.transport, attempt, emit)
         except TimeoutError:
-            seconds = f"{timeout * _KEEP_ALIVE_TIMEOUTS:g}"
+            seconds = f"{timeout * KEEP_ALIVE_TIMEOUTS:g}"
             said = f"sent only keep-alives for {seconds} seconds. Try again, or raise the timeout."
             raise Final(UnavailableError(f"{self.name}: the server {said}")) from None
         except StopReply:
@@ -229,15 +227,12 @@ class Adapter:
 async def _read(transport: Transport, attempt: Attempt, emit: Emit) -> AssistantMessage:
     """Raises `TimeoutError` if the server keeps the connection busy and says nothing."""
     reader, clock = attempt.reader, asyncio.get_running_loop().time
-    # Moving a timer costs more than reading a chunk, so it moves at most once in `slack`.
-    slack, moved = attempt.timeout / 10, clock()
-    limit = attempt.timeout * _KEEP_ALIVE_TIMEOUTS + slack
-    async with asyncio.timeout(limit) as timer, aclosing(transport.send(attempt)) as events:
+    async with attempt.timer, aclosing(transport.send(attempt)) as events:
         async for event in events:
             try:
                 (reader.event if attempt.streamed else reader.body)(event)
-                if (now := clock()) > moved + slack and not _is_keep_alive(event):
-                    timer.reschedule((moved := now) + limit)
+                if clock() > attempt.restart_after and not _is_keep_alive(event):
+                    attempt.restart_timer()
             except GARBAGE as error:
                 raise _unreadable(error) from None
             if reader.news:

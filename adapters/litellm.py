@@ -84,15 +84,23 @@ def _guard(client: Any) -> None:
         if (call := _call.get()) and request.method == "POST":
             options["follow_redirects"] = False
             if not call.is_for_openai:  # LiteLLM reaches many providers with OpenAI's SDK
-                custom = re.findall(r"(.+?):(.*)", os.environ.get("OPENAI_CUSTOM_HEADERS", ""))
-                for name, value in custom:
+                for name, value in _openai_headers():
                     if request.headers.get(name.strip()) == value.strip():
                         del request.headers[name.strip()]
-                for name in ("openai-organization", "openai-project"):
-                    request.headers.pop(name, None)
         return await send(self, request, **options)
 
     client.send = guarded
+
+
+def _openai_headers() -> list[tuple[str, str]]:
+    """The headers that OpenAI's SDK and LiteLLM take from the environment, for any address."""
+    get = os.environ.get
+    return [
+        ("openai-organization", get("OPENAI_ORG_ID", "")),
+        ("openai-organization", get("OPENAI_ORGANIZATION", "")),
+        ("openai-project", get("OPENAI_PROJECT_ID", "")),
+        *re.findall(r"(.+?):(.*)", get("OPENAI_CUSTOM_HEADERS", "")),
+    ]
 
 
 def _litellm() -> Any:
@@ -194,6 +202,7 @@ class _LiteLLMTransport:
 
     async def send(self, attempt: Attempt) -> AsyncGenerator[Json, None]:
         litellm = await loaded(_litellm)
+        attempt.restart_timer()
         outer = sys.exception()
         stream = None
         call = _Call(self.is_for_openai)

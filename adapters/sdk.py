@@ -63,6 +63,7 @@ class SdkTransport:
 
         held = None if self.client else await lease(self.account)
         client = held.client if held else self.client
+        attempt.restart_timer()
         response = None
         outer = sys.exception()
         try:

@@ -1,5 +1,6 @@
 """What carries an encoded request: a vendor's SDK, LiteLLM or a cassette."""
 
+import asyncio
 import sys
 from collections.abc import AsyncGenerator, Hashable, Iterable
 from contextlib import AbstractContextManager
@@ -12,6 +13,9 @@ from agentloop.adapters.reader import Reader
 from agentloop.adapters.retries import Retries
 from agentloop.data.messages import Json
 from agentloop.models.protocol import Request
+
+KEEP_ALIVE_TIMEOUTS = 10
+"""How many timeouts' worth of mere keep-alives end a request. A model may think for long."""
 
 
 @dataclass(slots=True)
@@ -27,6 +31,15 @@ class Attempt:
     """The reply comes as events. The transport clears it before it gives a whole body."""
     sent: Any = field(default=None, repr=False)
     """The HTTP request, once there is one. Its headers tell which secrets to scrub."""
+    timer: asyncio.Timeout = field(default_factory=lambda: asyncio.timeout(None))
+    """Ends an attempt that only keep-alives hold open."""
+    restart_after: float = 0.0
+    """Moving a timer costs more than reading a chunk, so it stays until this time of the loop."""
+
+    def restart_timer(self) -> None:
+        """The transport calls this once its library is loaded, and the adapter as replies grow."""
+        self.restart_after = asyncio.get_running_loop().time() + self.timeout / 10
+        self.timer.reschedule(self.restart_after + self.timeout * KEEP_ALIVE_TIMEOUTS)
 
 
 class Transport(Protocol):

@@ -42,12 +42,8 @@ def for_ever(piece):
         ("litellm-chat", ": still thinking\n\n"),
     ],
 )
-async def test_mere_keep_alives_end_the_request_which_is_not_made_again(
-    listen, serve, route, piece
-):
+async def test_mere_keep_alives_end_the_request_which_is_not_made_again(listen, route, piece):
     adapter, name, _ = ADAPTERS[route]
-    serve(["OK"])
-    await ask(adapter(name))  # loads the library, which takes longer than the limit
     kind = "application/json" if piece == "\n" else "text/event-stream"
     url = await listen(dripping(for_ever(piece), requests := [], kind))
     with pytest.raises(UnavailableError, match="only keep-alives for 2 seconds"):
@@ -65,8 +61,7 @@ async def test_a_reply_that_grows_may_take_longer(listen):
 
 
 async def test_a_fallback_list_moves_on_and_so_does_its_cassette(listen, serve, tmp_path):
-    serve(["Loaded.", "OK"])
-    await ask(OpenAIChat("spare"))
+    serve(["OK"])
     url = await listen(dripping(for_ever(": still thinking\n\n"), requests := []))
     agent = Agent([OpenAIChat("stuck", base_url=url, timeout=TIMEOUT), "openai-chat:spare"])
     for record in (True, False):

@@ -43,6 +43,7 @@ def vendors_variables(env):
     """All that the two SDKs read for their own vendors. Each value holds the word "private"."""
     names = ["OPENAI_API_KEY", "OPENAI_ADMIN_KEY", "OPENAI_ORG_ID", "OPENAI_PROJECT_ID"]
     env(**dict.fromkeys([*names, "ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN"], "private-value"))
+    env(OPENAI_ORGANIZATION="private-org")  # LiteLLM's name for it
     env(OPENAI_CUSTOM_HEADERS="X-Gate: private-1", ANTHROPIC_CUSTOM_HEADERS="X-Gate: private-2")
 
 
