@@ -2,10 +2,11 @@
 
 import json
 import math
-from collections.abc import Mapping
 from typing import Any
 
 from pydantic_core import PydanticSerializationError, from_json, to_json
+
+from agentloop.data.tables import plain
 
 
 def mend(text: str) -> str:
@@ -39,26 +40,13 @@ def excess(value: Any, depth: int) -> str:
 
 
 def dumps(value: Any) -> bytes:
-    """Compact JSON for anything that pydantic can serialise, and for a database's rows."""
+    """Compact JSON for anything that pydantic can serialise, and for rows, arrays and frames."""
     try:
-        return to_json(value, inf_nan_mode="strings", fallback=_row)
-    except (PydanticSerializationError, UnicodeEncodeError):
-        return to_json(mend_all(value), inf_nan_mode="strings", fallback=_row)
-
-
-def _row(value: Any) -> Any:
-    import sqlite3
-
-    # Not anything with `keys`: an XML element or an email would lose its text.
-    if isinstance(value, sqlite3.Row):
-        pairs = list(zip(value.keys(), value, strict=True))  # by name, it ignores case
-    elif isinstance(value, Mapping):
-        pairs = list(value.items())
-    else:
-        raise TypeError(f"A {type(value).__name__} has no JSON form.")
-    if len(row := dict(pairs)) < len(pairs):
-        raise ValueError("Two columns have one name. Rename one with AS.")
-    return mend_all(row)
+        return to_json(value, inf_nan_mode="strings", fallback=plain)
+    except (PydanticSerializationError, UnicodeEncodeError) as error:
+        if "surrogate" not in str(error):
+            raise
+    return to_json(mend_all(value), inf_nan_mode="strings", fallback=lambda v: mend_all(plain(v)))
 
 
 def loads(text: str | bytes) -> Any:

@@ -1,10 +1,12 @@
 """Runs one call's function under its timeout, with retries, and says how it ended."""
 
 import asyncio
-import functools
 import inspect
 import logging
+import math
 import random
+import sys
+import time
 import types
 from collections.abc import Awaitable, Callable, Coroutine, Generator
 from dataclasses import replace
@@ -15,68 +17,19 @@ from agentloop.data.errors import HarnessToolError, ToolError
 from agentloop.data.jsontext import dumps
 from agentloop.data.messages import Content, Json, Media, Outcome, Text, ToolCall, ToolResult
 from agentloop.tools.definition import Tool
+from agentloop.tools.failures import is_transient, may_have_landed
+from agentloop.tools.iterators import Reader, needs_reading
 from agentloop.tools.locks import Claim, holding
-from agentloop.tools.threads import in_thread, settle
+from agentloop.tools.threads import ExecutorJobs, in_thread, settle
 
 logger = logging.getLogger("agentloop")
 
 RETRY_DELAYS = (0.2, 0.8)
 _GRACE_SECONDS = 0.25
 
-# By name, so that no HTTP client has to be imported: httpx, requests, aiohttp, urllib3, the SDKs.
-_NEVER_SENT = frozenset(
-    [
-        "ConnectionRefusedError",
-        "gaierror",
-        "ConnectError",
-        "ConnectTimeout",
-        "PoolTimeout",
-        "ClientConnectorError",
-        "ConnectionTimeoutError",
-        "NewConnectionError",
-        "ConnectTimeoutError",
-    ]
-)
-_TRANSIENT = _NEVER_SENT | frozenset(
-    [
-        "ConnectionError",
-        "TimeoutError",
-        "TimeoutException",
-        "NetworkError",
-        "RemoteProtocolError",
-        "Timeout",
-        "ChunkedEncodingError",
-        "ClientConnectionError",
-        "ClientPayloadError",
-        "MaxRetryError",
-        "IncompleteRead",
-        "APIConnectionError",
-    ]
-)
-
 
 class Paused(BaseException):
     """Raised by a nested tool whose inner call waits for a decision."""
-
-
-def _kinds(error: BaseException) -> list[set[str]]:
-    """The class names of an error, or of each error in a group."""
-    if isinstance(error, BaseExceptionGroup):
-        return [kinds for inner in error.exceptions for kinds in _kinds(inner)]
-    if type(error).__name__ == "URLError":  # urllib keeps the real error inside
-        error = getattr(error, "reason", error)
-    return [{kind.__name__ for kind in type(error).__mro__}]
-
-
-def _is_transient(error: Exception) -> bool:
-    if isinstance(error, ToolError):
-        return error.retry
-    return all(kinds & _TRANSIENT for kinds in _kinds(error))
-
-
-def _may_have_landed(error: BaseException) -> bool:
-    """Whether a request was on its way, or had arrived, when its connection failed."""
-    return any(kinds & _TRANSIENT and not kinds & _NEVER_SENT for kinds in _kinds(error))
 
 
 class Attempts:
@@ -85,7 +38,10 @@ class Attempts:
     def __init__(self, tool: Tool, call: ToolCall, claim: Claim) -> None:
         self._tool, self._call, self._claim = tool, call, claim
         self.count = 0
-        self._in_thread = self._stopping = self._in_doubt = False
+        self._in_thread = self._stopping = self._may_have_landed = self._cut_short = False
+        self._deadline = math.inf
+        self._jobs = ExecutorJobs()
+        self._outside = sys.exception()
 
     async def supervise(self, work: Callable[[], Awaitable[Any]]) -> ToolResult | None:
         """Wait for `work` until the timeout. It has its own task, so it can be left behind."""
@@ -93,9 +49,15 @@ class Attempts:
         woken = loop.create_future()
 
         def ended(_: object) -> None:
+            result = None if worker.cancelled() or worker.exception() else worker.result()
+            # What a call that succeeded has left running on purpose is not waited for.
+            for job in self._jobs.close(only_cancelled=bool(result and not result.is_error)):
+                self._claim.hold()
+                job.add_done_callback(lambda _: self._claim.release())
             self._claim.release()
             settle(woken)
 
+        self._deadline = time.monotonic() + (timeout or math.inf)
         self._claim.hold()
         worker = loop.create_task(self._work(work))
         worker.add_done_callback(ended)
@@ -109,7 +71,7 @@ class Attempts:
         finally:
             if timer:
                 timer.cancel()
-        if worker.done():
+        if worker.done() and not self._cut_short:
             return self._failed(asyncio.CancelledError()) if worker.cancelled() else worker.result()
         self._stopping = True
         if self._tool.policy.nested:
@@ -138,6 +100,8 @@ class Attempts:
     async def _work(self, work: Callable[[], Awaitable[Any]]) -> ToolResult | None:
         if not self._tool.policy.nested:
             holding.set(self._claim)
+            if not self._tool.policy.read_only:
+                self._jobs.watch()
         try:
             value = await work()
         except Paused:
@@ -155,29 +119,52 @@ class Attempts:
             try:
                 return await self._once(bind())
             except Exception as error:
-                self._in_doubt |= _may_have_landed(error)
-                if not delays or self._stopping or not _is_transient(error):
+                self._note(error)
+                if not delays or self._stopping or not is_transient(error):
                     raise
                 logger.info("Retrying the tool %s after %s", self._tool.name, type(error).__name__)
             await asyncio.sleep(delays.pop(0) * random.uniform(0.5, 1))
             if policy.pool:
                 await asyncio.sleep(policy.pool.pace())
 
+    def _note(self, error: BaseException) -> None:
+        self._may_have_landed |= may_have_landed(error, self._outside)
+
+    def _is_over(self) -> bool:
+        """Asked between the items of an iterator, which may never give the timer a turn."""
+        self._cut_short = time.monotonic() > self._deadline
+        return self._stopping or self._cut_short
+
     async def _once(self, arguments: Json) -> Any:
         self.count += 1
+        reader = Reader(self._is_over)
+
+        def call_and_read() -> Any:  # on one thread, which a database's cursor may insist on
+            value = self._tool.invoke(arguments)
+            return reader.read(value) if needs_reading(value) else value
+
         if self._tool.is_async:
-            value = self._tool.function(**arguments)
+            value = self._tool.invoke(arguments)
         else:
-            self._claim.hold()
-            self._in_thread = True
-            function = functools.partial(self._tool.function, **arguments)
-            value, error = await in_thread(function, self._claim.release)
-            self._in_thread = False
-            if error:
-                raise error
-        if isinstance(value, types.CoroutineType):
-            return await self._stoppable(value)
-        return await value if inspect.isawaitable(value) else value
+            value = await self._on_thread(call_and_read)
+        if inspect.isawaitable(value) or self._tool.is_async:
+            while inspect.isawaitable(value):
+                is_coroutine = isinstance(value, types.CoroutineType)
+                value = await (self._stoppable(value) if is_coroutine else value)  # type: ignore[arg-type]
+            if needs_reading(value):
+                value = await self._on_thread(lambda: reader.read(value))
+        await self._stoppable(reader.finish())
+        return value
+
+    async def _on_thread(self, function: Callable[[], Any]) -> Any:
+        self._claim.hold()
+        self._in_thread = True
+        value, error = await in_thread(function, self._claim.release)
+        self._in_thread = False
+        if error is not None:
+            self._note(error)  # raising it again may replace its `__context__`
+            raise error
+        return value
 
     @types.coroutine
     def _stoppable(self, work: Coroutine[Any, Any, Any]) -> Generator[Any, Any, Any]:
@@ -215,17 +202,19 @@ class Attempts:
             return self._result("error" if self._tool.policy.read_only else "ok", notice=notice)
 
     def _failed(self, error: BaseException) -> ToolResult:
+        self._note(error)
         writes = not self._tool.policy.read_only
+        unknown = writes and (self._may_have_landed or bool(self._jobs.running()))
         if isinstance(error, ToolError):
             ours = isinstance(error, HarnessToolError) or not str(error)
             said = Text(str(error) or "The tool failed.", commentary=ours)
-            if writes and self._in_doubt:
-                notice = UNKNOWN.format(why="an attempt lost its connection")
+            if unknown:
+                notice = UNKNOWN.format(why="a request that it sent got no answer")
                 return self._result("unknown", said, notice=notice)
             return self._result("error", said)
         logger.error("The tool %s raised", self._tool.name, exc_info=error)
         why = f"the tool raised {type(error).__name__}"
-        if writes and (self._stopping or self._in_doubt or _may_have_landed(error)):
+        if unknown or (writes and self._stopping):
             return self._result("unknown", notice=UNKNOWN.format(why=why))
         return self._result("error", notice=f"Error: {why}.")
 

@@ -3,6 +3,7 @@
 import copy
 import functools
 import inspect
+import types
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, AsyncExitStack
 from dataclasses import asdict, dataclass, fields
@@ -60,8 +61,10 @@ class Tool(Generic[P, R]):
     def __init__(
         self, function: Callable[P, R], schema: Json | None = None, /, **options: Any
     ) -> None:
-        from agentloop.tools import parameters  # pydantic is slow to import
+        from agentloop.tools import functions, parameters  # pydantic is slow to import
 
+        if isinstance(function, classmethod | staticmethod):
+            function = function.__func__
         if not callable(function):
             raise ConfigError(
                 f"A tool must be a function, not a {type(function).__name__}. "
@@ -75,13 +78,13 @@ class Tool(Generic[P, R]):
                 schema = inner.spec.parameters
         functools.update_wrapper(self, function, updated=())
         name = options.pop("name", None) or _name_of(function)
-        summary, notes = parameters.describe(function)
+        summary, notes = functions.describe(function)
         description = options.pop("description", summary)
         flags = {
             key: options.pop(key) for key in options.keys() & {"strict", "builtin", "declared"}
         }
         self.function: Callable[P, R] = function
-        self.policy = _policy(name, function, options)
+        self.policy = _policy(name, options)
         self.parameters: parameters.Parameters = (
             parameters.TypedParameters(function, name, notes)
             if schema is None
@@ -94,6 +97,12 @@ class Tool(Generic[P, R]):
             if isinstance(item, dict)
         }
         self.is_async = any(map(inspect.iscoroutinefunction, (function, type(function).__call__)))
+        self.receiver = functions.receiver_of(function)
+        """`self` or `cls`, while it is a method that is not bound."""
+        self._declared = list(functions.parameters_of(function).values())[bool(self.receiver) :]
+        self._positional = [p for p in self._declared if p.kind <= p.VAR_POSITIONAL]
+        if all(item.kind is item.POSITIONAL_OR_KEYWORD for item in self._positional):
+            self._positional = []
         self.keys_of = self._rule("resource_key", self.policy.resource_key)
         self.needs_approval = self._rule("approval", self.policy.approval)
 
@@ -128,12 +137,25 @@ class Tool(Generic[P, R]):
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
         return self.function(*args, **kwargs)
 
+    def invoke(self, arguments: Json) -> Any:
+        """Call the function with bound arguments, by position where it insists on that."""
+        function: Callable[..., Any] = self.function
+        keywords, positional = dict(arguments), []
+        for item in self._positional:
+            if item.kind is item.VAR_POSITIONAL:
+                positional += keywords.pop(item.name, ())
+            elif item.name in keywords or item.default is not item.empty:
+                positional.append(keywords.pop(item.name, item.default))
+        return function(*positional, **keywords)
+
     def __get__(self, instance: object, owner: type | None = None) -> "Tool[..., R]":
         """Bind a tool that was declared on a method."""
-        if instance is None or next(iter(inspect.signature(self.function).parameters), 0) != "self":
+        if self.receiver == "cls":
+            instance = instance if isinstance(instance, type) else owner
+        if instance is None or self.receiver is None:
             return self
         bound = copy.copy(self)
-        bound.function = self.function.__get__(instance, owner)
+        bound.function, bound.receiver = types.MethodType(self.function, instance), None
         functools.update_wrapper(bound, bound.function, updated=())
         return bound
 
@@ -149,9 +171,8 @@ class Tool(Generic[P, R]):
         names, context_name = self.parameters.names, self.parameters.context_name or "ctx"
         wanted = inspect.signature(rule).parameters.values()
         takes_all = any(parameter.kind is parameter.VAR_KEYWORD for parameter in wanted)
-        declared = inspect.signature(self.function).parameters.values()
         defaults = self.stated_defaults | {
-            item.name: item.default for item in declared if item.default is not item.empty
+            item.name: item.default for item in self._declared if item.default is not item.empty
         }
         chosen = []
         for parameter in wanted:
@@ -173,7 +194,7 @@ class Tool(Generic[P, R]):
 
 
 def _name_of(function: Callable[..., Any]) -> str:
-    if isinstance(function, functools.partial):
+    if isinstance(function, functools.partial) and not hasattr(function, "__name__"):
         return _name_of(function.func)
     name: str = getattr(function, "__name__", type(function).__name__)
     if name == "<lambda>":
@@ -183,10 +204,9 @@ def _name_of(function: Callable[..., Any]) -> str:
 
 def _tool_inside(function: Any) -> Tool | None:
     """A tool under a decorator or a partial, which must not lose its approval or its schema."""
-    while function is not None and not isinstance(function, Tool):
-        partial = isinstance(function, functools.partial)
-        function = function.func if partial else getattr(function, "__wrapped__", None)
-    return function
+    from agentloop.tools.functions import layers
+
+    return next((layer for layer in layers(function) if isinstance(layer, Tool)), None)
 
 
 def _options_of(tool: Tool) -> Json:
@@ -195,11 +215,9 @@ def _options_of(tool: Tool) -> Json:
     return options | {name: getattr(tool.spec, name) for name in names}
 
 
-def _policy(name: str, function: Callable[..., Any], options: Json) -> Policy:
+def _policy(name: str, options: Json) -> Policy:
     if unknown := options.keys() - asdict(Policy()).keys():
         raise ConfigError(f"The tool {name} has an unknown option: {', '.join(sorted(unknown))}.")
-    if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
-        raise ConfigError(f"The tool {name} is a generator. Make it return its result.")
     policy = Policy(**options)
     if policy.nested and policy.pool:
         raise ConfigError(f"{name} holds no pool slot itself. Give the pool to the tools it calls.")
@@ -272,6 +290,8 @@ def by_name(tools: Iterable[Tool]) -> dict[str, Tool]:
     """Index tools, refusing two with one name."""
     named: dict[str, Tool] = {}
     for item in tools:
+        if item.receiver:
+            raise ConfigError(f"The tool {item.name} is a method. Take it from an instance.")
         if named.setdefault(item.name, item) is not item:
             raise ConfigError(
                 f"Two tools are named {item.name}. Rename one with tool(name=...), or give an "

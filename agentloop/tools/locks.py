@@ -2,15 +2,20 @@
 
 A claim takes all that it needs at once, so claims cannot deadlock. It joins its keys' queues
 only once its pools have had room, so it holds no key while it waits for a slot, and from then on
-it is never overtaken on a key, so it cannot starve.
+it is never overtaken on a key, so it cannot starve. The exception is a claim behind an abandoned
+call, which may never end: it leaves its queues, so that it holds up nobody else.
 """
 
 import asyncio
 import heapq
 import itertools
+import math
+import os
 import threading
 import time
-from collections.abc import Iterable, Sequence
+import weakref
+from collections.abc import AsyncIterator, Iterable, Sequence
+from contextlib import asynccontextmanager
 from contextvars import ContextVar
 from typing import Any
 
@@ -22,7 +27,9 @@ _lock = threading.RLock()
 _tickets = itertools.count()
 _Queue = tuple[str, bool, bool]  # a key; whether it is written; whether only a part of it is
 _queues: dict[_Queue, dict["Claim", None]] = {}
-_lingering: dict[str, "Claim"] = {}  # abandoned calls that still run, by idempotency key
+_abandoned: dict[str, "Claim"] = {}  # abandoned calls that still run, by idempotency key
+_pools = weakref.WeakSet["Pool"]()
+_forks = 0
 holding: ContextVar["Claim | None"] = ContextVar("agentloop_claim", default=None)
 """The claim of the tool whose code is running."""
 
@@ -37,10 +44,24 @@ class Pool:
         if limit < 1 or (per_second is not None and per_second <= 0):
             raise ConfigError("A limit on calls must be at least 1, and a rate above 0.")
         self.limit, self.per_second, self.name = limit, per_second, name
+        self._empty()
+        _pools.add(self)
+
+    def _empty(self) -> None:
         self._holders: set[Claim] = set()
         self._waiters: list[tuple[int, Claim]] = []
         self._next_start = 0.0
         self._timer: threading.Timer | None = None
+
+    @asynccontextmanager
+    async def slot(self) -> AsyncIterator[None]:
+        """Wait for one of the pool's slots, and hold it: `async with pool.slot(): ...`."""
+        claim = Claim((), False, [self], "")
+        try:
+            await claim.acquire((), math.inf)
+            yield
+        finally:
+            claim.release()
 
     def pace(self) -> float:
         """Count one more start against the rate, and return the seconds until it is due."""
@@ -78,7 +99,7 @@ class Slots(Pool):
 
 
 class Stuck(Exception):
-    """A claim ran out of patience behind an abandoned call."""
+    """A claim timed out while it waited behind an abandoned call."""
 
 
 class Claim:
@@ -92,12 +113,13 @@ class Claim:
         self._arrival = next(_tickets)
         self._place: int | None = None
         self._granted = False
-        self._abandoned = 0.0
-        self._doubts: Iterable[str | None] = ()
+        self._abandoned_at: float | None = None
+        self._forks = _forks
+        self._unknown_writes: Iterable[str | None] = ()
         self._blocker: Claim | Pool | None = None
         self._followers: list[Claim] = []
         self._future: asyncio.Future[None] | None = None
-        self._stops: list[tuple[Any, str, float]] = []
+        self._waits: list[tuple[Any, str, float]] = []
         self._lent: dict[Pool, Pool] = {}
         self._outer = holding.get()
         self._borrow(self._outer)
@@ -120,25 +142,28 @@ class Claim:
                 for pool in self._pools
             ]
 
-    async def acquire(self, doubts: Iterable[str | None], patience: float) -> list[Wait]:
-        """Wait for the keys and slots, and for the conversation's `doubts` that still run."""
+    async def acquire(self, unknown_writes: Iterable[str | None], timeout: float) -> list[Wait]:
+        """Wait for the keys and slots, and for those of `unknown_writes` that still run.
+
+        Raises `Stuck` after `timeout` seconds behind an abandoned call.
+        """
         with _lock:
-            self._doubts = doubts
+            self._unknown_writes = unknown_writes
             for pool in self._pools:
                 pool._admit()
             self._advance()
             if self._granted:
                 return []
             self._future = future = asyncio.get_running_loop().create_future()
-        left = patience
+        left = timeout
         while not (await asyncio.wait([future], timeout=left))[0]:
             with _lock:
-                if (left := patience - self._stuck_for()) <= 0:
+                if (left := timeout - self._stuck_for()) <= 0:
                     raise Stuck
-        ends = [since for _, _, since in self._stops[1:]] + [time.monotonic()]
+        ends = [since for _, _, since in self._waits[1:]] + [time.monotonic()]
         return [
             Wait(cause, end - since, on)
-            for (cause, on, since), end in zip(self._stops, ends, strict=True)
+            for (cause, on, since), end in zip(self._waits, ends, strict=True)
         ]
 
     def hold(self) -> None:
@@ -148,14 +173,16 @@ class Claim:
 
     def release(self, *, abandon: bool = False) -> None:
         """Let go. With `abandon`, whoever still holds the claim is no longer being waited for."""
+        if self._forks != _forks:  # it was made before a fork, and the child has forgotten it
+            return
         with _lock:
             self._holds -= 1
             if not self._holds:
-                if _lingering.get(self._name) is self:
-                    del _lingering[self._name]
+                if _abandoned.get(self._name) is self:
+                    del _abandoned[self._name]
                 self._leave(self._pools, keys=True)
             elif abandon:
-                _lingering[self._name], self._abandoned = self, time.monotonic()
+                _abandoned[self._name], self._abandoned_at = self, time.monotonic()
                 slots = [pool for pool in self._pools if isinstance(pool, Slots)]
                 self._leave(slots, keys=not self._write)
 
@@ -163,16 +190,26 @@ class Claim:
         for pool in pools:
             pool._holders.discard(self)
         if keys:
-            for name in self._own_queues() if self._place is not None else ():
-                del _queues[name][self]
-                if not _queues[name]:
-                    del _queues[name]
-            self._place = None
-            followers, self._followers = self._followers, []
-            for follower in followers:
-                follower._advance()
+            self._leave_queues()
+        self._wake_followers()
         for pool in pools:
             pool._admit()
+
+    def _leave_queues(self) -> None:
+        for name in self._own_queues() if self._place is not None else ():
+            del _queues[name][self]
+            if not _queues[name]:
+                del _queues[name]
+        self._place = None
+
+    def _wake_followers(self) -> None:
+        """A loop and not recursion, since a long queue may leave all at once."""
+        waiting, self._followers = self._followers, []
+        for follower in waiting:
+            follower._advance()
+            if follower._place is None:
+                waiting += follower._followers
+                follower._followers = []
 
     def _advance(self) -> None:
         """Take everything, or queue behind the first thing that is in the way."""
@@ -211,9 +248,11 @@ class Claim:
             stop = ("max_concurrency" if isinstance(blocker, Slots) else "pool", blocker.name)
         else:
             blocker._followers.append(self)
-            stop = ("unknown_outcome" if blocker._is_lingering() else "key", "")
-        if not self._stops or self._stops[-1][:2] != stop:
-            self._stops.append((*stop, time.monotonic()))
+            if blocker._is_abandoned():
+                self._leave_queues()
+            stop = ("unknown_outcome" if blocker._is_abandoned() else "key", "")
+        if not self._waits or self._waits[-1][:2] != stop:
+            self._waits.append((*stop, time.monotonic()))
 
     def _own_queues(self) -> set[_Queue]:
         keys, write = self._queued_keys, self._write
@@ -234,8 +273,8 @@ class Claim:
         return None
 
     def _unfinished_write(self) -> "Claim | None":
-        for name in self._doubts if _lingering else ():
-            other = _lingering.get(name or "")
+        for name in self._unknown_writes if _abandoned else ():
+            other = _abandoned.get(name or "")
             if other and other._write and overlap(self._keys, other._keys):
                 return other
         return None
@@ -246,15 +285,29 @@ class Claim:
                 return pool
         return None
 
-    def _is_lingering(self) -> bool:
-        return _lingering.get(self._name) is self
+    def _is_abandoned(self) -> bool:
+        return self._abandoned_at is not None and self._holds > 0
 
     def _stuck_for(self) -> float:
         """How long only abandoned calls have been in the way. Ordinary queueing does not count."""
-        blocker = self._blocker if _lingering else None
-        while isinstance(blocker, Claim) and not blocker._is_lingering():
-            blocker = blocker._blocker
-        if isinstance(blocker, Pool):
-            times = [holder._abandoned for holder in blocker._holders if holder._is_lingering()]
-            return time.monotonic() - max(times) if len(times) >= blocker.limit else 0.0
-        return time.monotonic() - blocker._abandoned if blocker else 0.0
+        blocker = self._blocker
+        ahead = (
+            list(blocker._holders) if isinstance(blocker, Pool) else [blocker] if blocker else []
+        )
+        times = [claim._abandoned_at or 0.0 for claim in ahead if claim._is_abandoned()]
+        enough = blocker.limit if isinstance(blocker, Pool) else 1
+        return time.monotonic() - max(times) if len(times) >= enough else 0.0
+
+
+def _forget_claims() -> None:
+    """The threads that would release them do not exist in the child of a fork."""
+    global _lock, _forks
+    _lock, _forks = threading.RLock(), _forks + 1
+    _queues.clear()
+    _abandoned.clear()
+    for pool in _pools:
+        pool._empty()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_forget_claims)

@@ -1,19 +1,30 @@
 """Describes a tool's parameters as JSON Schema, and checks a call's arguments against them."""
 
-import functools
+import contextlib
 import inspect
+import sys
 import typing
 from collections.abc import Callable, Iterable
 from typing import Annotated, Any, Protocol
 
-import docstring_parser
 import pydantic
+import typing_extensions
+from pydantic.fields import FieldInfo
 from pydantic.json_schema import GenerateJsonSchema
 
 from agentloop.data.errors import ConfigError
 from agentloop.data.jsontext import dumps, loads
 from agentloop.data.messages import Json
-from agentloop.tools.context import Context
+from agentloop.tools.functions import (
+    bound_names,
+    parameters_of,
+    receiver_of,
+    takes_context,
+)
+from agentloop.tools.functions import resolve_hint as resolve_hint
+from agentloop.tools.schemas import branches, coerce, upgrade, validator_of
+
+_ABSENT = object()
 
 
 class Invalid(Exception):
@@ -45,64 +56,51 @@ class Untitled(GenerateJsonSchema):
     def field_title_should_be_set(self, schema: Any) -> bool:
         return False
 
-
-def _inner(function: Callable[..., Any]) -> Any:
-    """The function that holds the annotations and the docstring."""
-    inner = inspect.unwrap(function)
-    if isinstance(inner, functools.partial):
-        return _inner(inner.func)
-    return inner if inspect.isroutine(inner) or inspect.isclass(inner) else type(inner).__call__
-
-
-def _declared(function: Callable[..., Any]) -> dict[str, inspect.Parameter]:
-    declared = dict(inspect.signature(function).parameters)
-    if next(iter(declared), None) == "self":  # a method, decorated in its class
-        del declared["self"]
-    return {name: item for name, item in declared.items() if name not in _bound(function)}
+    def generate_inner(self, schema: Any) -> Any:
+        """Also describes a class's fields by the strings in their `Annotated` types."""
+        result = super().generate_inner(schema)
+        if schema["type"] in ("model", "dataclass", "typed-dict") and "cls" in schema:
+            with contextlib.suppress(NameError, TypeError, RuntimeError):
+                hints = typing.get_type_hints(schema["cls"], include_extras=True)
+                for name, item in self.resolve_ref_schema(result).get("properties", {}).items():
+                    if notes := [n for n in _notes(hints.get(name)) if isinstance(n, str)]:
+                        item.setdefault("description", " ".join(notes))
+        return result
 
 
-def _bound(function: Callable[..., Any]) -> set[str]:
-    """What the application bound, such as a user's id, is not the model's to override."""
-    return set(function.keywords) if isinstance(function, functools.partial) else set()
+def _notes(hint: Any) -> list[Any]:
+    """The metadata of `Annotated`, anywhere in a type. A `Doc` counts as its text."""
+    if typing.get_origin(hint) is Annotated:
+        inner, *notes = typing.get_args(hint)
+        return [getattr(note, "documentation", note) for note in notes] + _notes(inner)
+    return [note for argument in typing.get_args(hint) for note in _notes(argument)]
+
+
+def _portable(hint: Any, made: dict[Any, Any]) -> Any:
+    """Before Python 3.12, pydantic takes only the `TypedDict` of typing_extensions."""
+    if typing.is_typeddict(hint) and sys.version_info < (3, 12):
+        if hint not in made:
+            made[hint] = twin = typing_extensions.TypedDict(hint.__name__, {})  # type: ignore[operator]
+            fields = typing.get_type_hints(hint, include_extras=True)
+            twin.__annotations__ = {name: _portable(item, made) for name, item in fields.items()}
+            for name in ("__required_keys__", "__optional_keys__", "__doc__", "__module__"):
+                setattr(twin, name, getattr(hint, name))
+        return made[hint]
+    old = typing.get_args(hint)
+    new = tuple(_portable(argument, made) for argument in old)
+    if new == old:
+        return hint
+    origin = typing.get_origin(hint)
+    return (typing.Union if origin is type(int | str) else origin)[new if new[1:] else new[0]]
+
+
+def _declared(function: Callable[..., Any]) -> list[inspect.Parameter]:
+    return list(parameters_of(function).values())[bool(receiver_of(function)) :]
 
 
 def _refuse(names: Iterable[str]) -> None:
     if faults := [([name], "no such argument") for name in sorted(names)]:
         raise Invalid(faults)
-
-
-def resolve_hint(function: Callable[..., Any], parameter: inspect.Parameter) -> Any:
-    """Resolve one annotation alone, so that a return type need not be importable."""
-    if parameter.annotation is parameter.empty:
-        return Any
-    holder = type("Holder", (), {"__annotations__": {"hint": parameter.annotation}})
-    namespace = getattr(_inner(function), "__globals__", {})
-    return typing.get_type_hints(holder, namespace, _caller_locals(function), True)["hint"]
-
-
-def _caller_locals(function: Callable[..., Any]) -> Json:
-    """The names around a function defined inside another, which postponed annotations may use."""
-    outer = getattr(_inner(function), "__qualname__", "").rpartition(".<locals>.")[0]
-    frame = inspect.currentframe() if outer else None
-    while frame and frame.f_code.co_qualname != outer:
-        frame = frame.f_back
-    return dict(frame.f_locals) if frame else {}
-
-
-def _is_context(hint: Any) -> bool:
-    origin = typing.get_origin(hint)
-    if hint is Context or origin is Context:
-        return True
-    wraps = origin in (Annotated, typing.Union, type(int | str))
-    return wraps and any(map(_is_context, typing.get_args(hint)))
-
-
-def describe(function: Callable[..., Any]) -> tuple[str, dict[str, str]]:
-    """A docstring's description of the function, and of each parameter."""
-    doc = docstring_parser.parse(inspect.getdoc(_inner(function)) or "")
-    returns = doc.returns and doc.returns.description and f"Returns: {doc.returns.description}"
-    summary = "\n\n".join(text.strip() for text in (doc.description, returns) if text)
-    return summary, {param.arg_name: param.description or "" for param in doc.params}
 
 
 class TypedParameters:
@@ -111,7 +109,9 @@ class TypedParameters:
     def __init__(self, function: Callable[..., Any], name: str, notes: dict[str, str]) -> None:
         self.context_name: str | None = None
         self.names: list[str] = []
-        self._bound = _bound(function)
+        self._bound = bound_names(function)
+        self._descriptions: dict[str, str] = {}
+        self._null_by_default: set[str] = set()
         try:
             self._model = self._build(function, notes)
             self.schema = self._model.model_json_schema(schema_generator=Untitled)
@@ -121,36 +121,84 @@ class TypedParameters:
                 f"{str(error).splitlines()[0]}"
             ) from error
         del self.schema["title"]
+        for key, item in self.schema["properties"].items():
+            if key in self._descriptions:  # in pydantic's order, which is alphabetical
+                item["description"] = self._descriptions[key]
+                self.schema["properties"][key] = dict(sorted(item.items()))
 
     def _build(self, function: Callable[..., Any], notes: dict[str, str]) -> Any:
-        fields: Json = {}
-        config = pydantic.ConfigDict(extra="forbid")
-        for name, parameter in _declared(function).items():
-            if parameter.kind in (parameter.VAR_POSITIONAL, parameter.POSITIONAL_ONLY):
-                raise TypeError(f"{name} cannot be passed by name")
-            if parameter.kind is parameter.VAR_KEYWORD:
-                config["extra"] = "allow"
-            elif _is_context(hint := resolve_hint(function, parameter)):
+        self._fields: Json = {}
+        # NaN is neither above nor below a limit, so it would pass any `approval`.
+        config = pydantic.ConfigDict(extra="forbid", allow_inf_nan=False)
+        extras: Json = {}
+        made: dict[Any, Any] = {}
+        for parameter in _declared(function):
+            name, default = parameter.name, parameter.default
+            if takes_context(function, parameter):
                 self.context_name = name
+                continue
+            if (
+                parameter.kind is parameter.VAR_POSITIONAL
+                and parameter.annotation is parameter.empty
+            ):
+                raise TypeError(f"*{name} has no type. Does a decorator lack functools.wraps?")
+            hint = _portable(resolve_hint(function, parameter), made)
+            if parameter.kind is parameter.VAR_POSITIONAL:
+                self._add(name, list[hint], [], notes)  # type: ignore[valid-type]
+            elif parameter.kind is not parameter.VAR_KEYWORD:
+                self._add(name, hint, ... if default is parameter.empty else default, notes)
+            elif typing.get_origin(hint) in (typing.Unpack, typing_extensions.Unpack):
+                [keywords] = typing.get_args(hint)
+                self._add_keywords(keywords, notes)
             else:
-                # Aliased, because a model's fields may not have names such as `schema` or `_id`.
-                note: Json = {"description": notes[name]} if notes.get(name) else {}
-                default = ... if parameter.default is parameter.empty else parameter.default
-                field = Annotated[hint, pydantic.Field(alias=name, **note)]  # type: ignore[valid-type]
-                fields[f"argument {len(fields)}"] = field, default
-                self.names.append(name)
-        self._fields = list(fields)
-        return pydantic.create_model("Arguments", __config__=config, **fields)
+                config["extra"] = "allow"
+                if hint is not Any:
+                    extras = {"__pydantic_extra__": dict[str, hint]}  # type: ignore[valid-type]
+        return pydantic.create_model("Arguments", __config__=config, **self._fields, **extras)
+
+    def _add_keywords(self, keywords: Any, notes: dict[str, str]) -> None:
+        """The keys of the `TypedDict` in `**options: Unpack[Options]`."""
+        for name, hint in typing.get_type_hints(keywords, include_extras=True).items():
+            required = name in keywords.__required_keys__
+            if (origin := typing.get_origin(hint)) in (typing.Required, typing.NotRequired):
+                required, hint = origin is typing.Required, typing.get_args(hint)[0]
+            absent = pydantic.Field(default_factory=lambda: _ABSENT)
+            self._add(name, hint, ... if required else absent, notes)
+
+    def _add(self, name: str, hint: Any, default: Any, notes: dict[str, str]) -> None:
+        own = typing.get_args(hint)[1:] if typing.get_origin(hint) is Annotated else ()
+        fields = [item.description for item in (*own, default) if isinstance(item, FieldInfo)]
+        texts = [
+            text for text in (notes.get(name), *fields, *_notes(hint)) if isinstance(text, str)
+        ]
+        if description := " ".join(dict.fromkeys(filter(None, texts))):
+            self._descriptions[name] = description
+        # Aliased, because a model's fields may not have names such as `schema` or `_id`.
+        field = Annotated[hint, pydantic.Field(alias=name)]
+        self._fields[f"argument {len(self._fields)}"] = field, default
+        self.names.append(name)
+        if default is None:
+            self._null_by_default.add(name)
+
+    def _validate(self, arguments: Json) -> Any:
+        try:
+            return self._model.model_validate_json(dumps(arguments))
+        except pydantic.ValidationError:
+            # `limit: int = None` shows a default of null, which a model may then spell out.
+            nulls = {name for name in self._null_by_default if arguments.get(name) is None}
+            given = {name: value for name, value in arguments.items() if name not in nulls}
+        return self._model.model_validate_json(dumps(coerce(given, self.schema)))
 
     def bind(self, arguments: Json) -> Json:
         try:
-            checked = self._model.model_validate_json(dumps(arguments))
+            checked = self._validate(arguments)
         except pydantic.ValidationError as error:
             raise Invalid.from_pydantic(error) from None
         if checked.model_extra:
             _refuse(checked.model_extra.keys() & self._bound)
         values = map(checked.__dict__.__getitem__, self._fields)
-        return (checked.model_extra or {}) | dict(zip(self.names, values, strict=True))
+        pairs = zip(self.names, values, strict=True)
+        return (checked.model_extra or {}) | {k: v for k, v in pairs if v is not _ABSENT}
 
 
 class SchemaParameters:
@@ -158,35 +206,33 @@ class SchemaParameters:
 
     def __init__(self, function: Callable[..., Any], name: str, schema: Json) -> None:
         import jsonschema
-        import referencing
 
-        self.schema: Json = {"type": "object", "properties": {}} | loads(dumps(schema))
-        self._bound = _bound(function)
+        self.schema: Json = {"type": "object", "properties": {}} | upgrade(loads(dumps(schema)))
+        self._bound = bound_names(function)
         for bound in self._bound & self.schema["properties"].keys():
             self.schema["properties"].pop(bound, None)
             self.schema["required"] = [n for n in self.schema.get("required", ()) if n != bound]
-        kind = jsonschema.validators.validator_for(self.schema, jsonschema.Draft202012Validator)
         try:
-            kind.check_schema(self.schema)
+            self._validator = validator_of(self.schema)
         except jsonschema.SchemaError as error:
             raise ConfigError(
                 f"The schema of the tool {name} is invalid at {error.json_path}: {error.message}"
             ) from None
-        # With an empty registry, a `$ref` to a URL is never fetched.
-        self._validator = kind(self.schema, registry=referencing.Registry())
         self.names = list(self.schema["properties"])
-        declared = _declared(function).values()
+        options = branches([self.schema], self.schema)
+        self._known = {name for option in options for name in option.get("properties", ())}
+        declared = _declared(function)
         self._open = any(parameter.kind is parameter.VAR_KEYWORD for parameter in declared)
-        self.context_name = None
-        for parameter in declared:
-            if "Context" in str(parameter.annotation) and _is_context(
-                resolve_hint(function, parameter)
-            ):
-                self.context_name = parameter.name
+        self.context_name = next((p.name for p in declared if takes_context(function, p)), None)
 
     def bind(self, arguments: Json) -> Json:
-        faults = [(e.absolute_path, e.message) for e in self._validator.iter_errors(arguments)]
-        if faults:
-            raise Invalid(faults)
-        _refuse(arguments.keys() & self._bound if self._open else arguments.keys() - self.names)
+        if not self._validator.is_valid(arguments):
+            arguments = coerce(arguments, self.schema)
+            errors = self._validator.iter_errors(arguments)
+            if faults := [(error.absolute_path, error.message) for error in errors]:
+                raise Invalid(faults)
+        _refuse(name for name in arguments if name in self._bound or not self._takes(name))
         return dict(loads(dumps(arguments)))
+
+    def _takes(self, name: str) -> bool:
+        return self._open or name in self._known

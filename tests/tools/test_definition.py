@@ -73,9 +73,7 @@ def test_parameters_may_have_any_name():
 
 def unresolvable(berth: Missing): ...  # noqa: F821
 def undescribable(toolbox: Toolbox): ...
-def starred(*names: str): ...
-def generator():
-    yield
+def starred(*args, **kwargs): ...
 
 
 @pytest.mark.parametrize(
@@ -83,8 +81,7 @@ def generator():
     [
         (lambda: tool(unresolvable), "Missing"),
         (lambda: tool(undescribable), "undescribable"),
-        (lambda: tool(starred), "names"),
-        (lambda: tool(generator), "generator"),
+        (lambda: tool(starred), "functools.wraps"),
         (lambda: tool(lambda: 1), "name"),
         (lambda: tool(lambda path: 1, name="t", resource_key=lambda file: file), "'file'"),
         (lambda: tool(lambda: 1, name="t", readonly=True), "readonly"),
@@ -93,9 +90,7 @@ def generator():
         (lambda: Agent(tools=[tool(lambda: 1, name="t"), tool(lambda: 2, name="t")]), "Two tools"),
         (lambda: Tool.from_schema({"type": "web_search"}, dict), "extra"),
         (
-            lambda: Tool.from_schema(
-                {"name": "t", "parameters": {"type": "dict"}}, generator.__call__
-            ),
+            lambda: Tool.from_schema({"name": "t", "parameters": {"type": "dict"}}, starred),
             "schema",
         ),
     ],

@@ -1,5 +1,8 @@
 import asyncio
+import os
 import random
+import subprocess
+import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -14,9 +17,9 @@ from agentloop.tools.locks import Claim, Stuck
 from tests.histories import settle
 
 
-async def queue(keys=(), write=True, pools=(), patience=60):
+async def queue(keys=(), write=True, pools=(), timeout=60):
     claim = Claim(keys, write, pools, str(random.random()))
-    task = asyncio.create_task(claim.acquire((), patience))
+    task = asyncio.create_task(claim.acquire((), timeout))
     await settle()
     return claim, task
 
@@ -51,11 +54,11 @@ async def test_a_call_holds_no_key_while_it_waits_for_a_slot_nor_a_slot_for_a_ke
     both.release()
 
 
-async def test_patience_counts_only_from_when_the_call_ahead_was_abandoned(monkeypatch):
+async def test_timeout_counts_only_from_when_the_call_ahead_was_abandoned(monkeypatch):
     clock = SimpleNamespace(monotonic=lambda: 1000.0)
     monkeypatch.setattr(locks, "time", clock)
     hung, _ = await queue(("k",))
-    waiter, waiting = await queue(("k",), patience=0.001)
+    waiter, waiting = await queue(("k",), timeout=0.001)
     hung.hold()
     hung.release(abandon=True)
     assert not (await asyncio.wait([waiting], timeout=0.05))[0]
@@ -71,7 +74,7 @@ async def test_waiting_for_a_pool_of_abandoned_calls_is_bounded():
     hung, _ = await queue(pools=[pool])
     hung.hold()
     hung.release(abandon=True)
-    waiter, waiting = await queue(pools=[pool], patience=0.01)
+    waiter, waiting = await queue(pools=[pool], timeout=0.01)
     with pytest.raises(Stuck):
         await waiting
     waiter.release()
@@ -144,3 +147,66 @@ async def test_runs_inside_one_tool_take_turns_on_the_key_that_it_holds():
 
     await Toolbox([outer]).run([("outer", {})])
     assert count == 3
+
+
+@pytest.mark.parametrize("queued_first", [True, False])
+async def test_a_call_behind_a_hung_write_holds_up_nobody_else(queued_first):
+    def abandon():
+        hung.hold()
+        hung.release(abandon=True)
+
+    hung, _ = await queue(("order/1",))
+    if not queued_first:
+        abandon()
+    (read, reading), (same, writing), (other, passing) = [
+        await queue(keys, write)
+        for keys, write in [(("order",), False), (("order/1",), True), (("order/2",), True)]
+    ]
+    if queued_first:
+        abandon()
+    await settle()
+    ended = [task.done() for task in (reading, writing, passing)]
+    other.release()
+    hung.release()
+    await reading
+    assert not writing.done()
+    read.release()
+    await writing
+    same.release()
+    assert ended == [False, False, True]
+
+
+FORK = """
+import os, threading
+from agentloop import Pool, Toolbox, tool
+
+held, gate = threading.Event(), threading.Event()
+
+@tool(resource_key=lambda: "order/1", pool=Pool(1))
+def write(wait: bool):
+    held.set()
+    return gate.wait() if wait else "written"
+
+threading.Thread(target=Toolbox([write]).run_sync, args=([("write", {"wait": True})],)).start()
+held.wait()
+if not os.fork():
+    __import__("signal").alarm(20)
+    print(Toolbox([write]).run_sync([("write", {"wait": False})])[0].text, flush=True)
+    os._exit(0)
+os.wait()
+gate.set()
+"""
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="This system cannot fork")
+def test_the_child_of_a_fork_does_not_inherit_held_keys_and_slots():
+    assert subprocess.check_output([sys.executable, "-c", FORK], text=True) == "written\n"
+
+
+async def test_a_slot_can_be_held_by_other_code():
+    pool = Pool(1)
+    async with pool.slot():
+        claim, waiting = await queue(pools=[pool])
+        assert not waiting.done()
+    await waiting
+    claim.release()

@@ -1,0 +1,113 @@
+"""Reads the iterators in a tool's result into lists, as a part of the call.
+
+Their code is the tool's own: it may block, raise, need the tool's thread or never end.
+"""
+
+import asyncio
+import copy
+import dataclasses
+import sys
+from collections import deque
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Mapping, MappingView
+from datetime import datetime
+from itertools import chain
+from types import AsyncGeneratorType, GeneratorType
+from typing import Any
+
+from agentloop.data.errors import HarnessToolError
+
+MAX_ITEMS = 1_000_000
+MAX_BYTES = 256 * 2**20
+
+_SCALARS = frozenset([str, int, float, bool, bytes, type(None)])
+_SEQUENCES = (list, tuple, set, frozenset, deque)
+_LAZY = (Iterator, range, MappingView)
+
+
+def needs_reading(value: Any) -> bool:
+    """Whether there is anything for a `Reader` to do, at any depth."""
+    level, seen = [value], set[int]()
+    while kinds := set(map(type, level)) - _SCALARS:
+        if any(issubclass(kind, (*_LAZY, AsyncIterator)) or _is_no_time(kind) for kind in kinds):
+            return True
+        boxes = {id(item): item for item in level if type(item) in kinds and id(item) not in seen}
+        seen.update(boxes)
+        level = list(chain.from_iterable(map(_contents, boxes.values())))
+    return False
+
+
+def _is_no_time(kind: type) -> bool:
+    """pandas' missing time is a `datetime`, and would be written as a day in the year 1."""
+    return issubclass(kind, datetime) and kind.__name__ == "NaTType"
+
+
+def _contents(value: Any) -> Iterable[Any]:
+    if isinstance(value, dict | Mapping):
+        return value.values()
+    return value if isinstance(value, _SEQUENCES) else _fields(value).values()
+
+
+def _fields(value: Any) -> dict[str, Any]:
+    kind = type(value)
+    if dataclasses.is_dataclass(kind):
+        return {field.name: getattr(value, field.name, None) for field in dataclasses.fields(kind)}
+    return dict(vars(value)) if hasattr(kind, "__pydantic_fields__") else {}
+
+
+class Reader:
+    """Copies one result, with a list in place of each iterator. It gives up once `stopped()`."""
+
+    def __init__(self, stopped: Callable[[], bool]) -> None:
+        self._stopped = stopped
+        self._items = self._bytes = 0
+        self._unread: deque[tuple[AsyncIterator[Any], list[Any]]] = deque()
+
+    def read(self, value: Any) -> Any:
+        """The copy. The lists of async iterators are empty until `finish`."""
+        if type(value) in _SCALARS:
+            self._bytes += sys.getsizeof(value)
+            return value
+        if isinstance(value, _LAZY):
+            try:
+                # Depth first, because `groupby` empties a group when it gives the next.
+                return [self._item(item) for item in value]  # type: ignore[union-attr]
+            finally:
+                if isinstance(value, GeneratorType):
+                    value.close()
+        if isinstance(value, AsyncIterator):
+            self._unread.append((value, []))
+            return self._unread[-1][1]
+        if isinstance(value, dict | Mapping):
+            return {key: self.read(item) for key, item in value.items()}
+        if isinstance(value, _SEQUENCES):
+            return [self.read(item) for item in value]
+        if needs_reading(fields := _fields(value)):
+            value = copy.copy(value)
+            for name, item in fields.items():
+                if needs_reading(item):
+                    object.__setattr__(value, name, self.read(item))
+        else:
+            self._bytes += sum(map(sys.getsizeof, fields.values()), sys.getsizeof(value, 0))
+        return None if _is_no_time(type(value)) else value
+
+    async def finish(self) -> None:
+        """Read the async iterators that `read` has met."""
+        while self._unread:
+            iterator, items = self._unread.popleft()
+            try:
+                async for item in iterator:
+                    items.append(self._item(item))
+            finally:
+                if isinstance(iterator, AsyncGeneratorType):
+                    await iterator.aclose()
+
+    def _item(self, item: Any) -> Any:
+        self._items += 1
+        if self._stopped():
+            raise asyncio.CancelledError
+        if self._items > MAX_ITEMS or self._bytes > MAX_BYTES:
+            raise HarnessToolError(
+                f"It ran, but its result went on past {MAX_ITEMS:,} items or "
+                f"{MAX_BYTES >> 20} MB, and was dropped. Ask for less."
+            )
+        return self.read(item)
