@@ -1,5 +1,6 @@
 """Token counts, what they cost, and the limits that a run may put on both."""
 
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
@@ -94,13 +95,21 @@ def _price(usage: Usage) -> float | None:
         web_searches=usage.web_searches,
     )
     context = {"service_tier": usage.service_tier, "speed": usage.speed}
+    provider, model = _listed(usage.provider, usage.model)
     try:
-        price = genai_prices.calc_price(
-            counts, usage.model, provider_id=usage.provider or None, price_context=context
-        )
+        price = genai_prices.calc_price(counts, model, provider_id=provider, price_context=context)
     except LookupError:
         return None
     return float(price.total_price)
+
+
+def _listed(provider: str, model: str) -> tuple[str | None, str]:
+    """LiteLLM's names as the price list has them. With no provider, the model's name decides."""
+    bare = provider == model or re.search(r"\d", provider)  # such a name is its own provider
+    model = re.sub(r"^((converse|converse_like|invoke|responses|chat)/)+", "", model)
+    if bare:
+        return "aws" if re.match(r"[a-z]+\.[a-z]", provider) else None, model
+    return {"azure_ai": "azure"}.get(provider, provider) or None, model
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
