@@ -11,31 +11,61 @@ from agentloop.data.errors import (
     AuthError,
     ContextOverflowError,
     ModelError,
+    Overflow,
     QuotaError,
     RateLimitError,
     RequestError,
     UnavailableError,
 )
+from agentloop.data.messages import Media, ToolResult
+from agentloop.models.protocol import Request
 
 GARBAGE = (ArithmeticError, AttributeError, LookupError, RecursionError, TypeError, ValueError)
 """What code that reads JSON raises when the JSON has the wrong shape."""
 
 _QUOTA = (
-    r"insufficient_quota|credit_balance_exhausted|spend_limit|usage_limit_exceeded|billing_error"
-    r"|credit balance is too low|exceeded your current quota, please check your plan(?!.*retry in)"
+    r"insufficient[_ ](account )?(quota|balance|credit|funds)|credit_balance_exhausted"
+    r"|billing_error|spend(ing)?[_ ]limit|usage[_ ]limit|billing[_ ]hard[_ ]limit"
+    r"|credit balance is too low|(out of|all available) credits|arrearage|余额不足|quotaId\W+\w+PerDay"
+    r"|exceeded your current quota, please check your plan(?!.*retry( in|Delay))"
 )
-_OVERFLOW = (
-    r"context_length_exceeded|context_window_exceeded|maximum context length|too many input tokens"
-    r"|(prompt|input) is too long|exceeds? (the )?(available |model's )?context|exceed_context"
-    r"|request_too_large|input token count.*exceeds|reduce the length of the messages"
-    r"|maximum (prompt|model) length|ContextWindowExceeded"
+# Each server has its own sentence for an overflow, but they all name a size and an excess.
+_SIZE = (
+    r"context[ _-]?(length|window|size|limit)|(available|model's|exceed)[ _]context|n_ctx"
+    r"|(prompt|input|message|sequence|model)s?`?[ _](token|len)|token (limit|count)|current length"
+    r"|length of the (messages|prompt|input)|(prompt|input) (has|contains) [\d,]+ tokens"
+    r"|(prompt|input|context|conversation|messages?)( is| are|': array)? too (long|large|big)"
+    r"|too many (\w+ )?tokens|上下文|(输入|prompt ?)(长度|超长|过长)"
+)
+_EXCESS = (
+    r"exceed|too (long|large|big|many)|(greater|longer|larger|more) than|max|limit|overflow|reduce"
+    r"|must be|should be|configured|\bfull\b|超|过长"
+)
+_REPLY_SIZE = r"max_(\w+_)?tokens|(output|completion|budget)[ _]tokens?"
+_BYTES = r"(payload|entity|body|request)([ _]size| is)?[ _](too[ _]large|exceeds .*byte)"
+_MEDIA = (
+    r"(?<![\w/-])(images?|image_\w+|pdfs?|audio|multi-?modal|file[ _](type|data))(?![\w-])"
+    r"|(invalid|empty|unsupported|download)_(base64_)?(image|file\b)|document_text_limit"
+    r"|media_(processing|download|type)|\.document\.|图片"
+)
+_OF_A_TOOL = r"schema|\btools\W\d|\btool (type|')|image_generation"
+_UNUSABLE = r"not support|unsupported|invalid|(failed|unable) to (load|decode|process)"
+# Servers of open models report what their chat template or their parser refuses as a 500.
+_REFUSED_BY_TEMPLATE = (
+    r"roles must alternate|unexpected (message )?role|jinja|raise_exception|template ?error"
+    r"|validation errors?\b.*field required"
 )
 # An error inside a 200 has no status of its own, so its type stands in for one.
 _STATUS_OF = (
-    (r"rate_limit|throttling|resource_exhausted", 429),
+    (r"rate_limit|throttling|resource_exhausted|too_many_requests", 429),
     (r"authentication|permission|invalid_api_key", 401),
-    (r"invalid_|not_found|validation|_policy|bad_request", 400),
+    (r"invalid_|not_found|validation|_policy|bad_request|mismatch|unsupported|image|_too_", 400),
 )
+_AMOUNT = r"(\d{1,9}(?:\.\d+)?) ?(?:(ms|milli|h|m|s)(?:ours?|in(?:ute)?s?|(?:s?ec(?:ond)?s?))?)"
+_NAMED_WAIT = (
+    rf"(?:try again|retry|wait|resets?)(?: in| after| for|_?delay)?\W{{1,6}}((?:{_AMOUNT} ?)+)\b"
+)
+_SECONDS = {"ms": 0.001, "milli": 0.001, "s": 1, "m": 60, "h": 3600}
 _SHAPED_LIKE_SECRETS = (
     r"(?<=://)[^/\s]+(?=@)|\b(?:sk|gsk|xai)[-_][\w*-]{8,}|(?<=Bearer )[\w.~+/=-]{8,}"
     r"|(?:(?<=key=)|(?<=token=)|(?<=secret=)|(?<=sig=))[^&\s\"']+|\beyJ[\w-]+\.[\w-]+\.[\w-]+"
@@ -66,30 +96,90 @@ def classify(
         said += f" {more}"
     said = said[:20_000] + (f" [{', '.join(labels)}]" if labels else "")
     code = status or _implied_status(detail, " ".join(labels))
-    kind = _kind(code, said)
     text = f"HTTP {status}: {said}" if status else f"the reply reported an error: {said}"
-    return kind(text, status=status, retry_after=_retry_after(headers or {}))
+    kind = _kind(code, said)
+    # The end of a long complaint is the request itself, in which any word may stand.
+    if kind not in (QuotaError, AuthError) and (limit := _limit(code, f"{said[:1000]} {labels}")):
+        return ContextOverflowError(text, status=status, limit=limit)
+    wait = _retry_after(headers or {})
+    return kind(
+        text, status=status, retry_after=_named_wait(said, detail) if wait is None else wait
+    )
+
+
+def overflow_or(error: ModelError, request: Request, tokens: int, window: int | None) -> ModelError:
+    """The error, or an overflow if the request shows it to be one, in whatever words it came.
+
+    `tokens` is the request's estimated size.
+    """
+    said = str(error)[:1000]
+    refused = type(error) is RequestError
+    if not (refused or error.status == 500) or _has(_OF_A_TOOL, said):
+        return error
+    parts = (
+        part
+        for message in request.messages
+        for part in (message.parts if isinstance(message, ToolResult) else message.content)
+    )
+    blamed = _has(_MEDIA, said) and (refused or _has(_UNUSABLE, said))
+    if blamed and any(isinstance(part, Media) for part in parts):
+        return ContextOverflowError(str(error), status=error.status, limit="media")
+    if error.status not in (None, 400, 422, 500) or _has(_REPLY_SIZE, said):
+        return error
+    figures = re.findall(r"(?<![\w.:/-])\d[\d,]{3,10}(?![\w-])", said)
+    numbers = [int(figure.replace(",", "")) for figure in figures]
+    size = max((n for n in numbers if tokens / 3 <= n <= tokens * 2), default=0)
+    limits = [n for n in numbers if n >= 2000 and not (n % 1000 and n % 1024)]
+    named = any(limit < size or limit == size < tokens for limit in limits)
+    if named or (refused and window and tokens >= window):
+        return ContextOverflowError(str(error), status=error.status)
+    return error
+
+
+def _has(pattern: str, said: str) -> bool:
+    return bool(re.search(pattern, said, re.I | re.S))
 
 
 def _implied_status(detail: dict[str, Any], labels: str) -> int:
     for key in ("status_code", "code", "status"):
         if re.fullmatch(r"[45]\d\d", code := str(detail.get(key))):
             return int(code)
-    return next((code for words, code in _STATUS_OF if re.search(words, labels, re.I)), 500)
+    return next((code for words, code in _STATUS_OF if _has(words, labels)), 500)
 
 
 def _kind(status: int, said: str) -> type[ModelError]:
-    if status == 402 or re.search(_QUOTA, said, re.I | re.S):
+    if status == 402 or _has(_QUOTA, said):
         return QuotaError
     if status == 429:
         return RateLimitError
     if status in (401, 403):
         return AuthError
-    if status == 413 or re.search(_OVERFLOW, said, re.I):
-        return ContextOverflowError
+    if status == 500 and _has(_REFUSED_BY_TEMPLATE, said):
+        return RequestError
     if status in (408, 409) or (status >= 500 and status != 501):
         return UnavailableError
     return RequestError
+
+
+def _limit(status: int, said: str) -> Overflow | None:
+    """What the request held too much of, if that is the complaint."""
+    if _has("request too large.* tokens per", said):  # no wait would let this one in
+        return "tokens"
+    if status == 429:
+        return None
+    only_the_reply = _has(_REPLY_SIZE, said) and not _has("context|prompt|input", said)
+    if _has(_SIZE, said) and _has(_EXCESS, said) and not only_the_reply:
+        return "tokens"
+    return "bytes" if status == 413 or _has(_BYTES, said) else None
+
+
+def _named_wait(said: str, detail: dict[str, Any]) -> float | None:
+    """The wait that a body asks for, as in "Please try again in 1m12.5s"."""
+    if found := re.search(_NAMED_WAIT, said, re.I):
+        amounts = re.findall(_AMOUNT, found[1].lower())
+        return sum(float(number) * _SECONDS[unit] for number, unit in amounts)
+    field = re.search(r"retry.?after(.?ms)?(?:.?seconds)?\W{1,6}(\d{1,9}\.?\d*)", str(detail), re.I)
+    return float(field[2]) / (1000 if field[1] else 1) if field else None
 
 
 def _retry_after(headers: Mapping[str, str]) -> float | None:
