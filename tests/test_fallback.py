@@ -56,3 +56,25 @@ async def test_commas_in_the_environment_fall_back_across_wires(serve, monkeypat
     monkeypatch.setenv("AGENTLOOP_MODEL", "anthropic:claude-sonnet-5-6, openai:gpt-6.1-terra")
     result = await Agent(tools=[tool(lambda: 1, name="look")]).run("go")
     assert (result.output, provider.refusals) == ("from openai", [])
+
+
+async def test_a_long_wait_moves_on_and_other_agents_do_not_ask(serve):
+    fake = serve(lambda got: HttpError(429, retry_after=50) if got.wire == "anthropic" else "ok")
+    for _ in range(2):
+        async with Agent("anthropic:busy,openai:spare").stream("go") as stream:
+            waits = [(e.reason, e.model, e.delay) async for e in stream if e.type == "retrying"]
+        assert (stream.result.output, waits) == ("ok", [("RateLimitError", "openai:spare", 0)])
+    assert [request.wire for request in fake.requests] == ["anthropic", "openai", "openai"]
+
+
+async def test_a_short_wait_is_waited_for(serve):
+    fake = serve([HttpError(429, retry_after=0.01), "ok"])
+    await Agent("anthropic:busy,openai:spare").run("go")
+    assert [request.wire for request in fake.requests] == ["anthropic", "anthropic"]
+
+
+async def test_a_long_wait_is_waited_for_if_the_others_fail(serve, monkeypatch):
+    monkeypatch.setattr(fallback, "LONG_WAIT_SECONDS", 0.001)
+    fake = serve([HttpError(429, retry_after=0.01), HttpError(402), "ok"])
+    assert (await Agent("anthropic:busy,openai:spare").run("go")).output == "ok"
+    assert [request.wire for request in fake.requests] == ["anthropic", "openai", "anthropic"]

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from agentloop.data.errors import QuotaError, RateLimitError, UnavailableError
-from agentloop.data.events import Retrying
-from agentloop.data.messages import AssistantMessage
+from agentloop.data.events import ReasoningDelta, Retrying, TextDelta
+from agentloop.data.messages import AssistantMessage, ToolCall
 from agentloop.data.usage import Usage
 from agentloop.models import interception
 from agentloop.models.protocol import Emit, Model, Request
@@ -16,10 +16,15 @@ logger = logging.getLogger("agentloop")
 
 REST_SECONDS = 60.0
 LONG_REST_SECONDS = 600.0
+LONG_WAIT_SECONDS = 5.0
 _OUTAGES = (UnavailableError, RateLimitError, QuotaError)
 
 Resting = dict[tuple[int, str], float]
 """Until when each model, by its place and name, is tried only as a last resort."""
+
+
+class _LongWait(RateLimitError):
+    """Stops a model that is about to wait long, while another has not been asked."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -48,17 +53,29 @@ class Fallback:
         now = time.monotonic()
         queue = [((place, model.name), model) for place, model in enumerate(self.models)]
         queue.sort(key=lambda item: resting.get(item[0], 0) > now)
+        untried = len(queue)
+
+        def unless_long_wait(event: TextDelta | ReasoningDelta | Retrying | ToolCall) -> None:
+            if isinstance(event, Retrying) and event.delay > LONG_WAIT_SECONDS:
+                raise _LongWait(event.reason, retry_after=event.delay)
+            emit(event)
+
         while True:
             key, model = queue.pop(0)
+            untried -= 1
             try:
-                reply = await model.respond(request, emit)
+                reply = await model.respond(request, unless_long_wait if untried > 0 else emit)
             except _OUTAGES as error:
                 rest = LONG_REST_SECONDS if isinstance(error, QuotaError) else REST_SECONDS
+                reason = type(error).__name__
+                if isinstance(error, _LongWait):
+                    rest, reason = 0, str(error)
+                    queue.append((key, model))  # it is still worth the wait, if the others fail
                 rest = min(max(rest, error.retry_after or 0), LONG_REST_SECONDS)
                 resting[key] = time.monotonic() + rest
                 if not queue:
                     raise
-                reason, following = type(error).__name__, queue[0][1].name
+                following = queue[0][1].name
                 logger.warning("Falling back from %s to %s: %s", model.name, following, reason)
                 emit(Retrying(reason, following))
             else:

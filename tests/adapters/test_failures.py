@@ -60,7 +60,7 @@ async def test_waits_double_with_jitter(serve, waits):
 
 
 async def test_retry_after_is_obeyed_up_to_a_cap(route, serve, waits):
-    script = [HttpError(429, retry_after=7), HttpError(429, retry_after=86_400), "OK"]
+    script = [HttpError(503, retry_after=7), HttpError(503, retry_after=86_400), "OK"]
     await ask(Bench(route, True, serve).model(script, retries=2))
     assert 7 <= waits[0] <= 7.7 and waits[1:] == [60]
 
