@@ -26,7 +26,8 @@ GARBAGE = (ArithmeticError, AttributeError, LookupError, RecursionError, TypeErr
 _QUOTA = (
     r"insufficient[_ ](account )?(quota|balance|credit|funds)|credit_balance_exhausted"
     r"|billing_error|spend(ing)?[_ ]limit|usage[_ ]limit|billing[_ ]hard[_ ]limit"
-    r"|credit balance is too low|(out of|all available) credits|arrearage|余额不足|quotaId\W+\w+PerDay"
+    r"|credit balance is too low|(out of|all available) credits|arrearage|余额不足"
+    r"|quotaId\W+\w+PerDay"
     r"|exceeded your current quota, please check your plan(?!.*retry( in|Delay))"
 )
 # Each server has its own sentence for an overflow, but they all name a size and an excess.

@@ -21,6 +21,7 @@ class SlidingWindow(Limiter):
         if len(self.admitted) >= self.size:
             return self.admitted[0] + self.period - now
         self.admitted.append(now)
+        return None
 
     def least(self, requests):
         """The earliest that the last of so many requests can be admitted."""
@@ -52,6 +53,7 @@ class TokenBucket(Limiter):
         if (wait := self.full_at - now - (self.burst - 1) / self.rate) > 1e-9:
             return wait
         self.full_at = max(self.full_at, now) + 1 / self.rate
+        return None
 
     def least(self, requests):
         return (requests - self.burst) / self.rate

@@ -58,6 +58,7 @@ def limited(limiter, latency=0.1):
     def refuse(_, now):
         if wait := limiter.wait(now):
             return RateLimitError("Slow down.", retry_after=limiter.retry_after(wait))
+        return None
 
     return Provider(refuse, latency)
 
