@@ -1,10 +1,10 @@
 """Makes the `run_code` tool, and words what a script did for the model."""
 
 import itertools
-from collections.abc import AsyncIterator, Collection, Iterable, Iterator, Sequence
+from collections.abc import AsyncIterator, Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Unpack
+from typing import TYPE_CHECKING, Any, Unpack
 
 from agentloop.code.calls import Calls
 from agentloop.code.signatures import MODULES, declarations, functions_of
@@ -19,7 +19,6 @@ from agentloop.tools.definition import (
     Toolset,
     by_name,
     gather_tools,
-    open_tools,
 )
 
 if TYPE_CHECKING:
@@ -81,7 +80,33 @@ class _CodeToolset:
     @asynccontextmanager
     async def open_tools(self) -> AsyncIterator[Sequence[Tool]]:
         async with AsyncExitStack() as stack:
-            yield [_build(await open_tools(self.items, stack), self.limits, self.options)]
+            groups = [
+                [item]
+                if isinstance(item, Tool)
+                else await stack.enter_async_context(item.open_tools())
+                for item in self.items
+            ]
+            yield _LiveCodeTool(groups, lambda tools: _build(tools, self.limits, self.options))
+
+
+class _LiveCodeTool(Sequence[Tool]):
+    """Holds `run_code` alone, which is made again whenever its toolsets' tools have changed."""
+
+    def __init__(self, groups: list[Sequence[Tool]], build: Callable[[list[Tool]], Tool]) -> None:
+        self._groups, self._build = groups, build
+        self._tools: list[Tool] | None = None
+
+    @property
+    def instructions(self) -> str:
+        return "\n\n".join(filter(None, (getattr(g, "instructions", "") for g in self._groups)))
+
+    def __len__(self) -> int:
+        return 1
+
+    def __getitem__(self, index: Any) -> Any:
+        if (tools := [tool for group in self._groups for tool in group]) != self._tools:
+            self._tool, self._tools = self._build(tools), tools
+        return [self._tool][index]
 
 
 def _build(tools: Sequence[Tool], limits: "Limits", options: Options) -> Tool:

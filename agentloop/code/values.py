@@ -61,7 +61,7 @@ def _key(key: Any) -> str:
 
 def given(result: ToolResult) -> Any:
     """What a call that succeeded returns to the script."""
-    if result.is_json:
+    if result.is_json or result.structured is not None:
         return result.value
     return "\n".join(filter(None, (result.value, *_left_out(result), result.notice)))
 

@@ -1,4 +1,4 @@
-"""MCP servers as toolsets: over stdio, over streamable HTTP, or from an editor's JSON file."""
+"""MCP servers as toolsets: over stdio, over HTTP, or from an editor's file."""
 
 from agentloop.mcp.endpoints import ServerError
 from agentloop.mcp.servers import Servers, from_config, http, stdio

@@ -17,6 +17,7 @@ class Choice(TypedDict, total=False):
     exclude: Patterns
     trust_hints: bool | Patterns
     options: Mapping[str, Options]
+    instructions: bool
     connect_timeout: float
 
 

@@ -3,36 +3,42 @@
 import asyncio
 import contextlib
 import math
-import os
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from io import UnsupportedOperation
 from typing import Any
 
 import anyio
 import httpx2
-from mcp import Client, MCPError, StdioServerParameters, stdio_client, types
-from mcp.client.streamable_http import streamable_http_client
+from mcp import Client, MCPError, types
+from mcp.client.subscriptions import SubscriptionLost
 from mcp.shared.exceptions import ConnectionClosedError
 from mcp.shared.message import SessionMessage
 
 from agentloop.mcp.endpoints import Endpoint, ServerError
+from agentloop.mcp.transports import StatusError, open_streams
 
-_SAID = "agentloop/message"
-_MAX_EVENT_BYTES = 128 * 2**20  # the SDK's own limit is smaller than a screenshot
+_MESSAGE = "agentloop/message"
+_PROBE_ID = 1  # of `server/discover`, the SDK's first request
+_SUBSCRIBE_SECONDS = 2.0
 
 
-def said(error: MCPError) -> str:
-    """The message that the server gave an error."""
-    data = error.data if isinstance(error.data, dict) else {}
-    return str(data.get(_SAID, error.message))
+def describe(error: Exception) -> str:
+    """Why a request failed, in the server's words if it gave any. They may hold secrets."""
+    if isinstance(cause := error.__cause__, StatusError):
+        return f"{cause}: {cause.body}" if cause.body else str(cause)
+    if isinstance(error, MCPError):
+        data = error.data if isinstance(error.data, dict) else {}
+        return str(data.get(_MESSAGE, error.message))
+    return type(error).__name__
 
 
 class Connection:
     """It starts connecting at once. `client` waits until it has."""
 
-    def __init__(self, endpoint: Endpoint, timeout: float) -> None:
+    def __init__(self, endpoint: Endpoint, timeout: float, on_change: Callable[[], None]) -> None:
         self.usable = True
-        self._endpoint, self._timeout = endpoint, timeout
+        self._endpoint, self._timeout, self._on_change = endpoint, timeout, on_change
+        self._sse = endpoint.sse or endpoint.url.partition("?")[0].endswith("/sse")
         self._client: Client | None = None
         self._problem = f"it did not answer within {timeout:g} seconds"
         self._status = self._users = 0
@@ -74,17 +80,52 @@ class Connection:
     async def _own(self) -> None:
         try:
             with self._scope:
-                # A result that misses its schema must not turn a write that ran into an error.
-                async with Client(self._watched(), validate_tool_results=False, cache=None) as made:
-                    self._scope.deadline = math.inf
-                    self._client = made
-                    self._settled.set()
-                    await anyio.sleep_forever()
-        except Exception as error:
-            self._problem = self._explain(error)
+                await self._serve()
+                if self._client is None and self._status in (400, 404, 405):
+                    # A URL does not say which of the two HTTP transports it speaks.
+                    self._sse, problem = not self._sse, self._problem
+                    await self._serve()
+                    self._problem = problem
         finally:
             self.usable = False
             self._settled.set()
+
+    async def _serve(self) -> None:
+        try:
+            async with (
+                Client(
+                    self._relayed(),
+                    mode="legacy" if self._sse else "auto",
+                    # A result that misses its schema must not turn a write that ran into an error.
+                    validate_tool_results=False,
+                    cache=None,
+                ) as client,
+                anyio.create_task_group() as tasks,
+            ):
+                self._scope.deadline = math.inf
+                self._client, subscribed = client, asyncio.Event()
+                if (tools := client.server_capabilities.tools) and tools.list_changed:
+                    tasks.start_soon(self._subscribe, client, subscribed)
+                    with anyio.move_on_after(_SUBSCRIBE_SECONDS):
+                        await subscribed.wait()
+                self._settled.set()
+                await anyio.sleep_forever()
+        except Exception as error:
+            self._problem = self._explain(error)
+
+    async def _subscribe(self, client: Client, subscribed: asyncio.Event) -> None:
+        """Ask for changes to the tools. An older server refuses this, and sends them unasked."""
+        with contextlib.suppress(Exception):
+            while True:
+                async with client.listen(tools_list_changed=True) as changes:
+                    if subscribed.is_set():
+                        self._on_change()  # one may have been missed
+                    subscribed.set()
+                    with contextlib.suppress(SubscriptionLost):  # as a proxy ends an idle stream
+                        async for _ in changes:
+                            pass  # the relay has acted on it
+                await anyio.sleep(_SUBSCRIBE_SECONDS)
+        subscribed.set()
 
     def _explain(self, error: BaseException) -> str:
         """Why connecting failed. An HTTP client's own words would quote the URL or a header."""
@@ -97,7 +138,7 @@ class Connection:
         if self._status >= 300:
             return f"it answered with HTTP {self._status}"
         if isinstance(error, MCPError):
-            return self._endpoint.redact(f"it said {said(error)!r}")
+            return self._endpoint.redact(f"it said {describe(error)!r}")
         if isinstance(error, FileNotFoundError) and " -" in str(error.filename):  # may hold a key
             return "its command has arguments in it, which must be given one by one"
         if isinstance(error, UnsupportedOperation):
@@ -107,17 +148,23 @@ class Connection:
         return f"connecting raised {type(error).__name__}"
 
     @contextlib.asynccontextmanager
-    async def _watched(self) -> AsyncIterator[Any]:
+    async def _relayed(self) -> AsyncIterator[Any]:
         """The transport, with a relay that notices its end, so that no call goes to a dead one."""
         sender, receiver = anyio.create_memory_object_stream[SessionMessage | Exception]()
 
         async def relay() -> None:
             with sender, contextlib.suppress(anyio.ClosedResourceError, anyio.BrokenResourceError):
                 async for item in incoming:
-                    await sender.send(_without_error_text(item))
+                    if isinstance(item, SessionMessage):
+                        self._inspect(item)
+                    await sender.send(item)
             self.retire()
 
-        async with self._transport() as (incoming, outgoing), anyio.create_task_group() as tasks:
+        async with (
+            open_streams(self._endpoint, self._sse, self._timeout, self._check) as streams,
+            anyio.create_task_group() as tasks,
+        ):
+            incoming, outgoing = streams
             self._spawned = True
             if self._closing:
                 self.close()
@@ -126,50 +173,42 @@ class Connection:
                 yield receiver, outgoing
             tasks.cancel_scope.cancel()
 
-    @contextlib.asynccontextmanager
-    async def _transport(self) -> AsyncIterator[Any]:
-        endpoint = self._endpoint
-        if endpoint.command:
-            command = StdioServerParameters(
-                command=endpoint.command,
-                args=list(endpoint.args),
-                env=dict(endpoint.env),
-                cwd=endpoint.cwd,
-            )
-            with open(os.devnull, "w") as nowhere:
-                async with stdio_client(command, endpoint.stderr or nowhere) as streams:
-                    yield streams
-            return
-        async with (
-            httpx2.AsyncClient(
-                headers=endpoint.headers,
-                timeout=httpx2.Timeout(None, connect=self._timeout),  # each tool has its own
-                event_hooks={"response": [self._check]},
-            ) as http,
-            streamable_http_client(
-                endpoint.url,
-                http_client=http,
-                max_sse_event_size=_MAX_EVENT_BYTES,
-                keep_open_on_network_error=True,
-            ) as streams,
-        ):
-            yield streams
+    def _inspect(self, item: SessionMessage) -> None:
+        """Act on a message before the SDK sees it, and so before any that follows it."""
+        match item.message:
+            case types.JSONRPCNotification(method="notifications/tools/list_changed"):
+                if self._settled.is_set():
+                    self._on_change()
+            case types.JSONRPCError(id=id, error=error):
+                from_server = item.metadata is None and not self._sse
+                if (
+                    id == _PROBE_ID
+                    and from_server
+                    and error.code != types.UNSUPPORTED_PROTOCOL_VERSION
+                ):
+                    # An older server is not at fault. The SDK falls back on an empty result too,
+                    # and then marks no span as failed.
+                    item.message = types.JSONRPCResponse(jsonrpc="2.0", id=_PROBE_ID, result={})
+                # The SDK writes the message on a span, so it travels in the data.
+                data = error.data if isinstance(error.data, dict) else {}
+                error.data = data | {_MESSAGE: error.message}
+                error.message = f"MCP error {error.code}"
 
     async def _check(self, response: httpx2.Response) -> None:
-        if response.request.method != "POST":
+        if response.request.method != "POST" and not self._sse:
             return
-        self._status = status = response.status_code
-        if status in (400, 404) and "mcp-session-id" in response.request.headers:
-            self.retire()  # servers say that they have lost a session in both ways
-        if status >= 500 and self._client:
-            # The SDK would call it a refusal, but a gateway that gave up has passed the call on.
-            raise httpx2.RemoteProtocolError(f"HTTP {status}")
-
-
-def _without_error_text(item: SessionMessage | Exception) -> SessionMessage | Exception:
-    """Move an error's message into its data, because the SDK writes the message on a span."""
-    if isinstance(item, SessionMessage) and isinstance(item.message, types.JSONRPCError):
-        error = item.message.error
-        error.data = (error.data if isinstance(error.data, dict) else {}) | {_SAID: error.message}
-        error.message = f"MCP error {error.code}"
-    return item
+        self._status = response.status_code
+        if self._status < 400 or self._client is None:
+            return
+        if self._sse:  # this transport would leave the request waiting
+            self.usable = False
+            self.close()
+            return
+        await response.aread()
+        error = StatusError(response)
+        if error.status in (400, 404):
+            if "mcp-session-id" in response.request.headers:
+                self.retire()
+            if '"jsonrpc"' in error.body and not error.session_lost:
+                return  # the protocol's own error, which the SDK may mend
+        raise error

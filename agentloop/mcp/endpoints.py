@@ -1,14 +1,24 @@
 """Says how a server is reached, and which of those details are secret."""
 
+import itertools
 import os
-from collections.abc import Mapping, Sequence
+import re
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TextIO
 from urllib.parse import parse_qsl, unquote, urlsplit
 
 from agentloop.data.errors import AgentError, ConfigError
 
+MAX_ERROR = 2000  # characters, as a gateway's error may be a whole page
 _SHORTEST_SECRET = 8
+_SHORTEST_CREDENTIAL = 16  # a shorter one, such as "postgres", may be an ordinary word in a result
+_CREDENTIAL = re.compile(
+    r"((^-*|api|access|secret|private|auth|role)[-_]?key|token|secret|passw(or)?d|credentials?"
+    r"|authorization|cookie|(?<![a-z])(pat|pass))$",
+    re.IGNORECASE,
+)
+_URL_PASSWORD = re.compile(r"://[^:/@\s]*+:([^/\s]+)@")
 
 
 class ServerError(AgentError):
@@ -37,12 +47,14 @@ class Endpoint:
     stderr: TextIO | None = None
     url: str = ""
     headers: Mapping[str, str] = field(default_factory=dict)
+    sse: bool = False
+    """Whether its entry names the older HTTP+SSE transport."""
     only: Sequence[str] | None = None
     """The tools that its entry in a file switches on, if it names them."""
     without: Sequence[str] = ()
     """The tools that its entry switches off."""
-    secrets: Sequence[str] = ()
-    """The values of the variables in its entry, which may have gone into its arguments."""
+    secrets: Mapping[str, str] = field(default_factory=dict)
+    """The variables in its entry, which may have gone into its arguments."""
 
     def __post_init__(self) -> None:
         if not (self.command or host_of(self.url)):
@@ -64,12 +76,28 @@ class Endpoint:
                 )
 
     def redact(self, text: str) -> str:
-        """An error's text without the credentials, which servers like to quote."""
-        values = [*self.secrets, *self.env.values(), *self.headers.values(), self.url]
-        values += [word for value in self.headers.values() for word in value.split()]
-        url = urlsplit(self.url)
-        values += [unquote(url.password or ""), *(value for _, value in parse_qsl(url.query))]
-        for value in sorted(values, key=len, reverse=True):
-            if len(value) >= _SHORTEST_SECRET and not os.path.exists(value):
-                text = text.replace(value, "[hidden]")
-        return text
+        """An error's text without any value that may be secret, as servers like to quote them."""
+        values = [self.url, *(value for _, value in self._settings())]
+        return _hidden(text, values, _SHORTEST_SECRET)
+
+    def credential_filter(self) -> Callable[[str], str]:
+        """A function that gives a result's text without the values that are surely secret."""
+        values = [value for name, value in self._settings() if _CREDENTIAL.search(name)]
+        return lambda text: _hidden(text, values, _SHORTEST_CREDENTIAL)
+
+    def _settings(self) -> list[tuple[str, str]]:
+        pairs = [*self.secrets.items(), *self.env.items(), *self.headers.items()]
+        pairs += [(name, word) for name, value in self.headers.items() for word in value.split()]
+        flags = [pair for pair in itertools.pairwise(self.args) if pair[0].startswith("--")]
+        flags += [arg.partition("=")[::2] for arg in self.args]
+        pairs += [(flag, value) for flag, value in flags if _CREDENTIAL.search(flag)]
+        for text in (self.url, *self.args, *self.env.values()):
+            pairs += [("password", unquote(each)) for each in _URL_PASSWORD.findall(text)]
+        return pairs + parse_qsl(urlsplit(self.url).query)
+
+
+def _hidden(text: str, values: list[str], shortest: int) -> str:
+    for value in sorted(values, key=len, reverse=True):
+        if len(value) >= shortest and value in text and not os.path.exists(value):
+            text = text.replace(value, "[hidden]")
+    return text

@@ -5,25 +5,46 @@ import atexit
 import contextvars
 import logging
 import threading
-from collections.abc import Awaitable, Callable
-from typing import TypeVar
+from collections.abc import Awaitable, Callable, Coroutine
+from dataclasses import dataclass
+from typing import Any, TypeVar
 
-from mcp import Client, MCPError, types
-from mcp.shared.exceptions import ConnectionClosedError, SessionNotFoundError
+from mcp import Client, types
+from mcp.shared.exceptions import ConnectionClosedError
 
+from agentloop.data.errors import AgentError
 from agentloop.data.messages import Json
-from agentloop.mcp.connection import Connection, said
-from agentloop.mcp.endpoints import Endpoint, ServerError
+from agentloop.mcp.connection import Connection, describe
+from agentloop.mcp.endpoints import MAX_ERROR, Endpoint, ServerError
+from agentloop.mcp.transports import StatusError
 
 T = TypeVar("T")
 
+logger = logging.getLogger("agentloop")
+_RELIST_SECONDS = 2.0
+
+
+@dataclass(frozen=True, slots=True)
+class Listing:
+    """What a server offers, and what it says of itself."""
+
+    tools: list[types.Tool]
+    name: str
+    instructions: str
+
 
 class Link(threading.Thread):
-    """Connects at the first request, and again at the first after the connection is lost."""
+    """Connects at the first request, and again at the first after the connection is lost.
 
-    def __init__(self, endpoint: Endpoint, timeout: float) -> None:
+    `on_change` is called on this thread, once a change that the server announced is in `listing`.
+    """
+
+    def __init__(self, endpoint: Endpoint, timeout: float, on_change: Callable[[], None]) -> None:
         super().__init__(name="agentloop-mcp", daemon=True)
-        self._endpoint, self._timeout = endpoint, timeout
+        self.listing: Listing | None = None
+        self._endpoint, self._timeout, self._on_change = endpoint, timeout, on_change
+        self._listing_lock, self._stale = asyncio.Lock(), False
+        self._relisting: asyncio.Task[None] | None = None
         self._loop = asyncio.new_event_loop()
         self._closing = asyncio.Event()
         self._connections: list[Connection] = []
@@ -44,26 +65,38 @@ class Link(threading.Thread):
         if not self._loop.is_closed():
             self._loop.call_soon_threadsafe(self._closing.set)
 
-    async def list_tools(self) -> list[types.Tool]:
-        """Every page of the server's tools, or `ServerError`."""
+    async def list_tools(self) -> None:
+        """Bring `listing` up to date, or raise `ServerError`."""
+        await self._on_thread(self._list())
+
+    async def call_tool(self, name: str, arguments: Json) -> types.CallToolResult:
+        async def call() -> types.CallToolResult:
+            result = await self._request(lambda client: client.call_tool(name, arguments))
+            if self._relisting:  # the model's next step should have the tools that this call added
+                await asyncio.wait([self._relisting], timeout=_RELIST_SECONDS)
+            return result
+
+        return await self._on_thread(call())
+
+    async def _on_thread(self, work: Coroutine[Any, Any, T]) -> T:
+        return await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(work, self._loop))
+
+    async def _list(self) -> None:
         try:
-            try:
-                return await self._request(self._pages)
-            except ConnectionClosedError:  # it died as it was asked
-                return await self._request(self._pages)
+            async with self._listing_lock:  # so that an older list never replaces a newer one
+                try:
+                    self.listing = await self._request(self._pages)
+                except ConnectionClosedError:  # it died as it was asked
+                    self.listing = await self._request(self._pages)
         except ServerError:
             raise
         except Exception as error:
-            why = said(error) if isinstance(error, MCPError) else type(error).__name__
             raise ServerError(
                 f"The MCP server {self._endpoint.name} did not list its tools: "
-                f"{self._endpoint.redact(why)}"
+                f"{self._endpoint.redact(describe(error))[:MAX_ERROR]}"
             ) from None
 
-    async def call_tool(self, name: str, arguments: Json) -> types.CallToolResult:
-        return await self._request(lambda client: client.call_tool(name, arguments))
-
-    async def _pages(self, client: Client) -> list[types.Tool]:
+    async def _pages(self, client: Client) -> Listing:
         tools: list[types.Tool] = []
         cursors: list[str | None] = [None]
         async with asyncio.timeout(self._timeout):
@@ -73,27 +106,45 @@ class Link(threading.Thread):
                 if not page.next_cursor or page.next_cursor in cursors:
                     break
                 cursors.append(page.next_cursor)
-        return tools
+        name = client.server_info.name if client.server_info else self._endpoint.name
+        return Listing(tools, name, (client.instructions or "").strip())
+
+    def _tools_changed(self) -> None:
+        self._stale = True
+        self._relisting = self._relisting or asyncio.create_task(self._relist())
+
+    async def _relist(self) -> None:
+        try:
+            unchanged = 0  # a server may announce a change whenever it is asked for its tools
+            while self._stale and unchanged < 3:
+                self._stale, before = False, self.listing
+                await self._list()
+                unchanged = unchanged + 1 if self.listing == before else 0
+                self._on_change()
+        except AgentError as error:
+            if not self._closing.is_set():
+                logger.warning("An MCP server's tools stay as they were. %s", error)
+        finally:
+            self._relisting = None
 
     async def _request(self, send: Callable[[Client], Awaitable[T]]) -> T:
-        async def once() -> T:
+        try:
             async with self._connection().client() as client:
                 return await send(client)
-
-        async def request() -> T:
-            try:
-                return await once()
-            except SessionNotFoundError:  # refused unread, so sending it again repeats nothing
-                return await once()
-
-        return await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(request(), self._loop))
+        except ConnectionClosedError as error:
+            if not (isinstance(error.__cause__, StatusError) and error.__cause__.session_lost):
+                raise
+        async with self._connection().client() as client:  # it was refused unread
+            return await send(client)
 
     def _connection(self) -> Connection:
         if self._closing.is_set():
             raise ServerError(f"The MCP server {self._endpoint.name} has been closed.")
         if not (self._connections and self._connections[-1].usable):
+            if self.listing and not self._listing_lock.locked():
+                self._tools_changed()  # a server that has restarted may have others
             self._connections = [old for old in self._connections if not old.owner.done()]
-            self._connections.append(Connection(self._endpoint, self._timeout))
+            self._connections.append(Connection(self._endpoint, self._timeout, self._tools_changed))
         return self._connections[-1]
 
 
@@ -107,5 +158,5 @@ def _stop_servers() -> None:
 
 
 # These log a URL's key, and whatever else a server prints. Other threads' records are kept.
-for _name in ("httpx2", "mcp.client.stdio", "mcp.client.streamable_http"):
+for _name in ("httpx2", "mcp.client.sse", "mcp.client.stdio", "mcp.client.streamable_http"):
     logging.getLogger(_name).addFilter(lambda _: not isinstance(threading.current_thread(), Link))

@@ -21,7 +21,15 @@ from agentloop.tools.threads import run_blocking
 if TYPE_CHECKING:
     from mcp import types
 
-    from agentloop.mcp.link import Link
+    from agentloop.mcp.link import Link, Listing
+
+_MAX_INSTRUCTIONS = 20_000  # characters from one server, which go into every request
+
+
+class _LiveTools(list[Tool]):
+    """Changes in place as the servers' tools do. The agent reads it before each step."""
+
+    instructions = ""
 
 
 class Servers:
@@ -34,6 +42,7 @@ class Servers:
         exclude: The tools not to use.
         trust_hints: `True`, or the tools, for which a server's read-only hint is believed.
         options: Patterns, each to options as for `tool`.
+        instructions: Whether the servers' own instructions join the agent's. `True` by default.
         connect_timeout: Seconds for a server to start, and to list its tools. 60 by default.
     """
 
@@ -41,16 +50,17 @@ class Servers:
         require("mcp", "mcp")
         self._endpoints, self._choice = endpoints, checked(choice)
         self._lock = threading.Lock()
-        self._users = 0
+        self._users, self._just_started = 0, False
         self._links: list[Link] = []
-        self._built: tuple[object, list[Tool]] = None, []
+        self._listings: list[Listing] = []
+        self._tools = _LiveTools()
 
     def __repr__(self) -> str:
         return f"Servers({[endpoint.name for endpoint in self._endpoints]})"
 
     @asynccontextmanager
     async def open_tools(self) -> AsyncIterator[Sequence[Tool]]:
-        """The tools as the servers list them now, for as long as one run lasts."""
+        """The tools and the servers' `instructions`, kept up to date while one run lasts."""
         tools = await self._open()
         try:
             yield tools
@@ -74,16 +84,17 @@ class Servers:
         from agentloop.mcp.link import Link
 
         with self._lock:
-            if not self._users:
+            # A fork leaves the links' threads behind.
+            if not (self._users and all(link.is_alive() for link in self._links)):
                 timeout = self._choice.get("connect_timeout", 60.0)
-                self._links = [Link(endpoint, timeout) for endpoint in self._endpoints]
+                self._links = [Link(each, timeout, self._update) for each in self._endpoints]
+                self._just_started = True
             self._users += 1
         tasks = [asyncio.create_task(link.list_tools()) for link in self._links]
         try:
-            lists = await asyncio.gather(*tasks)
-            if lists != self._built[0]:
-                self._built = lists, self._build(lists)
-            return self._built[1]
+            await asyncio.gather(*tasks)
+            self._update()
+            return self._tools
         except BaseException:
             for task in tasks:
                 task.cancel()
@@ -101,22 +112,34 @@ class Servers:
         for link in links:
             await asyncio.to_thread(link.join)
 
-    def _build(self, lists: Sequence[Sequence["types.Tool"]]) -> list[Tool]:
-        offered = {
-            (index, endpoint.prefix + item.name): item
-            for index, endpoint in enumerate(self._endpoints)
-            for item in lists[index]
-            if item.name not in endpoint.without
-            and (endpoint.only is None or item.name in endpoint.only)
-        }
-        check_patterns(self._choice, [name for _, name in offered])
-        tools = []
-        for (index, name), item in offered.items():
-            hint = bool(item.annotations and item.annotations.read_only_hint)
-            options = options_for(self._choice, name, hint)
-            if options is not None and (tool := self._tool(index, name, item, options)):
-                tools.append(tool)
-        return tools
+    def _update(self) -> None:
+        """Make the tools again, if the servers' listings have changed."""
+        with self._lock:
+            listings = [link.listing for link in self._links if link.listing]
+            if len(listings) < len(self._endpoints):
+                return
+            offered = {
+                (index, endpoint.prefix + item.name): item
+                for index, endpoint in enumerate(self._endpoints)
+                for item in listings[index].tools
+                if item.name not in endpoint.without
+                and (endpoint.only is None or item.name in endpoint.only)
+            }
+            if self._just_started:  # later, a pattern's tool may rightly have gone
+                check_patterns(self._choice, [name for _, name in offered])
+                self._just_started = False
+            if listings == self._listings:
+                return
+            tools, notes = [], {}
+            for (index, name), item in offered.items():
+                hint = bool(item.annotations and item.annotations.read_only_hint)
+                options = options_for(self._choice, name, hint)
+                if options is not None and (tool := self._tool(index, name, item, options)):
+                    tools.append(tool)
+                    if self._choice.get("instructions", True) and index not in notes:
+                        notes[index] = _instructions(self._endpoints[index], listings[index])
+            self._listings, self._tools[:] = listings, tools
+            self._tools.instructions = "\n\n".join(filter(None, notes.values()))
 
     def _tool(self, index: int, name: str, item: "types.Tool", options: Options) -> Tool | None:
         from jsonschema import SchemaError
@@ -124,6 +147,9 @@ class Servers:
         from agentloop.mcp.results import failure_of, result_of, value_schema
 
         endpoint = self._endpoints[index]
+        if item.execution and item.execution.task_support == "required":
+            logger.info("The MCP tool %s is left out: it can only be run as a task.", name)
+            return None
 
         async def call(**arguments: Any) -> ToolResult:
             if not (links := self._links):
@@ -131,11 +157,11 @@ class Servers:
             try:
                 answer = await links[index].call_tool(item.name, arguments)
             except Exception as error:
-                return failure_of(error, endpoint, options)
+                return await failure_of(error, endpoint, options)
             return result_of(answer, item, endpoint)
 
         vars(call)["output_schema"] = value_schema(item)  # for code mode's signatures
-        definition = {"name": name, "description": item.description or ""}
+        definition = {"name": name, "description": item.description or item.title or ""}
         try:
             return Tool(call, item.input_schema, **{**definition, **options})
         except ConfigError as error:
@@ -144,6 +170,14 @@ class Servers:
             # The server's fault, and its other tools still work.
             logger.warning("A tool of the MCP server %s is left out. %s", endpoint.name, error)
             return None
+
+
+def _instructions(endpoint: Endpoint, listing: "Listing") -> str:
+    text = endpoint.credential_filter()(listing.instructions)
+    if len(text) > _MAX_INSTRUCTIONS:
+        text = f"{text[:_MAX_INSTRUCTIONS]}\n[The rest is left out.]"
+    named = f", whose tools' names begin with {endpoint.prefix}" if endpoint.prefix else ""
+    return text and f"Instructions from the MCP server {listing.name[:100]}{named}:\n{text}"
 
 
 def stdio(
@@ -180,7 +214,7 @@ def http(
     prefix: str = "",
     **choice: Unpack[Choice],
 ) -> Servers:
-    """A server that speaks streamable HTTP. `Servers` has the other options.
+    """A server that speaks streamable HTTP, or HTTP+SSE. `Servers` has the other options.
 
     Args:
         headers: Sent with each request, such as `Authorization`.
@@ -198,7 +232,7 @@ def from_config(
     stderr: TextIO | None = None,
     **choice: Unpack[Choice],
 ) -> Servers:
-    """The servers in an editor's `mcpServers` file, whose tools are named `SERVER__TOOL`.
+    """The servers in an editor's MCP file, whose tools are named `SERVER__TOOL`.
 
     Its commands are run, so trust the file as you would a script. `Servers` has the other options.
 

@@ -1,6 +1,7 @@
 """A server made with the official SDK. With a socket's descriptor, it serves HTTP on that."""
 
 import asyncio
+import itertools
 import os
 import socket
 import sys
@@ -9,7 +10,7 @@ from pathlib import Path
 import uvicorn
 from mcp import MCPError, types
 from mcp.server import MCPServer
-from mcp.server.mcpserver import Image
+from mcp.server.mcpserver import Context, Image
 from pydantic import BaseModel
 
 READS = types.ToolAnnotations(read_only_hint=True)
@@ -30,7 +31,7 @@ class Shop(MCPServer):
         return types.ListToolsResult(tools=tools[start : start + 3], next_cursor=more)
 
 
-shop = Shop("shop", log_level="CRITICAL")
+shop = Shop("shop", instructions="Prices are in cents.", log_level="CRITICAL")
 
 
 class Order(BaseModel):
@@ -83,16 +84,24 @@ def files():
 
 
 @shop.tool(structured_output=False)
-def narrated():
-    text = types.TextContent(text="Only the first is shown.")
-    return types.CallToolResult(content=[text], structured_content={"ids": [1]})
+def narrated(texts: list[str], data: dict):
+    content = [types.TextContent(text=text) for text in texts]
+    return types.CallToolResult(content=content, structured_content=data)
+
+
+@shop.tool()
+async def sign_in(ctx: Context, leave: bool = False) -> None:
+    """Adds or removes a tool."""
+    shop.remove_tool("account") if leave else shop.add_tool(lambda: "Yours.", name="account")
+    await ctx.notify_tools_changed()
+    await ctx.session.send_tool_list_changed()
 
 
 @shop.tool(structured_output=False)
-def refuse(words: str, protocol: bool = False):
+def refuse(words: str, protocol: bool = False, code: int = types.INVALID_PARAMS):
     print(words, file=sys.stderr, flush=True)
     if protocol:
-        raise MCPError(types.INVALID_PARAMS, words)
+        raise MCPError(code, words)
     return types.CallToolResult(content=[types.TextContent(text=words)], is_error=True)
 
 
@@ -116,7 +125,11 @@ async def hang(path: str) -> str:
 
 
 def guarded(app):
-    """A gateway that wants a token. /old hides the newest protocol; /lossy/N gives calls N."""
+    """A gateway that wants a token. /old hides the newest protocol; /lossy/N gives calls N.
+
+    /flaky/N gives N to every other call, and /legacy is the HTTP+SSE transport.
+    """
+    calls, legacy = itertools.count(), shop.sse_app(sse_path="/legacy")
 
     async def gateway(scope, receive, send):
         headers, path = dict(scope.get("headers", ())), scope.get("path")
@@ -125,13 +138,18 @@ def guarded(app):
             return await app(scope, receive, send)
         if headers.get(b"authorization") != b"Bearer open-sesame":
             status = 401
+        elif path in ("/legacy", "/messages/"):
+            return await legacy(scope, receive, send)
+        elif path.startswith("/flaky/") and method == b"tools/call":
+            status = None if next(calls) % 2 else int(path[-3:])
         elif path == "/old" and method == b"server/discover":
             status = 400
         elif path.startswith("/lossy/") and method == b"tools/call":
             status = int(path[-3:])
         if status is None:
             return await app(scope | {"path": "/mcp"}, receive, send)
-        await send({"type": "http.response.start", "status": status})
+        wait = [(b"retry-after", b"3600")] if path == "/lossy/429" else []
+        await send({"type": "http.response.start", "status": status, "headers": wait})
         return await send({"type": "http.response.body"})
 
     return gateway

@@ -45,6 +45,86 @@ def test_vs_codes_settings_are_read(read):
     assert read(b'{"mcp": {"servers": {"a": {"command": "run"}}}}')[0].command == "run"
 
 
+RUN = {"command": "run", "args": ["-v"], "env": {"A": "1"}}
+OFF = {"command": "gone"}
+
+
+@pytest.mark.parametrize(
+    ("name", "document"),
+    [
+        (".zed/settings.json", {"context_servers": {"a": RUN | {"source": "custom"}}}),
+        ("old.json", {"context_servers": {"a": {"command": RUN | {"path": "run"}}}}),
+        ("settings.json", {"mcp.servers": {"a": RUN}}),
+        ("a.code-workspace", {"settings": {"mcp": {"servers": {"a": RUN}}}}),
+        (".cursor/mcp.json", {"mcpServers": {"a": {"command": "run '-v'", "env": {"A": 1}}}}),
+        (".gemini/settings.json", {"mcpServers": {"a": RUN | {"env": {"A": "$ONE"}}}}),
+        ("settings.json", {"mcpServers": {"a": RUN, "b": OFF}, "mcp": {"excluded": ["b"]}}),
+        ("settings.json", {"mcpServers": {"a": RUN, "b": OFF}, "mcp": {"allowed": ["a"]}}),
+        (
+            "opencode.json",
+            {
+                "mcp": {
+                    "a": {
+                        "type": "local",
+                        "command": ["run", "-v"],
+                        "environment": {"A": "{env:ONE}"},
+                    }
+                }
+            },
+        ),
+        (
+            ".vscode/mcp.json",
+            {
+                "inputs": [{"id": "x", "default": "-v"}],
+                "servers": {"a": RUN | {"args": ["${input:x}"]}},
+            },
+        ),
+        (
+            ".claude.json",
+            {
+                "mcpServers": {"a": OFF, "b": OFF},
+                "projects": {
+                    str(Path.cwd()): {"mcpServers": {"a": RUN}, "disabledMcpServers": ["b"]},
+                    "/elsewhere": {"mcpServers": {"c": OFF}},
+                },
+            },
+        ),
+    ],
+)
+def test_each_editors_way_gives_the_same_server(read, monkeypatch, name, document):
+    monkeypatch.setenv("ONE", "1")
+    (server,) = read(json.dumps(document).encode(), name)
+    assert {"command": server.command, "args": server.args, "env": server.env} == RUN
+
+
+def test_codexs_toml_is_read(read, monkeypatch):
+    monkeypatch.setenv("ONE", "1")
+    text = """
+    [mcp_servers.near]
+    command = "run"
+    env_vars = ["ONE"]
+    enabled_tools = ["a"]
+    [mcp_servers.far]
+    url = "http://127.0.0.1:9"
+    bearer_token_env_var = "ONE"
+    env_http_headers = { Team = "ONE" }
+    """
+    near, far = read(text.encode(), "config.toml")
+    assert (near.env, near.only) == ({"ONE": "1"}, ["a"])
+    assert far.headers == {"Authorization": "Bearer 1", "Team": "1"}
+
+
+def test_every_filter_of_an_entry_counts(read):
+    filters = {"disabledTools": ["a"], "excludeTools": ["b"], "tools": ["*"]}
+    (server,) = read({"a": {"type": "sse", "url": "http://127.0.0.1:9"} | filters})
+    assert (server.sse, server.without, server.only) == (True, ["a", "b"], None)
+
+
+@pytest.mark.parametrize("command", ["/opt/My Tools/run", "C:\\Program Files\\run.exe"])
+def test_a_path_with_a_space_is_one_word(read, command):
+    assert read({"a": {"command": command}})[0].command == command
+
+
 def test_variables_are_expanded_once(read, monkeypatch, tmp_path):
     monkeypatch.setenv("ONE", "${TWO}")
     monkeypatch.setenv("EMPTY", "")
@@ -93,7 +173,9 @@ def test_entries_that_are_off_or_not_chosen_need_not_work(read):
         ({"a": {"command": "${UNSET_VARIABLE}"}}, "Set the variable UNSET_VARIABLE"),
         ({"a": {"command": "${input:key}"}}, "Pass inputs={'key'"),
         ({"a": {"command": "run", "envFile": "absent.env"}}, "envFile that is missing"),
-        ({"a": {"type": "sse", "url": "http://127.0.0.1:9"}}, "type 'sse'"),
+        ({"a": {"type": "ws", "url": "http://127.0.0.1:9"}}, "type 'ws'"),
+        ({"a": {"command": "run", "sandboxEnabled": True}}, "editor's sandbox"),
+        (b'{"mcpServers": {}, "mcp": {"excluded": "a"}}', "as a list"),
         ({"a": {"url": "localhost/hunter2"}}, "starts with http"),
         ({"a": {"url": "http://127.0.0.1:9", "headers": {"Key": "a\xa0hunter2"}}}, "Key header"),
     ],

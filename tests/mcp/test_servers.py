@@ -63,7 +63,7 @@ def web():
         yield web
 
 
-@pytest.fixture(scope="module", params=["stdio", "/mcp", "/old"])
+@pytest.fixture(scope="module", params=["stdio", "/mcp", "/old", "/legacy"])
 def shop(request, web):
     with over_stdio() if request.param == "stdio" else web.tools(request.param) as servers:
         yield servers
@@ -93,7 +93,7 @@ async def until(condition):
 
 async def test_every_page_is_listed_and_a_broken_tool_spoils_no_other(shop):
     tools = await tools_of(shop)
-    assert len(tools) == 11 and "hang" in tools and "broken" not in tools
+    assert len(tools) == 12 and "hang" in tools and "broken" not in tools
     assert tools["get_order"].spec.description == "Look an order up."
 
 
@@ -119,9 +119,98 @@ async def test_structured_content_is_data_and_is_sent_once(shop):
     assert order.value == {"id": 4, "items": ["rope"]} == json.loads(order.text)
     assert [each["id"] for each in json.loads((await use(shop, "orders")).text)] == [1, 2]
     assert (await use(shop, "harbour.book", berth="7")).text == "Booked 7."
-    narrated = await use(shop, "narrated")
-    assert narrated.text == 'Only the first is shown.\n{"ids":[1]}'
-    assert narrated.value == {"ids": [1]}
+
+
+LONG = 'print("a")\n' * 50
+
+
+@pytest.mark.parametrize(
+    ("texts", "data", "shown"),
+    [
+        (["Only the first is shown."], {"ids": [1]}, 'Only the first is shown.\n{"ids":[1]}'),
+        (["Order 7 is late."], {"id": 7, "state": "late"}, "Order 7 is late."),
+        ([LONG], {"content": LONG}, LONG),
+        (['{"a": 1}'], {"content": '{"a": 1}'}, '{"a": 1}'),
+        ([LONG], {"text": LONG, "lines": 50}, LONG + '\n{"text":"[as above]","lines":50}'),
+        (['{\n  "a": 1\n}'], {"a": 1}, '{"a":1}'),
+        ([], {"a": 1}, '{"a":1}'),
+    ],
+)
+async def test_the_model_gets_the_content_and_any_data_that_it_lacks(web, texts, data, shown):
+    result = await use(web.tools(), "narrated", texts=texts, data=data)
+    assert (result.text, result.value) == (shown, data)
+
+
+async def test_a_servers_instructions_come_with_its_tools(shop, web):
+    for toolset in (shop, code_tool([shop])):
+        async with toolset.open_tools() as tools:
+            assert tools.instructions.endswith("MCP server shop:\nPrices are in cents.")
+    for servers in (web.tools(instructions=False), web.tools(exclude="*")):
+        async with servers.open_tools() as tools:
+            assert tools.instructions == ""
+
+
+async def test_tools_that_come_and_go_are_followed_while_they_are_open(shop):
+    async with shop.open_tools() as tools, code_tool([shop]).open_tools() as code:
+        before = code[0]
+        await use(tools, "sign_in")
+        await until(lambda: "account" in [tool.name for tool in tools])
+        assert (await use(code, "run_code", code="await account()")).text == "Yours."
+        assert code[0] is code[0] is not before
+        await use(tools, "sign_in", leave=True)
+        await until(lambda: "account" not in [tool.name for tool in tools])
+
+
+async def test_a_tool_that_a_call_adds_is_there_when_it_returns_and_has_its_options():
+    options = {"*": {"approval": True}, "sign_in": {"approval": False}}
+    async with over_stdio(options=options).open_tools() as tools:
+        await use(tools, "sign_in")
+        assert (await use(tools, "account")).outcome == "denied"
+
+
+@pytest.mark.parametrize("status", [401, 429])
+async def test_a_refusal_has_its_status_and_only_a_read_is_retried(web, status, monkeypatch):
+    monkeypatch.setattr("agentloop.tools.attempts.RETRY_DELAYS", (0, 0))
+    async with web.tools(f"/flaky/{status}", trust_hints=True) as servers:
+        assert (await use(servers, "get_order", order_id=1)).outcome == "ok"
+        refused = await use(servers, "pid")
+        assert refused.outcome == "error" and f"HTTP {status}" in refused.text
+        assert (await use(servers, "pid")).outcome == "ok"
+
+
+async def test_a_long_wait_is_left_to_the_model(web):
+    result = await use(web.tools("/lossy/429", trust_hints=True), "get_order", order_id=1)
+    assert "try again in 3600 seconds" in result.text
+
+
+@pytest.mark.parametrize(
+    ("code", "words", "outcome"),
+    [
+        (-32000, "No such berth", "error"),
+        (-32001, "Not allowed", "error"),
+        (-32000, "Connection closed", "unknown"),  # as a proxy says of the server behind it
+        (-32001, "Request timed out", "unknown"),
+    ],
+)
+async def test_a_servers_own_error_is_a_verdict(shop, code, words, outcome):
+    result = await use(shop, "refuse", words=words, protocol=True, code=code)
+    assert result.outcome == outcome and words in result.text
+
+
+async def test_a_result_hides_credentials_and_no_other_setting():
+    secret, plain = "0123456789abcdef", "harbour-bookings-eu"
+    env = {"SHOP_API_KEY": secret, "DB": f"postgresql://me:x{secret[::-1]}@db/a"}
+    env |= {"PROJECT_KEY": plain, "PASSWORD": "postgres"}
+    async with mcp.stdio(sys.executable, SHOP, env=env) as servers:
+        seen = [(await use(servers, "variable", name=name)).value for name in env]
+    assert seen == ["[hidden]", "postgresql://me:[hidden]@db/a", plain, "postgres"]
+
+
+async def test_an_older_server_leaves_no_failed_span(web, spans, monkeypatch):
+    monkeypatch.setattr("mcp.shared._otel._tracer", spans.tracer)
+    await use(web.tools("/old"), "pid")
+    assert spans.one("MCP send server/discover")
+    assert [span.name for span in spans.all if not span.status.is_ok or span.events] == []
 
 
 async def test_images_files_and_links_are_kept(shop):
@@ -290,7 +379,7 @@ def test_a_misshapen_server_is_refused_at_once(make, words):
 
 
 async def test_none_stands_for_an_options_default(web):
-    assert len(await tools_of(web.tools(include=None, options=None, connect_timeout=None))) == 11
+    assert len(await tools_of(web.tools(include=None, options=None, connect_timeout=None))) == 12
 
 
 async def test_a_password_in_the_url_is_hidden_in_errors():
