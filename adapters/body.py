@@ -3,12 +3,16 @@
 import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from datetime import UTC, datetime
 from functools import lru_cache
 from typing import Any
 
+from agentloop.adapters.caching import with_last_marked
 from agentloop.adapters.history import FRESH_START, Names, Preparation, Prepared, is_system
 from agentloop.adapters.quirks import Target
+from agentloop.adapters.responses.read import TOOL_ARGUMENTS
 from agentloop.adapters.wire import Options, Wire
+from agentloop.data.errors import ConfigError
 from agentloop.data.jsontext import dumps
 from agentloop.data.messages import AssistantMessage, Json, Media, Message
 from agentloop.data.usage import BYTES_PER_TOKEN
@@ -48,11 +52,25 @@ class _ToolsKey:
 
 
 @lru_cache(maxsize=64)
-def _encode_tools(tools: _ToolsKey, wire: Wire, target: Target) -> tuple[Names, bytes, bytes]:
+def _encode_tools(
+    tools: _ToolsKey, wire: Wire, target: Target, defined: frozenset[str]
+) -> tuple[Names, bytes, bytes]:
     names = Names([spec.name for spec in tools.specs], target.quirks.tool_name_length)
     specs = [replace(spec, name=names.alias(spec.name)) for spec in tools.specs]
+    specs = [spec for spec in specs if spec.name not in defined]
     digest = hashlib.sha256(dumps([(s.name, s.description, s.parameters, s.strict) for s in specs]))
     return names, dumps(wire.write.tools(specs, target))[1:-1], digest.digest()
+
+
+def _defined_name(tool: Json, specs: tuple[ToolSpec, ...]) -> str:
+    """The name of a raw tool. The agent's tool of that name runs it, and is not sent itself."""
+    kind = tool.get("type")
+    name: str = tool.get("function", tool).get("name") or "apply_patch" * (kind == "apply_patch")
+    only = TOOL_ARGUMENTS.get("custom_tool_call" if kind == "custom" else f"{kind}_call")
+    for spec in specs if only and "input_schema" not in tool else ():
+        if spec.name == name and only not in spec.parameters.get("properties", (only,)):
+            raise ConfigError(f"To run the provider's {kind} tool, define it as {name}({only}).")
+    return name
 
 
 class _EncodedHistory:
@@ -62,7 +80,9 @@ class _EncodedHistory:
         self, wire: Wire, target: Target, request: Request, setup: tuple[Any, ...], afresh: bool
     ) -> None:
         self._wire, self._target, self.setup = wire, target, setup
-        self.names, self.tools, tools_digest = _encode_tools(_ToolsKey(setup[0]), wire, target)
+        defined = frozenset(_defined_name(tool, setup[0]) for tool in setup[-1])
+        encoded = _encode_tools(_ToolsKey(setup[0]), wire, target, defined)
+        self.names, self.tools, tools_digest = encoded
         self.system = request.system
         if not target.quirks.any_order:
             hoisted = [m.text for m in request.messages if is_system(m)]
@@ -91,6 +111,14 @@ class _EncodedHistory:
                     self.media_surplus += max(len(part.data) - _MEDIA_TOKENS * BYTES_PER_TOKEN, 0)
         ending = [self._encode(prepared) for prepared in self._preparation.ending()]
         return self._chunks + ending, self._fingerprint(b"".join(ending))
+
+    def container(self, has_own_tools: bool) -> str | None:
+        """The id of Claude's sandbox, if its code is waiting or its files are still there."""
+        last = self._preparation.container
+        alive = (
+            last and has_own_tools and last.get("expires_at", "") > datetime.now(UTC).isoformat()
+        )
+        return last.get("id") if alive or last.get("in_use") else None
 
     def _encode(self, prepared: Prepared) -> bytes:
         return dumps(self._wire.write.messages(prepared, self._target))[1:-1]
@@ -124,7 +152,13 @@ def write_body(wire: Wire, target: Target, request: Request, *, afresh: bool = F
     request.memo[key] = history
 
     tools = b",".join(filter(None, (history.tools, dumps(own_tools)[1:-1])))
-    fields = wire.write.fields(_options(request, target, history, bool(tools), choice), target)
+    options = _options(request, target, history, bool(tools), choice)
+    fields = wire.write.fields(options, target)
+    if options.caching and not target.quirks.cache_field:
+        chunks[-1] = with_last_marked(chunks[-1])
+    if container := history.container(bool(own_tools)):
+        with_skills = isinstance(extra.get("container"), dict)
+        fields["container"] = {"id": container} if with_skills else container
     opening = dumps(fields.pop(wire.history_field, []))[1:-1]
     for path, value in target.refused:
         _drop(fields, path, value)
@@ -167,7 +201,9 @@ def _options(
         quirks.output_schema == "without_tools" and not has_tools
     )
     schema = request.output_schema if enforced else None
-    return Options(request, history.system, has_tools, choice, schema)
+    # LiteLLM places its own marks, and the Responses API has none.
+    caching = quirks.caching and has_tools and target.wire in ("anthropic", "openai-chat")
+    return Options(request, history.system, has_tools, choice, schema, caching)
 
 
 def _drop(fields: Json, path: str, value: bytes) -> None:

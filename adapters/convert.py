@@ -55,7 +55,7 @@ def parse_reply(reply: Any, wire: str) -> AssistantMessage:
     return replace(
         message,
         origin=Origin(wire, model, response_id=str(reader.response_id or "")),
-        usage=message.usage and replace(message.usage, provider=provider, model=model),
+        usage=message.usage and message.usage.billed_as(provider, model),
     )
 
 
@@ -120,7 +120,8 @@ def translate(request_body: Any, source: str, target: str) -> Json:
 def _write(wire: Wire, request: Request, source: Json) -> Json:
     # The source's model says nothing of the one that will be asked.
     general = target_for(wire.name, "", "" if wire is anthropic.WIRE else "api.openai.com")
-    quirks = replace(general.quirks, caching=False, output_schema="always", thinking="adaptive")
+    quirks = replace(general.quirks, caching=False, alternates=False, blank_content=("absent",))
+    quirks = replace(quirks, output_schema="always", thinking="adaptive")
     if wire is anthropic.WIRE:
         quirks = replace(quirks, efforts=("none", "low", "medium", "high", "xhigh", "max"))
     if request.output_schema == {"type": "object"}:  # JSON mode

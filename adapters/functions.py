@@ -3,13 +3,11 @@
 from typing import Any
 
 from agentloop.adapters.quirks import Target
-from agentloop.adapters.reader import count
 from agentloop.adapters.schemas import object_schema, strict_schema, with_items
 from agentloop.adapters.wire import Options, present
 from agentloop.data.errors import FormatError
 from agentloop.data.jsontext import dumps
 from agentloop.data.messages import Json
-from agentloop.data.usage import Usage
 from agentloop.models.protocol import ToolSpec
 
 MODES = (None, "auto", "none", "required")
@@ -56,20 +54,11 @@ def arguments_text(arguments: Any) -> str:
     return dumps(arguments).decode()
 
 
-def read_usage(counts: Json, reads: str, writes: str) -> Usage:
-    """Usage from counts whose names begin with `reads` and `writes`."""
-    taken, details = count(counts, f"{reads}_tokens"), f"{reads}_tokens_details"
-    written = count(counts, f"{writes}_tokens")
-    # Gemini counts reasoning in the total alone.
-    unlisted = max(count(counts, "total_tokens") - taken - written, 0) if taken else 0
-    return Usage(
-        taken,
-        written + unlisted,
-        count(counts, details, "cached_tokens") or count(counts, "prompt_cache_hit_tokens"),
-        count(counts, details, "cache_write_tokens")
-        or count(counts, "cache_creation_input_tokens"),
-        count(counts, f"{writes}_tokens_details", "reasoning_tokens") or unlisted,
-    )
+def reasoning_text(block: Json) -> str:
+    """The text of a block of reasoning, in any of the forms that servers and frameworks give it."""
+    names = ("thinking", "reasoning", "text", "summary")
+    text = next(filter(None, map(block.get, names)), "")
+    return text if isinstance(text, str) else "".join([piece.get("text") or "" for piece in text])
 
 
 def read_tools(body: Json) -> tuple[tuple[ToolSpec, ...], str | None]:

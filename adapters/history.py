@@ -11,6 +11,7 @@ from agentloop.data.errors import FormatError
 from agentloop.data.messages import (
     AssistantMessage,
     Content,
+    Json,
     Media,
     Message,
     Opaque,
@@ -22,8 +23,8 @@ from agentloop.data.messages import (
     UserMessage,
 )
 
-Prepared = UserMessage | AssistantMessage | list[ToolResult]
-"""A message, or the results of the calls just before, in call order."""
+Prepared = UserMessage | AssistantMessage | list[tuple[ToolCall, ToolResult]]
+"""A message that is ready to write, or the calls just before, each with its result."""
 
 FRESH_START = "!"
 """Opens the fingerprint of a reply made after the provider refused all earlier private data."""
@@ -64,6 +65,10 @@ def is_system(message: Message) -> bool:
     return isinstance(message, UserMessage) and message.author in ("system", "developer")
 
 
+def _is_container(part: Part) -> bool:
+    return isinstance(part, Opaque) and part.private.get("type") == "container"
+
+
 def _visible(parts: tuple[Content, ...]) -> tuple[Content, ...]:
     return tuple([p for p in parts if not isinstance(p, Text) or (p.text and not p.text.isspace())])
 
@@ -88,6 +93,10 @@ class Preparation:
         self._unanswered: set[str] = set()
         self._count = 0
         self._last = ""
+        self._held: list[UserMessage] = []
+        """The last user message, where the next must join it if it comes before a reply."""
+        self.container: Json = {}
+        """Claude's last sandbox. It is `in_use` while its code may be waiting to go on."""
 
     def can_take(self, messages: Sequence[Message]) -> bool:
         """Whether these can follow without changing a message that was already given out."""
@@ -118,7 +127,7 @@ class Preparation:
     def ending(self) -> list[Prepared]:
         """What must follow the messages so far, for the model to have something to answer."""
         unprompted = self._last == "assistant" and not self._target.quirks.any_order
-        return [_GO_ON] if unprompted or not self._last else []
+        return [_GO_ON] if unprompted or not self._last else [*self._held]
 
     def _is_own(self, message: AssistantMessage) -> bool:
         origin, target = message.origin, self._target
@@ -135,22 +144,32 @@ class Preparation:
         return bool(origin and origin.fingerprint.startswith(FRESH_START) and self._is_own(message))
 
     def _user(self, message: UserMessage) -> Iterator[Prepared]:
-        if content := _visible(message.content):
-            if self._last == "tool" and not self._target.quirks.user_after_tool:
-                yield _BRIDGE
-            self._last = "user"
+        if not (content := _visible(message.content)):
+            return
+        if self._last == "tool" and not self._target.quirks.user_after_tool:
+            yield _BRIDGE
+        self._last = "user"
+        if self._target.quirks.alternates:
+            self._held = [UserMessage(self._held[0].content + content if self._held else content)]
+        else:
             yield UserMessage(content, message.author)
 
     def _reply(
         self, message: AssistantMessage, own: bool, answers: list[ToolResult | None]
     ) -> Iterator[Prepared]:
-        parts = [kept for part in message.content if (kept := self._part(part, own))]
+        self._note_container(message, own)
+        issued = own and bool(message.origin and message.origin.endpoint)
+        parts = [kept for part in message.content if (kept := self._part(part, own, issued))]
         while parts and isinstance(parts[-1], Reasoning):  # it is refused with nothing after it
             parts.pop()
         if not parts:
             return
         if not self._last and not self._target.quirks.any_order:
             yield _OPENING
+        elif self._last == "assistant" and self._target.quirks.alternates:
+            yield _GO_ON
+        yield from self._held
+        self._held = []
         if not own:
             parts.sort(key=lambda part: isinstance(part, ToolCall))
         elif not self._reasoning_holds(message):
@@ -165,6 +184,13 @@ class Preparation:
         if answers:
             yield from self._results(message.tool_calls, reply.tool_calls, answers)
 
+    def _note_container(self, message: AssistantMessage, own: bool) -> None:
+        for part in message.content:
+            if own and _is_container(part):
+                self.container = dict(part.private or ())
+        if self.container:
+            self.container["in_use"] = own and bool(message.tool_calls or message.stop == "pause")
+
     def _reasoning_holds(self, message: AssistantMessage) -> bool:
         if message.stop not in ("end", "pause"):
             return False
@@ -178,17 +204,17 @@ class Preparation:
             return True
         return message.origin.fingerprint.removeprefix(FRESH_START) in ("", self._fingerprint())
 
-    def _part(self, part: Part, own: bool) -> Part | None:
+    def _part(self, part: Part, own: bool, issued: bool) -> Part | None:
         if isinstance(part, ToolCall):
             private = part.private if own else None
             name = self._names.alias(part.name)
-            return ToolCall(self._id(part.id), name, part.arguments, private=private)
+            return ToolCall(self._id(part.id, issued), name, part.arguments, private=private)
         if isinstance(part, Text):
             if not part.text or part.text.isspace():
                 return None
             return part if own or not part.private else replace(part, private=None)
         if own and part.private and not isinstance(part, Media):
-            return part
+            return None if _is_container(part) else part
         if self._target.exact and not isinstance(part, Reasoning):
             kind = part.private.get("type") if isinstance(part, Opaque) else part.media_type
             raise FormatError(
@@ -197,9 +223,11 @@ class Preparation:
             )
         return None
 
-    def _id(self, original: str) -> str:
+    def _id(self, original: str, issued: bool) -> str:
+        """`issued` is whether this server wrote the call. Some models read their own ids."""
+        as_it_is = issued and original and re.fullmatch(self._target.quirks.own_call_id, original)
         sent = original
-        while sent in self._ids or not self._legal_id(sent):
+        while sent in self._ids or not (as_it_is or self._legal_id(sent)):
             # Nine letters and digits are legal everywhere.
             self._ids[original] = repeats = self._ids.get(original, 0) + 1
             sent = _digest(f"{repeats}:{original}")[:9]
@@ -209,7 +237,7 @@ class Preparation:
     def _results(
         self, calls: list[ToolCall], sent: list[ToolCall], answers: list[ToolResult | None]
     ) -> Iterator[Prepared]:
-        results: list[ToolResult] = []
+        results: list[tuple[ToolCall, ToolResult]] = []
         moved: list[Content] = []
         for call, as_sent, answer in zip(calls, sent, answers, strict=True):
             if answer is None:
@@ -223,7 +251,7 @@ class Preparation:
                 parts = (*texts, Text("(Its attachments follow the results.)"))
             if answer.is_error and not parts:
                 parts = (Text("The call failed."),)
-            results.append(ToolResult(as_sent.id, as_sent.name, parts, answer.outcome))
+            results.append((as_sent, ToolResult(as_sent.id, as_sent.name, parts, answer.outcome)))
         self._last = "tool"
         yield results
         if moved:

@@ -7,14 +7,13 @@ from collections.abc import Callable, Iterable
 from urllib.parse import unquote_to_bytes
 
 from agentloop.adapters.quirks import Target
+from agentloop.data.attachments import PDF, is_text
 from agentloop.data.errors import FormatError
 from agentloop.data.messages import Content, Json, Media, Text
 
 log = logging.getLogger("agentloop.adapters")
 
-PDF = "application/pdf"
 _IMAGES = ("image/png", "image/jpeg", "image/gif", "image/webp")
-_TEXTS = ("text/", "application/json", "application/xml", "application/yaml")
 _BLOCKS = {
     "openai": ("input_text", "input_image", "input_file"),
     "openai-chat": ("image_url", "file"),
@@ -67,7 +66,7 @@ def blocks(
         block = None
         if isinstance(part, Media):
             block = (part.private or {}).get(target.wire)
-            if not block and (part.data or part.url) and not _is_text(part):
+            if not block and (part.data or part.url) and not is_text(part):
                 block = write(part)
         written.append(block or {"type": text_type, "text": _as_text(part, target)})
     return written
@@ -80,17 +79,13 @@ def text_or_blocks(written: list[Json]) -> str | list[Json]:
     return written
 
 
-def _is_text(media: Media) -> bool:
-    return bool(media.data) and media.media_type.startswith(_TEXTS)
-
-
 def _as_text(part: Content, target: Target) -> str:
     if isinstance(part, Text):
         return part.text
     label = f"{part.name or 'a file'} ({part.media_type})"
     if part.private and not (part.data or part.url):
         label = f"{part.name!r} content that only its own provider can read"
-    elif _is_text(part):
+    elif is_text(part):
         try:
             return f"Contents of {label}:\n{base64.b64decode(part.data or '').decode('utf-8-sig')}"
         except ValueError:

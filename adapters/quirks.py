@@ -20,10 +20,16 @@ class Quirks:
     max_tokens_field: str = "max_tokens"
 
     call_id: str = r"[a-zA-Z0-9_-]{1,40}"
+    own_call_id: str = "[!-~]+"
+    """Which of the ids that the server gave out go back as they are, whatever `call_id` says."""
     tool_name_length: int = 64
     any_order: bool = False
     """System messages may stand anywhere, and any role may come first or last."""
+    alternates: bool = False
+    """No role may come twice in a row, as many chat templates insist."""
     user_after_tool: bool = True
+    blank_content: tuple[str | None, ...] = ("", "absent", None)
+    """The `content` of a Chat message that has only calls, and what to try if it is refused."""
     result_media: bool = False
     declares_used_tools: bool = False
     """A history with calls is refused unless the request has tools."""
@@ -35,6 +41,8 @@ class Quirks:
     """Many servers enforce a schema with a grammar, which leaves no way to write a call."""
     stream_usage: bool = True
     caching: bool = False
+    cache_field: bool = False
+    """A top-level `cache_control` is taken. Without it, the last block is marked."""
 
     efforts: tuple[str, ...] = EFFORTS
     reasons_by_default: bool = False
@@ -59,7 +67,11 @@ def _row(subject: str, pattern: str, **changes: Any) -> tuple[str, str, dict[str
     return subject, pattern, changes
 
 
-_OPENAI: dict[str, Any] = {"max_tokens_field": "max_completion_tokens", "output_schema": "always"}
+_NO_TEMPLATE: dict[str, Any] = {"alternates": False, "blank_content": ("absent", None, "")}
+"""For the models that only their makers serve."""
+_OPENAI = {**_NO_TEMPLATE, "max_tokens_field": "max_completion_tokens", "output_schema": "always"}
+_OPENAI["own_call_id"] = ""
+_MISTRAL: dict[str, Any] = {"call_id": "[a-zA-Z0-9]{9}", "own_call_id": ""}
 _ALWAYS_REASONS = r"gpt-6(-astra|-rosalind|\.1-sol|\.[23])"
 _HOSTS = {
     "azure": "resource.openai.azure.com",
@@ -72,6 +84,7 @@ _HOSTS = {
 # Later rows win. Through LiteLLM, the host is LiteLLM's name for the provider.
 _TABLE = (
     _row("wire", "^openai-chat$", call_id=r"[!-~]{1,40}"),
+    _row("wire", "^(openai-chat|litellm)$", alternates=True),
     _row("wire", "^openai$", call_id=r"[!-~]{1,64}", any_order=True, result_media=True),
     _row(
         "wire",
@@ -82,6 +95,7 @@ _TABLE = (
         result_media=True,
         declares_used_tools=True,
         caching=True,
+        cache_field=True,
         binds_reasoning=True,
     ),
     # OpenAI's models
@@ -116,6 +130,8 @@ _TABLE = (
         declares_used_tools=True,
         caching=True,
         binds_reasoning=True,
+        own_call_id="",
+        **_NO_TEMPLATE,
     ),
     _row("model", r"claude-(3|4|[a-z]+-4($|[-.@]([015]|2025)))", thinking="budget"),
     _row("model", "claude-3", max_tokens=4_096, output_schema="never"),
@@ -126,30 +142,29 @@ _TABLE = (
     _row("model", r"claude-([a-z]+-(4[-.][7-9]|[5-9])|mythos)", temperature="never"),
     _row("model", r"claude-sonnet-5[-.]5", thinking_off="between_tools"),
     # Other models
-    _row("model", "gemini-[2-9]", window=1_000_000, efforts=EFFORTS[1:5]),
+    _row("model", "gemini-[2-9]", window=1_000_000, efforts=EFFORTS[1:5], **_NO_TEMPLATE),
     _row("model", r"gemini-2\.0", efforts=()),
     _row("model", r"gemini-2\.5-flash", efforts=EFFORTS[:5]),
     _row("model", r"gemini-(3(\.\d)?-pro|3\.[7-9]|[4-9])", efforts=EFFORTS[2:5]),
     _row("model", "gemini-4-(hydrogen|helium|neon)", efforts=EFFORTS[2:6]),
-    _row("model", "(mi[sx]|codes|devs|magis|minis|pix)tral", call_id="[a-zA-Z0-9]{9}"),
-    _row("model", "(mi[sx]|codes|devs|magis|minis|pix)tral", user_after_tool=False),
+    _row("model", "(mi[sx]|codes|devs|magis|minis|pix)tral", user_after_tool=False, **_MISTRAL),
     # Servers
     _row("host", r"(^|\.)api\.openai\.com$", any_order=True, **_OPENAI),
     _row("host", r"\.azure\.com$|^azure$", provider="azure"),
     _row("host", r"\.openai\.azure\.com$", any_order=True, **_OPENAI),
     _row("host", r"^anthropic$", provider="anthropic"),
-    _row("host", r"^bedrock", provider="aws", declares_used_tools=True),
-    _row("host", r"\.googleapis\.com$|^gemini$|^vertex_ai$", provider="google"),
+    _row("host", r"^bedrock", provider="aws", declares_used_tools=True, cache_field=False),
+    _row("host", r"\.googleapis\.com$|^gemini$|^vertex_ai$", provider="google", cache_field=False),
     _row("host", r"^generativelanguage\.googleapis\.com$", calls_need="thought_signature"),
     _row("host", r"\bgroq\b", provider="groq"),
     _row("host", r"\bcerebras\b", provider="cerebras"),
     _row("host", r"\bopenrouter\b", provider="openrouter"),
     _row("host", r"\btogether", provider="together"),
     _row("host", r"\bfireworks", provider="fireworks"),
-    _row("host", r"\bmoonshot\b", provider="moonshotai"),
+    _row("host", r"\bmoonshot\b", provider="moonshotai", blank_content=("absent", None, "")),
     _row("host", r"^api\.x\.ai$|^xai$", provider="x-ai"),
     _row("host", r"^api\.z\.ai$|^zai$", provider="zai"),
-    _row("host", r"\bmistral\b", provider="mistral", call_id="[a-zA-Z0-9]{9}"),
+    _row("host", r"\bmistral\b", provider="mistral", **_MISTRAL),
     _row("host", r"^api\.mistral\.ai$", stream_usage=False, documents="document_url"),
     _row(
         "host",
@@ -161,7 +176,9 @@ _TABLE = (
     ),
     _row("model", "deepseek-(v[4-9]|flash|pro)", window=1_000_000),
     _row("host", r"^ollama|:11434$", strict=False),
-    _row("wire", "^litellm$", max_tokens_field="max_tokens"),
+    _row("wire", "^litellm$", max_tokens_field="max_tokens", blank_content=("absent", "")),
+    # LiteLLM reports a refused id as an overflow, so only Kimi's form is risked.
+    _row("wire", "^litellm$", own_call_id=r"functions\..+:\d+"),
 )
 
 

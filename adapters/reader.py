@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
+from agentloop.adapters.citations import read_citations
 from agentloop.data.errors import ModelError, UnavailableError
 from agentloop.data.events import ReasoningDelta, Retrying, TextDelta
 from agentloop.data.jsontext import mend, mend_all
@@ -42,6 +43,8 @@ class Draft:
     id: str = ""
     name: str = ""
     commentary: bool = False
+    cited: list[Any] = field(default_factory=list)
+    """A text's citations, in the provider's form."""
     whole: bool = False
     """A call's arguments are complete."""
     parsed: "tuple[tuple[str, str, str], ToolCall] | None" = None
@@ -54,6 +57,13 @@ class Draft:
     def text(self) -> str:
         return "".join(self.pieces)
 
+    def without_repeats(self) -> str:
+        """The text, where a piece that repeats all that came before it takes its place."""
+        text = ""
+        for piece in self.pieces:
+            text += piece.removeprefix(text)
+        return text
+
     def closes(self) -> bool:
         """Whether the braces of the JSON so far have balanced. Each piece is scanned once."""
         if not self.pieces[-1].rstrip().endswith("}"):
@@ -64,13 +74,6 @@ class Draft:
         self._quoted ^= (len(spans) - 1) & 1
         self._depth += bare.count("{") - bare.count("}")
         return not self._depth and not self._quoted
-
-
-def count(counts: Any, *path: str) -> int:
-    """A token count from a usage object, or 0 where there is none."""
-    for name in path:
-        counts = counts.get(name) if isinstance(counts, dict) else None
-    return int(counts) if isinstance(counts, int | float) and 0 < counts < 1e12 else 0
 
 
 class Reader(ABC):
@@ -101,6 +104,11 @@ class Reader(ABC):
     @abstractmethod
     def body(self, body: Json) -> None:
         """Take a whole response, or just its message."""
+
+    def keep_container(self, container: Json) -> None:
+        """Keep the sandbox of Claude's code execution, which the next request may have to name."""
+        kept = {key: str(container[key]) for key in ("id", "expires_at") if container.get(key)}
+        self.open("opaque").private = {"type": "container", **kept}
 
     def open(self, kind: Kind) -> Draft:
         self._drafts.append(draft := Draft(kind))
@@ -196,7 +204,14 @@ class Reader(ABC):
         name = self._names.get(draft.name, draft.name)
         source = draft.id, name, draft.text
         if draft.private or not draft.parsed or draft.parsed[0] != source:
-            draft.parsed = source, ToolCall.parse(*source, mend_all(draft.private) or None)
+            private = mend_all(draft.private) or None
+            call = ToolCall.parse(*source, private)
+            # Some servers stream all the arguments so far in each chunk. Nested JSON can look
+            # the same, so this reading comes second.
+            if call.broken is not None:
+                again = ToolCall.parse(draft.id, name, draft.without_repeats(), private)
+                call = call if again.broken is not None else again
+            draft.parsed = source, call
         return draft.parsed[1]
 
     def _parts(self) -> tuple[Part, ...]:
@@ -206,7 +221,8 @@ class Reader(ABC):
             if draft.kind == "call":
                 parts.append(self._call(draft))
             elif draft.kind == "text" and draft.pieces:
-                parts.append(Text(draft.text, draft.commentary, private))
+                cited = read_citations(draft.cited, draft.text) if draft.cited else ()
+                parts.append(Text(draft.text, draft.commentary, private, cited))
             elif draft.kind == "reasoning" and (draft.pieces or private):
                 parts.append(Reasoning(mend(draft.text), private))
             elif draft.kind == "opaque" and private:

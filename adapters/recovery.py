@@ -13,12 +13,16 @@ _PRIVATE_DATA = (
     r"encrypted.content|bound to a different conversation|signature|Items are not persisted"
     r"|thinking\W+ blocks?|without its required|Item with id .* not found|reasoning_content"
     r"|server_tool_use|Expected an ID that begins|messages.*\breasoning\b.*unsupported"
+    r"|No tool output found|container.{0,80}(expired|not found)|\bannotations\b"
 )
 _UNSUPPORTED = (
     r"unsupported|(not|n't) (be )?(support|permit|allow|enabled|available)|unknown|unrecogni[sz]ed"
     r"|unexpected|extra_forbidden|deprecated|invalid schema|no longer|unavailable"
 )
-_GRAMMAR_LIMIT = r"Schemas? (contains? too many|is too complex)|grammar is too large"
+_GRAMMAR_LIMIT = r"Schemas? (contains? too many|is too complex)|grammar is too large|\bregex"
+_ROLE_ORDER = r"alternat(e|ing)|Unexpected role|consecutive .*messages"
+_CALL_ID = r"tool_calls\W+\d+\W+id\b|call.id\b|tool_use\W+id\b"
+_BLANK = r"missing|required|null|none|empty|blank|string|at least|length"
 _OPTIONAL = (
     "tool_choice.disable_parallel_tool_use",
     "parallel_tool_calls",
@@ -45,6 +49,22 @@ def refuses_private_data(said: str) -> bool:
 
 def without_refused(target: Target, fields: Json, said: str) -> Iterator[tuple[Target, str]]:
     """Each way that this refusal may show the target to be, with the name of what it refused."""
+    yield from _without_field(target, fields, said)
+    quirks, changes = target.quirks, {}
+    if re.search(_ROLE_ORDER, said, re.I):
+        changes["the order of the roles"] = replace(
+            quirks, alternates=True, any_order=False, user_after_tool=False
+        )
+    if re.search(_CALL_ID, said, re.I):
+        changes["its own call ids"] = replace(quirks, own_call_id="")
+    if re.search(r"\bcontent\b", said, re.I) and re.search(_BLANK, said, re.I):
+        others = quirks.blank_content[1:] or quirks.blank_content
+        changes["the blank content beside calls"] = replace(quirks, blank_content=others)
+    for what, changed in changes.items():
+        yield replace(target, quirks=changed), what
+
+
+def _without_field(target: Target, fields: Json, said: str) -> Iterator[tuple[Target, str]]:
     if re.search(_GRAMMAR_LIMIT, said):  # Anthropic does not say which schema, or name a field
         said += " strict format response_format"
     elif not re.search(_UNSUPPORTED + "|too (many|complex)", said, re.I):
@@ -61,6 +81,7 @@ def without_refused(target: Target, fields: Json, said: str) -> Iterator[tuple[T
         ("Function tools with reasoning_effort", True, "chat_tools_while_reasoning", False),
         (quirks.max_tokens_field, renamed, "max_tokens_field", other),
         ("tool_choice", not names("disable_parallel_tool_use"), "forcing", False),
+        ("cache_control", True, "cache_field", False),
         ("cache_control", True, "caching", False),
         ("strict", True, "strict", False),
     )

@@ -1,5 +1,6 @@
 """Reshapes JSON Schemas, on copies, to what the providers accept."""
 
+import re
 from typing import Any
 
 from agentloop.data.messages import Json
@@ -9,11 +10,13 @@ _NOT_AT_ROOT = {*_COMBINATORS, "enum", "const", "not", "$ref"}
 _DEFINITIONS = ("$defs", "definitions")
 _NOTES = {"title", "description", "default", "examples", "$schema"}
 _STRICT = {*_NOTES, *_DEFINITIONS, "type", "properties", "required", "additionalProperties"}
-_STRICT |= {"items", "anyOf", "enum", "const", "$ref", "format"}
+_STRICT |= {"items", "anyOf", "enum", "const", "$ref", "format", "pattern"}
 _BOUNDS = {"minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf"}
 _BOUNDS |= {"minItems", "maxItems"}
 _FORMATS = ("date-time", "time", "date", "duration", "email", "hostname", "ipv4", "ipv6", "uuid")
 _MAX_DEPTH = 10
+_BEYOND_GRAMMARS = re.compile(r"\(\?(?!:)|\\(?![dDwWsSnrt])\w|\{\d*,?\d{3}|[*+?}][?+]")
+"""Lookaround, flags, references, boundaries, Unicode classes, long or lazy repeats."""
 
 
 def _resolve(node: Any, root: Json) -> Json:
@@ -82,6 +85,8 @@ def strict_schema(schema: Json, *, openai: bool, fill: bool = False) -> Json | N
     def convert(node: Any, depth: int) -> Json:
         allowed = _STRICT | _BOUNDS if openai else _STRICT
         if not isinstance(node, dict) or depth > _MAX_DEPTH or node.keys() - allowed:
+            raise _Unfit
+        if _BEYOND_GRAMMARS.search(re.sub(r"\\\W", "x", str(node.get("pattern", "")))):
             raise _Unfit
         if "$ref" in node:
             return {"$ref": node["$ref"]}

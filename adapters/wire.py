@@ -21,6 +21,8 @@ class Options:
     choice: str | None
     """"auto", "none", "required" or a tool's name on the wire. `None` without tools."""
     output_schema: Json | None
+    caching: bool
+    """The prompt is to carry Claude's cache marks."""
 
 
 class Writer(Protocol):

@@ -4,7 +4,8 @@ from itertools import groupby
 from typing import Any
 
 from agentloop.adapters.anthropic.read import MessagesReader
-from agentloop.adapters.media import PDF, wire_only
+from agentloop.adapters.media import wire_only
+from agentloop.data.attachments import PDF
 from agentloop.data.errors import FormatError
 from agentloop.data.messages import (
     AssistantMessage,

@@ -3,14 +3,14 @@
 from collections.abc import Mapping
 from typing import Any
 
+from agentloop.adapters.counts import anthropic_usage
 from agentloop.adapters.failures import classify
-from agentloop.adapters.functions import arguments_text
-from agentloop.adapters.reader import Draft, Reader, count
+from agentloop.adapters.functions import arguments_text, reasoning_text
+from agentloop.adapters.reader import Draft, Reader
 from agentloop.adapters.wire import present
 from agentloop.data.errors import ContextOverflowError
 from agentloop.data.jsontext import loads
 from agentloop.data.messages import Json, Stop
-from agentloop.data.usage import Usage
 
 _STOPS: dict[str, Stop] = {
     "end_turn": "end",
@@ -31,6 +31,7 @@ class MessagesReader(Reader):
         self._open: dict[Any, tuple[Draft, Json]] = {}
         self._counts: Json = {}
         self._ending: Json = {}
+        self._server_tools = False
 
     def body(self, body: Json) -> None:
         self._envelope(body)
@@ -48,7 +49,7 @@ class MessagesReader(Reader):
             if piece := _PIECES.get(delta["type"]):
                 self.write(draft, delta[piece])
             elif delta["type"] == "citations_delta":
-                draft.private.setdefault("citations", []).append(delta["citation"])
+                draft.cited.append(delta["citation"])
             else:  # a signature, or a field of a block that is newer than this code
                 for key, value in present(**delta).items():
                     if key != "type":
@@ -61,6 +62,7 @@ class MessagesReader(Reader):
                 self._close(*opened)
         elif kind == "message_start":
             self._envelope(event["message"])
+            self._ending.update(present(container=event["message"].get("container")))
         elif kind == "message_delta":
             self._ending.update(present(**event["delta"]))
             self._count(event.get("usage"))
@@ -87,17 +89,17 @@ class MessagesReader(Reader):
         if kind == "text":
             draft = self.open("text")
             self.write(draft, block.get("text", ""))
-            if block.get("citations"):
-                draft.private["citations"] = list(block["citations"])
-        elif kind in ("thinking", "redacted_thinking"):
+            draft.cited += block.get("citations", ())
+        elif kind in ("thinking", "redacted_thinking", "reasoning"):
             draft = self.open("reasoning")
-            self.write(draft, block.get("thinking", ""))
+            self.write(draft, reasoning_text(block))
         elif kind == "tool_use":
             draft = self.open("call")
             draft.id, draft.name = str(block.get("id", "")), str(block.get("name", ""))
             draft.private = present(caller=block.get("caller"))
         else:
             draft = self.open("opaque")
+            self._server_tools |= kind.endswith("_tool_result")
         return draft, block
 
     def _close(self, draft: Draft, block: Json) -> None:
@@ -105,6 +107,8 @@ class MessagesReader(Reader):
             if not draft.pieces:
                 self.write(draft, arguments_text(block.get("input")))
             self.complete(draft)
+        elif draft.cited:
+            draft.private["citations"] = draft.cited
         elif draft.kind == "opaque":
             try:
                 draft.private = {**block, "input": loads(draft.text)} if draft.pieces else block
@@ -112,24 +116,17 @@ class MessagesReader(Reader):
                 draft.private = {}
         elif block["type"] == "redacted_thinking":
             draft.private = block
-        elif block.get("signature") and draft.kind == "reasoning":  # unsigned, it is refused
+        elif block.get("signature") and block["type"] == "thinking":  # unsigned, it is refused
             draft.private = {**block, "thinking": draft.text}
 
     def _conclude(self, ending: Json) -> None:
         reason = ending.get("stop_reason")
         if reason == "model_context_window_exceeded":
             raise ContextOverflowError("the reply ran past the end of the context window.")
-        counts = self._counts
-        read = count(counts, "cache_read_input_tokens")
-        written = count(counts, "cache_creation_input_tokens")
-        if counts:
-            self.usage = Usage(
-                count(counts, "input_tokens") + read + written,
-                count(counts, "output_tokens"),
-                read,
-                written,
-                count(counts, "output_tokens_details", "thinking_tokens"),
-            )
+        if self._counts:
+            self.usage = anthropic_usage(self._counts, self._server_tools)
+        if container := ending.get("container"):
+            self.keep_container(container)
         self.over = True
         explanation = (ending.get("stop_details") or {}).get("explanation")
         self.end(_STOPS.get(reason or "", "incomplete"), explanation or reason)

@@ -1,14 +1,15 @@
 """Writes Anthropic Messages requests."""
 
+from agentloop.adapters.caching import MARK, marked
 from agentloop.adapters.history import Prepared
-from agentloop.adapters.media import PDF, blocks, is_image
+from agentloop.adapters.media import blocks, is_image
 from agentloop.adapters.quirks import Quirks, Target
 from agentloop.adapters.schemas import object_schema, strict_schema
 from agentloop.adapters.wire import Options, present
+from agentloop.data.attachments import PDF
 from agentloop.data.messages import AssistantMessage, Json, Media, Part, Text, ToolCall, ToolResult
 from agentloop.models.protocol import ToolSpec
 
-_CACHE = {"type": "ephemeral"}
 _BUDGETS = {"minimal": 1_024, "low": 2_048, "medium": 8_192}
 _LARGEST_BUDGET = 16_000
 _MAX_STRICT_TOOLS = 20
@@ -16,7 +17,7 @@ _MAX_STRICT_TOOLS = 20
 
 def messages(prepared: Prepared, target: Target) -> list[Json]:
     if isinstance(prepared, list):
-        return [{"role": "user", "content": [_result(result, target) for result in prepared]}]
+        return [{"role": "user", "content": [_result(result, target) for _, result in prepared]}]
     if isinstance(prepared, AssistantMessage):
         return [{"role": "assistant", "content": [_block(part) for part in prepared.content]}]
     return [{"role": "user", "content": blocks(prepared.content, target, "text", _media)}]
@@ -63,7 +64,7 @@ def tools(specs: list[ToolSpec], target: Target) -> list[Json]:
             room -= 1
         written.append(tool)
     if written and target.quirks.caching:
-        written[-1]["cache_control"] = _CACHE
+        written[-1]["cache_control"] = MARK
     return written
 
 
@@ -74,22 +75,17 @@ def fields(options: Options, target: Target) -> Json:
     thinking, effort = _thinking(quirks.effort(settings.reasoning), max_tokens, quirks)
     schema = options.output_schema and strict_schema(options.output_schema, openai=False)
     answer = {"type": "json_schema", "schema": schema} if schema else None
-    # Marks after the tools and the system prompt serve other conversations. The top-level one
-    # follows this conversation as it grows.
-    caching = quirks.caching and options.has_tools
-    system: str | list[Json] | None = options.system if options.system.strip() else None
-    if system and caching:
-        system = [{"type": "text", "text": system, "cache_control": _CACHE}]
+    system = options.system if options.system.strip() else None
     return present(
         model=target.model,
         stream=settings.stream,
         max_tokens=max_tokens,
-        system=system,
+        system=marked(system) if system and options.caching else system,
         thinking=thinking,
         output_config=present(effort=effort, format=answer) or None,
         stop_sequences=[stop for stop in settings.stop if stop.strip()] or None,
         tool_choice=_choice(options, can_force=not (thinking and "budget_tokens" in thinking)),
-        cache_control=_CACHE if caching else None,
+        cache_control=MARK if options.caching and quirks.cache_field else None,
     )
 
 

@@ -3,8 +3,9 @@
 from typing import Any
 
 from agentloop.adapters import functions
-from agentloop.adapters.chat.read import ChatReader
-from agentloop.adapters.media import PDF, from_file, from_url, wire_only
+from agentloop.adapters.chat.read import REASONING_BLOCKS, ChatReader
+from agentloop.adapters.media import from_file, from_url, wire_only
+from agentloop.data.attachments import PDF
 from agentloop.data.errors import FormatError
 from agentloop.data.messages import (
     AssistantMessage,
@@ -40,9 +41,13 @@ def history(messages: Any) -> list[Message]:
 
 def _assistant(message: Json) -> AssistantMessage:
     content = message.get("content")
-    kinds = [block["type"] for block in content] if isinstance(content, list) else []
-    kinds += [call.get("type") or "function" for call in message.get("tool_calls") or ()]
-    if foreign := set(kinds) - {"text", "refusal", "thinking", "function"}:
+    calls = message.get("tool_calls") or ()
+    ids = {call.get("id") for call in calls} - {None}
+    # Frameworks that keep a provider's blocks have each call twice: as a block, and as a call.
+    blocks = content if isinstance(content, list) else ()
+    kinds = [b["type"] for b in blocks if ids.isdisjoint((b.get("id"), b.get("call_id")))]
+    kinds += [call.get("type") or "function" for call in calls]
+    if foreign := set(kinds) - {"text", "output_text", "refusal", "function", *REASONING_BLOCKS}:
         raise FormatError(f"An assistant's {min(foreign)!r} cannot be read from the {_WIRE} wire.")
     reader = ChatReader()
     reader.body(message)

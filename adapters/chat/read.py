@@ -3,11 +3,12 @@
 from collections.abc import Mapping
 from typing import Any
 
+from agentloop.adapters.counts import openai_usage
 from agentloop.adapters.failures import classify
-from agentloop.adapters.functions import arguments_text, read_usage
+from agentloop.adapters.functions import arguments_text, reasoning_text
 from agentloop.adapters.reader import END_OF_STREAM, Draft, Reader
-from agentloop.data.errors import ContextOverflowError, UnavailableError
-from agentloop.data.messages import Json, Stop
+from agentloop.data.errors import ContextOverflowError, ModelError, UnavailableError
+from agentloop.data.messages import AssistantMessage, Json, Stop
 
 _REASONS: dict[Stop, str] = {
     "end": "stop tool_calls function_call end_turn stop_sequence tool_use eos eos_token complete "
@@ -20,6 +21,7 @@ _REASONS: dict[Stop, str] = {
 STOPS = {reason: stop for stop, reasons in _REASONS.items() for reason in reasons.split()}
 _FAILED = ("error", "network_error", "insufficient_system_resource", "abort")
 _OVERFLOWED = "model_context_window_exceeded"
+REASONING_BLOCKS = ("thinking", "redacted_thinking", "reasoning")
 _CALL_EXTRAS = ("extra_content", "provider_specific_fields")
 _SERVER_WORK = ("server_tool_calls", "web_search_results", "tool_results", "compaction_blocks")
 """Where LiteLLM puts the blocks of a provider's own tools."""
@@ -34,9 +36,15 @@ class ChatReader(Reader):
         self._by_index: dict[Any, Draft] = {}
         self._by_id: dict[str, Draft] = {}
         self._refusal: list[str] = []
+        self._tier: Any = None
+        self._sources: list[Any] = []
 
     def body(self, body: Json) -> None:
         if "role" in body:
+            blocks = content if isinstance(content := body.get("content"), list) else ()
+            uses_tools = any(block.get("type") == "tool_use" for block in blocks)
+            if "stop_sequence" in body or (uses_tools and not body.get("tool_calls")):
+                raise ValueError("it is a message of Anthropic's")
             body = {"choices": [{"message": body, "finish_reason": "stop"}]}
         self._envelope(body)
         choice = body["choices"][0]
@@ -75,8 +83,17 @@ class ChatReader(Reader):
             raise classify(body)
         self.model = body.get("model") or self.model
         self.response_id = body.get("id") or self.response_id
+        self._tier = body.get("service_tier") or self._tier
+        self._sources = body.get("search_results") or body.get("citations") or self._sources
         if counts := body.get("usage") or (body.get("x_groq") or {}).get("usage"):
-            self.usage = read_usage(counts, "prompt", "completion")
+            self.usage = openai_usage(
+                counts, "prompt", "completion", self._tier, bool(self._served)
+            )
+
+    def finish(self) -> AssistantMessage:
+        if self._text and not self._text.cited:  # Perplexity and xAI list theirs beside the reply
+            self._text.cited += self._sources
+        return super().finish()
 
     def _conclude(self, choice: Json) -> None:
         if choice.get("error"):
@@ -106,12 +123,15 @@ class ChatReader(Reader):
                 self._thinking().private["text_field"] = name
                 self.write(self._thinking(), thought)
                 break
-        for name in ("reasoning_details", "thinking_blocks"):
+        for name in ("reasoning_details", "thinking_blocks", "reasoning_items"):
             for block in delta.get(name) or ():
                 kept = self._thinking().private.setdefault("fields", {}).setdefault(name, [])
-                self._add_block(kept, block, streamed)
+                self._add_block(kept, block, streamed and name != "reasoning_items")
         if content := delta.get("content"):
             self._content(content)
+        if notes := delta.get("annotations"):
+            self._writing().private.setdefault("annotations", []).extend(notes)
+            self._writing().cited += notes
         if fields := delta.get("provider_specific_fields"):
             self._server_work(fields)
         if refusal := delta.get("refusal"):
@@ -125,6 +145,16 @@ class ChatReader(Reader):
         if work := {name: fields[name] for name in _SERVER_WORK if fields.get(name)}:
             self._served = self._served or self.open("opaque")
             self._served.private.setdefault("provider_specific_fields", {}).update(work)
+        # LiteLLM gives Claude's citations one at a time in a stream, and else in a list a block.
+        for notes in fields.get("citations") or [fields.get("citation")]:
+            if notes:
+                self._writing().cited += notes if isinstance(notes, list) else [notes]
+        if container := fields.get("container"):
+            self.keep_container(container)
+
+    def _writing(self) -> Draft:
+        self._text = self._text or self.open("text")
+        return self._text
 
     def _thinking(self) -> Draft:
         self._thought = self._thought or self.open("reasoning")
@@ -147,16 +177,19 @@ class ChatReader(Reader):
     def _content(self, content: Any) -> None:
         blocks: list[Json] = [{"text": content}] if isinstance(content, str) else content
         for block in blocks:
-            if block.get("type") == "thinking":
-                for piece in block["thinking"]:
-                    self.write(self._thinking(), piece.get("text"))
+            if block.get("type") in REASONING_BLOCKS:
+                self.write(self._thinking(), reasoning_text(block))
             elif block.get("type") == "refusal":
                 self._refusal.append(str(block["refusal"]))
             elif text := block.get("text"):
-                self._text = self._text or self.open("text")
-                self.write(self._text, text)
+                self.write(self._writing(), text)
 
     def _tool_call(self, call: Json, streamed: bool) -> None:
+        if call.get("custom") and not call.get("function"):
+            raise ModelError(
+                f"the model called the custom tool {call['custom'].get('name')!r}, which only the "
+                'Responses API can answer here. Use "openai:NAME", or make it a function.'
+            )
         function = call.get("function") or {}
         id, name = str(call.get("id") or ""), str(function.get("name") or "")
         arguments = arguments_text(function.get("arguments"))
@@ -164,8 +197,7 @@ class ChatReader(Reader):
         draft = draft or self.open("call")
         self._by_index[call.get("index")] = self._by_index[None] = self._by_id[id] = draft
         draft.id = draft.id or id
-        if name != draft.name:
-            draft.name += name
+        draft.name += name.removeprefix(draft.name)
         draft.private.update({key: call[key] for key in _CALL_EXTRAS if call.get(key)})
         if not (draft.whole and name and arguments == draft.text):
             self.write(draft, arguments)

@@ -1,10 +1,12 @@
 """Writes Chat Completions requests."""
 
 from agentloop.adapters import functions
+from agentloop.adapters.caching import marked
 from agentloop.adapters.history import Prepared, is_system
-from agentloop.adapters.media import PDF, as_url, blocks, is_image, text_or_blocks
+from agentloop.adapters.media import as_url, blocks, is_image, text_or_blocks
 from agentloop.adapters.quirks import Target
 from agentloop.adapters.wire import Options, present
+from agentloop.data.attachments import PDF
 from agentloop.data.jsontext import dumps
 from agentloop.data.messages import (
     AssistantMessage,
@@ -13,6 +15,7 @@ from agentloop.data.messages import (
     Media,
     Opaque,
     Reasoning,
+    Text,
     ToolCall,
 )
 from agentloop.models.protocol import ToolSpec
@@ -25,7 +28,7 @@ def messages(prepared: Prepared, target: Target) -> list[Json]:
     if isinstance(prepared, list):
         return [
             {"role": "tool", "tool_call_id": r.call_id, "content": _content(r.content, target)}
-            for r in prepared
+            for _, r in prepared
         ]
     if isinstance(prepared, AssistantMessage):
         return [_assistant(prepared, target)]
@@ -58,6 +61,8 @@ def _assistant(reply: AssistantMessage, target: Target) -> Json:
     calls = [_call(call) for call in reply.tool_calls]
     if (text := reply.text) or not calls:
         message["content"] = text
+    elif (blank := target.quirks.blank_content[0]) != "absent":
+        message["content"] = blank
     for part in reply.content:
         if isinstance(part, Reasoning) and part.private:
             # It goes back in the field that it came in.
@@ -66,6 +71,8 @@ def _assistant(reply: AssistantMessage, target: Target) -> Json:
                 message[name] = part.text
         elif isinstance(part, Opaque):
             message.update(part.private)
+        elif isinstance(part, Text) and part.private and "annotations" in part.private:
+            message["annotations"] = part.private["annotations"]
     if calls:
         message["tool_calls"] = calls
         if target.quirks.calls_need == "reasoning_content":
@@ -93,11 +100,12 @@ def fields(options: Options, target: Target) -> Json:
     if choice not in functions.MODES:
         choice = {"type": "function", "function": {"name": choice}}
     answer = functions.answer_format(options, target)
+    system = marked(options.system) if options.caching else options.system
     return present(
         model=target.model,
         stream=settings.stream,
         stream_options={"include_usage": True} if settings.stream and quirks.stream_usage else None,
-        messages=[{"role": "system", "content": options.system}] if options.system else None,
+        messages=[{"role": "system", "content": system}] if options.system else None,
         temperature=functions.temperature(options, target, effort),
         reasoning_effort=effort,
         stop=list(settings.stop) or None,

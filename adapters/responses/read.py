@@ -1,10 +1,12 @@
 """Reads Responses replies."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
+from agentloop.adapters.counts import count, openai_usage
 from agentloop.adapters.failures import classify
-from agentloop.adapters.functions import arguments_text, read_usage
+from agentloop.adapters.functions import arguments_text
 from agentloop.adapters.reader import Draft, Kind, Reader
 from agentloop.data.messages import Json, Stop
 
@@ -13,6 +15,10 @@ _KINDS: dict[str, Kind] = {
     "reasoning": "reasoning",
     "function_call": "call",
 }
+TOOL_ARGUMENTS = {"custom_tool_call": "input", "apply_patch_call": "operation"}
+"""Calls to the provider's kinds of tool that a user's function can run, with its one argument."""
+_CLIENT_CALLS = (*TOOL_ARGUMENTS, "computer_call", "local_shell_call", "shell_call")
+_PLACES = ("start_index", "end_index", "index")
 _DELTAS: dict[str, Kind] = {
     "response.output_text.delta": "text",
     "response.function_call_arguments.delta": "call",
@@ -25,6 +31,14 @@ _INCOMPLETE: dict[str, Stop] = {"max_output_tokens": "length", "content_filter":
 
 def _kept(item: Json, *keys: str) -> Json:
     return {key: item[key] for key in keys if item.get(key) is not None}
+
+
+def _moved(note: Json, offset: int) -> Json:
+    return {**note, **{key: note[key] + offset for key in _kept(note, *_PLACES)}}
+
+
+def _tool_name(item: Json) -> str:
+    return str(item.get("name") or item["type"].removesuffix("_call"))
 
 
 class ResponsesReader(Reader):
@@ -49,7 +63,7 @@ class ResponsesReader(Reader):
             self.write(self._draft(written, event, event.get("item_id")), event["delta"])
         elif kind in ("response.output_item.added", "response.output_item.done"):
             item = event["item"]
-            draft = self._draft(_KINDS.get(item["type"], "opaque"), event, item.get("id"), item)
+            draft = self._draft(self._kind(item), event, item.get("id"), item)
             if kind.endswith("done"):
                 self._item(draft, item)
             elif draft.kind == "call":
@@ -66,6 +80,11 @@ class ResponsesReader(Reader):
             self._conclude(event["response"], stated if stated in _ENDINGS[1:] else status)
         elif kind == "error" or event.get("error"):
             raise classify(event)
+
+    def _kind(self, item: Json) -> Kind:
+        if item.get("type") in TOOL_ARGUMENTS and _tool_name(item) in self._names:
+            return "call"
+        return _KINDS.get(item.get("type") or "message", "opaque")
 
     def _draft(self, kind: Kind, event: Json, id: Any, item: Json | None = None) -> Draft:
         """The item that an event is about. Some servers give no index, and some no steady id."""
@@ -86,6 +105,8 @@ class ResponsesReader(Reader):
     def _name(self, draft: Draft, item: Json) -> None:
         draft.id, draft.name = str(item.get("call_id") or ""), str(item.get("name") or "")
         draft.private = _kept(item, "id", "namespace", "caller")
+        if item.get("type") in TOOL_ARGUMENTS:
+            draft.name, draft.private["type"] = _tool_name(item), item["type"]
 
     def _item(self, draft: Draft, item: Json) -> None:
         self._done.add(draft)
@@ -93,19 +114,25 @@ class ResponsesReader(Reader):
         self._cut |= draft.kind in ("call", "text") and item.get("status") == "incomplete"
         if draft.kind == "call":
             self._name(draft, item)
-            self.settle(draft, arguments_text(item.get("arguments")) or draft.text)
+            only = TOOL_ARGUMENTS.get(item.get("type", ""))
+            arguments = {only: item[only]} if only else item.get("arguments")
+            self.settle(draft, arguments_text(arguments) or draft.text)
             if not self._cut:
                 self.complete(draft)
         elif draft.kind == "text":
-            parts = [{"text": content}] if isinstance(content, str) else content
+            parts: Any = [{"text": content}] if isinstance(content, str) else content
             if "stop_reason" in item or any(part.get("type") == "tool_use" for part in parts):
                 raise ValueError("it is a message of Anthropic's")
             self.settle(draft, "".join(part.get("text") or "" for part in parts) or draft.text)
             self._refusal += "".join(part.get("refusal") or "" for part in parts)
             draft.commentary = item.get("phase") == "commentary"
             draft.private = _kept(item, "id", "phase")
-            if notes := [note for part in parts for note in part.get("annotations") or ()]:
-                draft.private["annotations"] = notes
+            offset, draft.cited = 0, []
+            for part in parts:  # the parts become one text
+                draft.cited += [_moved(note, offset) for note in part.get("annotations") or ()]
+                offset += len(part.get("text") or "")
+            if draft.cited:
+                draft.private["annotations"] = draft.cited
         elif draft.kind == "reasoning":
             summary = item.get("summary") or []
             if not draft.pieces:
@@ -126,18 +153,65 @@ class ResponsesReader(Reader):
         for draft in reversed(self._drafts):
             streamed.setdefault(draft.kind, []).append(draft)
         for item in response.get("output") or ():
-            kind = _KINDS.get(item.get("type") or "message", "opaque")
+            kind = self._kind(item)
             draft = streamed[kind].pop() if streamed.get(kind) else self.open(kind)
             if draft not in self._done:
                 self._item(draft, item)
         self.over = True
         self.model, self.response_id = response.get("model"), response.get("id")
-        if counts := response.get("usage"):
-            self.usage = read_usage(counts, "input", "output")
+        if response.get("usage"):
+            self._count(response)
         reason = (response.get("incomplete_details") or {}).get("reason")
         if self._refusal:
             self.end("refusal", self._refusal)
         elif reason or status == "incomplete" or self._cut:
             self.end(_INCOMPLETE.get(reason or "", "incomplete"), reason or "incomplete")
+        elif unanswered := self._unanswered():
+            self.stop, self.problem = "incomplete", _cannot_answer(unanswered[0])
         else:
             self.end("end" if status in ("completed", "complete") else "incomplete", status)
+
+    def _count(self, response: Json) -> None:
+        items = [draft.private for draft in self._drafts if draft.kind == "opaque"]
+        served = any(str(item.get("type")).endswith("_call") for item in items)
+        tier = response.get("service_tier")
+        self.usage = openai_usage(response["usage"], "input", "output", tier, served)
+        # Opening a page, or looking in one, is not billed.
+        searches = count(response, "tool_usage", "web_search", "num_requests") or sum(
+            (item.get("action") or {}).get("type", "search") == "search"
+            for item in items
+            if item.get("type") == "web_search_call" and item.get("status") != "failed"
+        )
+        if searches:
+            self.usage = replace(self.usage, web_searches=searches)
+
+    def _unanswered(self) -> list[Json]:
+        """The items that wait for the client, and that no tool of the agent's can answer."""
+        waiting: dict[Any, Json] = {}
+        for draft in self._drafts:
+            item, kind = draft.private, str(draft.private.get("type"))
+            if draft.kind == "text" and not draft.commentary:
+                # xAI reports searches that it ran itself as custom calls, and then answers.
+                waiting = {k: v for k, v in waiting.items() if not _tool_name(v).startswith("x_")}
+            elif draft.kind != "opaque":
+                continue
+            elif kind.endswith("_output"):
+                waiting.pop(item.get("call_id"), None)
+            elif (item.get("environment") or {}).get("type") == "container_reference":
+                continue
+            elif (
+                kind in _CLIENT_CALLS
+                or kind.endswith("_request")
+                or item.get("execution") == "client"
+            ):
+                waiting[item.get("call_id") or item.get("id")] = item
+        return list(waiting.values())
+
+
+def _cannot_answer(item: Json) -> str:
+    kind, advice = item["type"], "Take its tool out of the settings' extra."
+    if kind in TOOL_ARGUMENTS:
+        advice = f"Give the agent a tool {_tool_name(item)}({TOOL_ARGUMENTS[kind]})."
+    elif kind == "mcp_approval_request":
+        advice = 'Connect to that MCP server from the agent, or set "require_approval" to "never".'
+    return f"It waits for an answer to its {kind}, which the agent cannot give. {advice}"

@@ -4,6 +4,7 @@ from agentloop.adapters import functions
 from agentloop.adapters.history import Prepared, is_system
 from agentloop.adapters.media import as_url, blocks, is_image, text_or_blocks
 from agentloop.adapters.quirks import Target
+from agentloop.adapters.responses.read import TOOL_ARGUMENTS
 from agentloop.adapters.wire import Options, present
 from agentloop.data.jsontext import dumps
 from agentloop.data.messages import (
@@ -14,6 +15,7 @@ from agentloop.data.messages import (
     Reasoning,
     Text,
     ToolCall,
+    ToolResult,
 )
 from agentloop.models.protocol import ToolSpec
 
@@ -23,18 +25,23 @@ _LEAST_MAX_TOKENS = 16
 
 def messages(prepared: Prepared, target: Target) -> list[Json]:
     if isinstance(prepared, list):
-        return [
-            {
-                "type": "function_call_output",
-                "call_id": result.call_id,
-                "output": _content(result.content, target),
-            }
-            for result in prepared
-        ]
+        return [_result(call, result, target) for call, result in prepared]
     if isinstance(prepared, AssistantMessage):
         return _assistant(prepared)
     role = prepared.author if is_system(prepared) else "user"
     return [{"role": role, "content": _content(prepared.content, target)}]
+
+
+def _result(call: ToolCall, result: ToolResult, target: Target) -> Json:
+    kind = (call.private or {}).get("type", "function_call")
+    item = {"type": f"{kind}_output", "call_id": result.call_id}
+    if kind == "apply_patch_call":
+        return {
+            **item,
+            "output": result.text,
+            "status": "failed" if result.is_error else "completed",
+        }
+    return {**item, "output": _content(result.content, target)}
 
 
 def _content(parts: tuple[Content, ...], target: Target) -> str | list[Json]:
@@ -61,7 +68,10 @@ def _assistant(reply: AssistantMessage) -> list[Json]:
         item = dict(part.private or ())
         if isinstance(part, Text | ToolCall) and not reasoned:
             item.pop("id", None)
-        if isinstance(part, ToolCall):
+        if isinstance(part, ToolCall) and (only := TOOL_ARGUMENTS.get(item.get("type", ""))):
+            item.update({"call_id": part.id, only: part.arguments.get(only)})
+            item.update({"name": part.name} if only == "input" else {"status": "completed"})
+        elif isinstance(part, ToolCall):
             arguments = dumps(part.arguments).decode()
             item.update(type="function_call", call_id=part.id, name=part.name, arguments=arguments)
         elif isinstance(part, Text):

@@ -101,9 +101,9 @@ def message(rng, wire, model):
         outcome = rng.choice(["ok", "error", "unknown"])
         return ToolResult(rng.choice(IDS), rng.choice(NAMES), content(rng), outcome)
     stop = rng.choice(["end"] * 5 + ["pause", "length", "refusal", "malformed"])
-    origin = rng.choice(
-        [Origin(wire), Origin(wire, model, "here"), Origin(wire, model, "far"), None]
-    )
+    # An unknown server is trusted to take the ids that it gave out, so it gives out none of these.
+    near = "near" if model == "local" else "here"
+    origin = rng.choice([Origin(wire), Origin(wire, model, near), Origin(wire, model, "far"), None])
     return AssistantMessage(some(rng, lambda: part(rng, wire), 4), stop, origin=origin)
 
 

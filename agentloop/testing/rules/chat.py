@@ -1,5 +1,7 @@
 """What OpenAI's Chat Completions refuses."""
 
+import re
+
 from agentloop.data.messages import Json
 from agentloop.testing.received import blocks
 from agentloop.testing.rules import openai
@@ -20,13 +22,13 @@ def check(body: Json) -> None:
     """Raise `Refused` at the first rule that the request breaks."""
     need(body["messages"], "Invalid 'messages': empty array.")
     for index, message in enumerate(body["messages"]):
-        _message(message, f"messages[{index}]")
+        _message(message, f"messages[{index}]", bool(re.match(r"(gpt-|o)\d", body["model"])))
     _pairing(body["messages"])
     _tools(body)
     _parameters(body)
 
 
-def _message(message: Json, where: str) -> None:
+def _message(message: Json, where: str, from_openai: bool) -> None:
     role, calls = message["role"], message.get("tool_calls")
     need(role in _PARTS, f"Invalid value for '{where}.role': '{role}'.")
     need(calls != [], f"Invalid '{where}.tool_calls': empty array.")
@@ -43,7 +45,8 @@ def _message(message: Json, where: str) -> None:
         need(kind in part, f"Missing required parameter: '{where}.content.{kind}'.")
     for index, call in enumerate(calls or []):
         at = f"{where}.tool_calls[{index}]"
-        openai.check_call_id(call["id"], 40, f"{at}.id")
+        if from_openai or not re.fullmatch(r"functions\..+:\d+", call["id"]):  # as Kimi's are
+            openai.check_call_id(call["id"], 40, f"{at}.id")
         if call["type"] == "function":
             openai.check_name(call["function"]["name"], f"{at}.function.name")
             need(

@@ -105,8 +105,10 @@ def _reasoning(items: list[Json], stored: bool) -> None:
         item_id = item.get("id") or ""
         if item.get("type") == "reasoning":
             _readable(item_id, item.get("encrypted_content"), stored)
+            # LiteLLM sends encrypted reasoning back before a call that has lost its item id.
+            bare_call = item.get("encrypted_content") and following.get("type") == "function_call"
             need(
-                not item_id or (is_from_model(following) and following.get("id")),
+                not item_id or bare_call or (is_from_model(following) and following.get("id")),
                 f"Item '{item_id}' of type 'reasoning' was provided without its required "
                 "following item.",
             )
