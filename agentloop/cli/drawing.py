@@ -31,11 +31,14 @@ def _lines(console: Console, row: Row) -> Iterator[tuple[int, Text]]:
         yield 4, Text(one_line(row.text, _RESULT_CHARACTERS) or words.note(row), "dim")
     elif row.kind == "gap":
         yield 0, Text(f"({row.label} for {words.took(row)})", "dim")
-    elif row.text:
+    elif row.text or row.reasoning:
         # Indented under its speaker, so that no text can pass for another speaker's.
         stop = f" ({row.outcome})" if row.kind == "model" and row.outcome != "ok" else ""
         yield 0, Text(one_line(row.label) + stop, f"bold {_colour(row)}")
-        yield 2, Text(safe(words.bounded(row.text, _MESSAGE_CHARACTERS)))
+        thought = row.reasoning and f"Thought: {row.reasoning}"
+        for text, style in ((thought, "dim italic"), (row.text, "")):
+            if text:
+                yield 2, Text(safe(words.bounded(text, _MESSAGE_CHARACTERS)), style)
 
 
 def print_waterfall(console: Console, timeline: Timeline) -> None:

@@ -1,6 +1,10 @@
+import io
+
 import pytest
+from rich.console import Console
 
 from agentloop import AssistantMessage, Text, ToolCall, ToolResult, UserMessage, events
+from agentloop.cli.drawing import print_transcript
 from agentloop.cli.page import page
 from agentloop.events import Wait
 from agentloop.messages import Reasoning
@@ -95,3 +99,11 @@ def test_the_calls_of_a_reply_that_was_cut_off_are_not_drawn():
 def test_on_the_page_an_answer_does_not_pass_for_reasoning():
     reply = events.Replied(AssistantMessage((Reasoning("Hmm."), Text("Yes."))), at=101)
     assert "<pre>Hmm.</pre><h2>Reply</h2><pre>Yes.</pre>" in page(Timeline.of([LOG[0], reply]), "s")
+
+
+def test_the_thought_of_a_step_with_no_text_is_shown():
+    reply = events.Replied(AssistantMessage((Reasoning("Look \x1b[2Jfirst."), READ)), at=101)
+    timeline, screen = Timeline.of([LOG[0], reply]), io.StringIO()
+    print_transcript(Console(file=screen), timeline)
+    assert "Thought: Look " in screen.getvalue() and "\x1b" not in screen.getvalue()
+    assert 'class="model" style="--depth:0" open>' in page(timeline, "s")
