@@ -10,7 +10,7 @@ NO_KEY = "no-key-needed"
 _NOT_PRIVATE = ("REGION", "API_VERSION", "VERTEX_PROJECT_ID")
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, eq=False)
 class Provider:
     """Where a provider is, and which variables configure it."""
 

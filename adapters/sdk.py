@@ -7,6 +7,7 @@ import sys
 from collections.abc import AsyncGenerator, Iterable
 from contextlib import aclosing
 from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import Any
 
 from agentloop.adapters.clients import Lease, lease
@@ -132,11 +133,12 @@ class SdkTransport:
             return await self._post(held.client, attempt)
         if pattern := held.patterns.get(self.path):
             url, headers = pattern
-            extensions = {"timeout": _timeout(attempt).as_dict()}
+            extensions = {"timeout": _timeout(attempt.timeout).as_dict()}
             request = httpx2.Request(
                 "POST", url, headers=headers, content=body.content, extensions=extensions
             )
-            request.headers.update(trace_headers())
+            if traced := trace_headers():
+                request.headers.update(traced)
             return await held.http.send(request, stream=True)
         response = await self._post(held.client, attempt)
         # Any other header is this request's own, such as the baggage that a tracer adds.
@@ -164,7 +166,7 @@ class SdkTransport:
         if self.account.provider.wire != "anthropic":
             options["security"] = {"bearer_auth": True}  # never the admin key
         if not (self.client and self.own_timeout):
-            options["timeout"] = _timeout(attempt)
+            options["timeout"] = _timeout(attempt.timeout)
         if not (self.client or self.account.provider.is_cloud):
             return await client.post(
                 self.path,
@@ -223,10 +225,11 @@ class SdkTransport:
         return kind(f"the SDK could not send the request ({type(error).__name__}: {detail}).")
 
 
-def _timeout(attempt: Attempt) -> Any:
+@lru_cache(maxsize=16)
+def _timeout(silence: float) -> Any:
     import httpx2
 
-    return httpx2.Timeout(attempt.timeout, connect=min(attempt.timeout, 10), pool=None)
+    return httpx2.Timeout(silence, connect=min(silence, 10), pool=None)
 
 
 def _refusal(response: Any, body: Any) -> ModelError:
