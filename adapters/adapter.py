@@ -8,7 +8,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, ClassVar
 
 from agentloop.adapters.body import Body, write_body
-from agentloop.adapters.failures import GARBAGE, Final, scrub
+from agentloop.adapters.failures import GARBAGE, Final, overflow_or, scrub
 from agentloop.adapters.quirks import Target
 from agentloop.adapters.reader import MALFORMED, Reader
 from agentloop.adapters.recovery import refuses_private_data, without_refused
@@ -72,8 +72,8 @@ class Adapter:
         if not target.model.strip():
             raise ConfigError(f'The model has no name. Write it as "{target.prefix}:NAME".')
         name = f"{target.prefix}:{target.model}"
-        retries = retries if isinstance(retries, Retries) else Retries(retries)
-        self._route = Route(name, target, transport, retries, address, (account, target.model))
+        self._retries = retries if isinstance(retries, Retries) else Retries(retries)
+        self._route = Route(name, target, transport, address, (account, target.model))
         self._key_advice, self._window = key_advice, window
         self._timeout, self._pool = timeout, pool
 
@@ -115,11 +115,12 @@ class Adapter:
 
     async def _respond(self, route: Route, request: Request, emit: Emit) -> AssistantMessage:
         target = _learned.get(route.target, route.target)
-        afresh = False
+        afresh, tokens = False, 0
 
         async def ask() -> AssistantMessage:
-            nonlocal target, afresh
+            nonlocal target, afresh, tokens
             body = self._write(target, request, afresh)
+            tokens = body.tokens
             for left in reversed(range(_MAX_RECOVERIES)):
                 try:
                     return await self._attempt(route, request, body, emit)
@@ -150,7 +151,10 @@ class Adapter:
                 raise Final(raised) from None
 
         try:
-            message = await route.retries.run(ask, announce)
+            pool = None if route.instant else self._pool
+            message = await self._retries.run(ask, announce, route.account, pool, route.instant)
+        except ModelError as error:
+            raised: Exception = overflow_or(error, request, tokens, self.window)
         except Final as final:
             raised = final.error
         else:

@@ -10,7 +10,6 @@ from typing import Any, Protocol
 from agentloop.adapters.body import Body
 from agentloop.adapters.quirks import Target
 from agentloop.adapters.reader import Reader
-from agentloop.adapters.retries import Retries
 from agentloop.data.messages import Json
 from agentloop.models.protocol import Request
 
@@ -57,11 +56,12 @@ class Route:
     name: str
     target: Target
     transport: Transport
-    retries: Retries
     address: str
     """The server's scheme, host and port. Empty if only the transport's library knows them."""
     account: Hashable = field(repr=False)
     """Equal for the routes that share a rate limit. With `None`, nothing is shared."""
+    instant: bool = False
+    """No server is behind it, so waits are announced and not taken."""
 
 
 class Interceptor(Protocol):

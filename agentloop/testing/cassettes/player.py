@@ -70,13 +70,8 @@ class Player:
             exchange, list(exchange.takes), lambda what: self._fail(f"Request {number + 1} {what}.")
         )
         try:
-            yield replace(
-                route,
-                target=_as_served(route.target, exchange),
-                transport=transport,
-                retries=replace(route.retries, max_wait=0),
-                account=None,
-            )
+            target = _as_served(route.target, exchange)
+            yield replace(route, target=target, transport=transport, account=None, instant=True)
         except errors.ModelError:
             if transport.left:
                 transport.fail("is tried less often than was recorded")

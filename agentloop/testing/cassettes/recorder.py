@@ -91,7 +91,8 @@ class Recorder:
         self._sources.add(f"{route.name} at {domain_of(where)}")
         transport = _Recording(route, exchange.takes, self._secrets)
         try:
-            yield replace(route, transport=transport)
+            # Shared rate limits depend on other runs and the clock, so they would not replay.
+            yield replace(route, transport=transport, account=None)
         except ConfigError:  # it was never sent
             self._exchanges.remove(exchange)
             raise
