@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from functools import lru_cache
-from typing import Any
+from typing import NamedTuple
 
 from agentloop.adapters.caching import with_last_marked
 from agentloop.adapters.history import FRESH_START, Names, Preparation, Prepared, is_system
@@ -73,21 +73,30 @@ def _defined_name(tool: Json, specs: tuple[ToolSpec, ...]) -> str:
     return name
 
 
+class _Setup(NamedTuple):
+    """All that a history's encoding depends on, other than its messages."""
+
+    specs: tuple[ToolSpec, ...]
+    target: Target
+    instructions: str
+    guidance: str
+    raw_tools: list[Json]
+
+
 class _EncodedHistory:
     """The bytes of one conversation so far, and the digest that its reasoning is bound to."""
 
-    def __init__(
-        self, wire: Wire, target: Target, request: Request, setup: tuple[Any, ...], afresh: bool
-    ) -> None:
+    def __init__(self, wire: Wire, request: Request, setup: _Setup, afresh: bool) -> None:
+        target = setup.target
         self._wire, self._target, self.setup = wire, target, setup
-        defined = frozenset(_defined_name(tool, setup[0]) for tool in setup[-1])
-        encoded = _encode_tools(_ToolsKey(setup[0]), wire, target, defined)
+        defined = frozenset(_defined_name(tool, setup.specs) for tool in setup.raw_tools)
+        encoded = _encode_tools(_ToolsKey(setup.specs), wire, target, defined)
         self.names, self.tools, tools_digest = encoded
         self.system = request.system
         if not target.quirks.any_order:
             hoisted = [m.text for m in request.messages if is_system(m)]
             self.system = "\n\n".join(text for text in (self.system, *hoisted) if text.strip())
-        self._digest = hashlib.sha256(tools_digest + dumps([self.system, setup[-1]]))
+        self._digest = hashlib.sha256(tools_digest + dumps([self.system, setup.raw_tools]))
         distrusted = len(request.messages) if afresh else 0
         self._preparation = Preparation(target, self.names, self._fingerprint, distrusted)
         self._seen: list[Message] = []
@@ -112,13 +121,12 @@ class _EncodedHistory:
         ending = [self._encode(prepared) for prepared in self._preparation.ending()]
         return self._chunks + ending, self._fingerprint(b"".join(ending))
 
-    def container(self, has_own_tools: bool) -> str | None:
+    def container(self) -> str | None:
         """The id of Claude's sandbox, if its code is waiting or its files are still there."""
-        last = self._preparation.container
-        alive = (
-            last and has_own_tools and last.get("expires_at", "") > datetime.now(UTC).isoformat()
-        )
-        return last.get("id") if alive or last.get("in_use") else None
+        if not (last := self._preparation.container):
+            return None
+        alive = last.get("expires_at", "") > datetime.now(UTC).isoformat()
+        return last.get("id") if last["in_use"] or (alive and self.setup.raw_tools) else None
 
     def _encode(self, prepared: Prepared) -> bytes:
         return dumps(self._wire.write.messages(prepared, self._target))[1:-1]
@@ -133,30 +141,30 @@ def write_body(wire: Wire, target: Target, request: Request, *, afresh: bool = F
     """Encode a request. With `afresh`, nothing private in its history is sent, now or later."""
     extra = dict(request.settings.extra.get(target.prefix, ()))
     headers = extra.pop("extra_headers", None) or {}
-    own_tools = extra.pop("tools", None) or []
+    raw_tools = extra.pop("tools", None) or []
     if "cache_control" in extra:  # the user's lifetimes could clash with our marks
         target = replace(target, quirks=replace(target.quirks, caching=False))
     messages = list(request.messages)
     if messages and is_system(messages[0]) and messages[0].text == request.instructions:
         del messages[0]  # an imported history begins with the prompt that the agent now has
     specs, choice = request.tools, request.settings.tool_choice
-    if not specs and not own_tools and target.quirks.declares_used_tools:
+    if not specs and not raw_tools and target.quirks.declares_used_tools:
         specs, choice = _stand_ins(messages), "none"
 
     key = (target.prefix, target.wire, target.model, target.endpoint)
-    setup = (specs, target, request.instructions, request.guidance, own_tools)
+    setup = _Setup(specs, target, request.instructions, request.guidance, raw_tools)
     history: _EncodedHistory | None = request.memo.pop(key, None)
     if afresh or not (history and history.setup == setup and history.leads_to(messages)):
-        history = _EncodedHistory(wire, target, replace(request, messages=messages), setup, afresh)
+        history = _EncodedHistory(wire, replace(request, messages=messages), setup, afresh)
     chunks, fingerprint = history.extend(messages)
     request.memo[key] = history
 
-    tools = b",".join(filter(None, (history.tools, dumps(own_tools)[1:-1])))
+    tools = b",".join(filter(None, (history.tools, dumps(raw_tools)[1:-1])))
     options = _options(request, target, history, bool(tools), choice)
     fields = wire.write.fields(options, target)
     if options.caching and not target.quirks.cache_field:
         chunks[-1] = with_last_marked(chunks[-1])
-    if container := history.container(bool(own_tools)):
+    if container := history.container():
         with_skills = isinstance(extra.get("container"), dict)
         fields["container"] = {"id": container} if with_skills else container
     opening = dumps(fields.pop(wire.history_field, []))[1:-1]

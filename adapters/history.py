@@ -187,9 +187,9 @@ class Preparation:
     def _note_container(self, message: AssistantMessage, own: bool) -> None:
         for part in message.content:
             if own and _is_container(part):
-                self.container = dict(part.private or ())
-        if self.container:
-            self.container["in_use"] = own and bool(message.tool_calls or message.stop == "pause")
+                self.container = {**(part.private or {}), "in_use": True}
+        if self.container and not (own and (message.tool_calls or message.stop == "pause")):
+            self.container["in_use"] = False
 
     def _reasoning_holds(self, message: AssistantMessage) -> bool:
         if message.stop not in ("end", "pause"):

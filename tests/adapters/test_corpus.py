@@ -130,3 +130,19 @@ def test_every_history_can_be_imported_and_goes_on_anywhere(recorded):
             assert refusal(wire, encode(wire, history)) is None, (row["id"], wire)
     print(len(rows), "histories")
     assert rows
+
+
+async def test_every_citation_and_container_is_kept(recorded, listen):
+    signs = ('"url_citation"', '"file_citation"', '"cited_text"', '"container_01')
+    rows = [row for row in recorded if row["expect"] and any(s in row["response"] for s in signs)]
+    counts = Counter()
+    async for row, reply, _ in played(listen, rows):
+        texts = [part for part in reply.content if part.type == "text"]
+        cited = [(part, each) for part in texts for each in part.citations]
+        assert all(c.url or c.file_id for _, c in cited), row["id"]
+        assert all((c.end or 0) <= len(part.text) for part, c in cited), row["id"]
+        boxes = [part for part in reply.content if (part.private or {}).get("type") == "container"]
+        assert cited or boxes, row["id"]
+        counts.update(citations=len(cited), containers=len(boxes))
+    print(len(rows), "replies:", counts)
+    assert rows

@@ -1,12 +1,16 @@
 """Providers' own tools, containers, citations and billing terms, from the wire and back to it."""
 
 import json
+import random
+from contextlib import suppress
+from types import SimpleNamespace
 
 import pytest
 
 from agentloop import (
     Agent,
     ConfigError,
+    FormatError,
     ModelError,
     ReplyError,
     Settings,
@@ -14,10 +18,11 @@ from agentloop import (
     messages_from_json,
     messages_to_json,
 )
-from agentloop.adapters import LiteLLM
+from agentloop.adapters import LiteLLM, parse_reply
 from agentloop.messages import Citation, Text
 from agentloop.testing import HttpError, Raw, Reply, call
-from tests.adapters.exchanges import ask, chunk, objects, sse, tide
+from tests.adapters.exchanges import WIRES, ask, chunk, encode, objects, said, sse, tide
+from tests.adapters.mutations import mutated
 
 on_claude = pytest.mark.parametrize("route", ["anthropic", "litellm-anthropic"])
 on_chat = pytest.mark.parametrize("route", ["openai-chat", "litellm-chat"])
@@ -189,10 +194,11 @@ async def test_a_container_is_named_while_its_code_waits_and_then_until_it_expir
     bench, year, later
 ):
     settings = {"extra": {bench.prefix: {"tools": [CODE]}}}
-    agent = bench.agent([in_container(bench, year), "OK", "OK"], tide, settings=settings)
+    again = call("tide", port="Cork")
+    agent = bench.agent([in_container(bench, year), "OK", again, "OK"], tide, settings=settings)
     saved = messages_to_json((await agent.run("Go")).messages)
     await agent.run("Again", history=messages_from_json(saved))
-    assert [body.get("container") for body in bench.bodies] == [None, "container_1", later]
+    assert [body.get("container") for body in bench.bodies] == [None, "container_1", later, later]
     assert "container_1" not in json.dumps(bench.bodies[2]["messages"])
 
     fake = bench.serve(["OK"])
@@ -288,10 +294,10 @@ async def test_claudes_terms_of_billing_are_read_and_a_sum_of_passes_is_no_conte
     usage = (await ask(model, stream=bench.stream)).usage
     assert (usage.input_tokens, usage.cache_write_1h_tokens, usage.web_searches) == (150, 30, 10)
     assert usage.context_tokens is None
-    assert usage.speed == "fast" or bench.prefix == "litellm"
+    assert usage.speed == "fast"
 
 
-@pytest.mark.parametrize("route", ["anthropic"])
+@on_claude
 async def test_every_pass_is_billed_and_the_last_over_the_conversation_is_the_context(bench):
     passes = [
         {"type": "message", "input_tokens": 1_000, "output_tokens": 10},
@@ -332,3 +338,28 @@ async def test_the_tier_is_read_from_chat_completions(bench):
     reply = chat(bench, {"content": "High."}, usage=counts, service_tier="priority")
     usage = (await ask(bench.model([reply]), stream=bench.stream)).usage
     assert (usage.service_tier, usage.context_tokens) == ("priority", 110)
+
+
+@pytest.mark.parametrize("wire", WIRES)
+def test_damage_to_any_of_these_gives_a_sound_message_or_a_format_error(wire):
+    bench, note = SimpleNamespace(stream=False), {"type": "url_citation", **PLACE}
+    counts = {**COUNTS, **SEARCHES, "speed": "fast", "iterations": [{"model": "m", **COUNTS}] * 2}
+    container = {"id": "container_1", "expires_at": "2999"}
+    fields = {"citations": [[{**note, "supported_text": "High"}]], "container": container}
+    message = {"content": "High.", "annotations": [note], "provider_specific_fields": fields}
+    reply = {
+        "anthropic": claude(bench, text("High.", note), USE, usage=counts, container=container),
+        "openai": responses(
+            bench, {"type": "web_search_call"}, says(("High.", [note])), PATCH_CALL
+        ),
+        "openai-chat": chat(bench, message, usage=counts, service_tier="flex", citations=[URL]),
+    }[wire]
+    read = 0
+    for seed in range(1000):
+        with suppress(FormatError):
+            damaged = mutated(json.loads(reply.body), random.Random(seed))
+            history = [said("Go"), parse_reply(damaged, wire)]
+            assert messages_from_json(messages_to_json(history)) == history, seed
+            encode(wire, history)
+            read += 1
+    assert read > 100

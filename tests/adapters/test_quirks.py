@@ -5,6 +5,7 @@ from itertools import pairwise
 from typing import Annotated
 
 import pytest
+from aiohttp import web
 from pydantic import BaseModel, Field
 
 from agentloop import Agent, AgentError, AssistantMessage, RequestError, Settings, Text, Tool
@@ -237,8 +238,6 @@ async def test_the_nearest_effort_is_sent(serve, name, wanted, sent):
 
 @pytest.mark.parametrize("wanted", ["xhigh", "max"])
 async def test_gemini_thinks_as_hard_as_it_can_through_litellm(listen, wanted):
-    from aiohttp import web
-
     async def answer(request):
         bodies.append(await request.json())
         candidate = {"content": {"parts": [{"text": "OK"}]}, "finishReason": "STOP"}

@@ -6,6 +6,7 @@ import json
 import random
 import subprocess
 import sys
+from dataclasses import replace
 
 import pytest
 from aiohttp import web
@@ -151,13 +152,17 @@ async def test_a_damaged_reply_gives_a_sound_message_or_an_error_of_ours(wire, s
     whole, events = await written(wire)
     outcomes = set()
 
-    class Fed(ADAPTERS[wire][0]):
-        async def _send(self, attempt):
+    class Fed:
+        def secrets(self, attempt):
+            return ()
+
+        async def send(self, attempt):
             attempt.streamed = streamed
             for event in damaged:
                 yield event
 
-    model = Fed("local", retries=0)
+    model = ADAPTERS[wire][0]("local", retries=0)
+    model._route = replace(model._route, transport=Fed())
     for seed in range(1000):
         damaged = mutated(copy.deepcopy(events if streamed else [whole]), random.Random(seed))
         try:
