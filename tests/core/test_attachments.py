@@ -178,9 +178,9 @@ async def test_too_many_bytes_of_text_are_compacted_and_leave_the_window_alone()
     def script(request):
         if len(text(request)) > 100_000:
             raise ContextOverflowError("Too large.", limit="bytes")
-        return "ok" if request.turns == 5 else call("long")
+        return "ok" if request.turns == 4 else call("long", size=[40, 40, 40, 55][request.turns])
 
-    long = tool(lambda: "x" * 45_000, name="long", read_only=True)
+    long = tool(lambda size: "x" * size * 1000, name="long", read_only=True)
     result = await Agent(ScriptedModel(script, window=1_000_000), tools=[long]).run("go")
     assert results(result.messages)[-1].whole is None
 

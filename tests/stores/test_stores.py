@@ -196,7 +196,7 @@ async def test_a_worker_that_lost_its_lock_starts_nothing(store, late):
             return nullcontext()
 
         async def write(self, session, start, lines, durable):
-            if durable or late == "after its read":
+            if '"tool_started"' in "".join(lines) or late == "after its read":
                 stalled.set()
                 await failed_over.wait()
             await store.write(session, start, lines, durable)
