@@ -1,5 +1,6 @@
 """Turns rows, arrays and data frames into plain data, without importing their libraries."""
 
+import os
 from collections.abc import Iterable, Mapping, MappingView, Sequence, Set
 from typing import Any
 
@@ -15,6 +16,10 @@ def plain(value: Any) -> Any:
         return _row(value._fields, value)
     if isinstance(value, Mapping):
         return _row(value.keys(), value.values())
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    if kinds & {("numpy", "dtype"), ("pandas", "ExtensionDtype"), ("polars", "DataType")}:
+        return str(value)
     if "pandas" in libraries:
         return _from_pandas(value, {name for _, name in kinds})
     if "numpy" in libraries and hasattr(value, "tolist"):

@@ -20,7 +20,8 @@ from agentloop.tools.definition import Tool
 from agentloop.tools.failures import is_transient, may_have_landed
 from agentloop.tools.iterators import Reader, needs_reading
 from agentloop.tools.locks import Claim, holding
-from agentloop.tools.threads import ExecutorJobs, in_thread, settle
+from agentloop.tools.offloaded import Offloaded
+from agentloop.tools.threads import in_thread, settle
 
 logger = logging.getLogger("agentloop")
 
@@ -40,7 +41,7 @@ class Attempts:
         self.count = 0
         self._in_thread = self._stopping = self._may_have_landed = self._cut_short = False
         self._deadline = math.inf
-        self._jobs = ExecutorJobs()
+        self._offloaded = Offloaded()
         self._outside = sys.exception()
 
     async def supervise(self, work: Callable[[], Awaitable[Any]]) -> ToolResult | None:
@@ -50,8 +51,8 @@ class Attempts:
 
         def ended(_: object) -> None:
             result = None if worker.cancelled() or worker.exception() else worker.result()
-            # What a call that succeeded has left running on purpose is not waited for.
-            for job in self._jobs.close(only_cancelled=bool(result and not result.is_error)):
+            in_doubt = self._stopping or result is None or result.outcome == "unknown"
+            for job in self._offloaded.close(in_doubt=in_doubt):
                 self._claim.hold()
                 job.add_done_callback(lambda _: self._claim.release())
             self._claim.release()
@@ -101,7 +102,7 @@ class Attempts:
         if not self._tool.policy.nested:
             holding.set(self._claim)
             if not self._tool.policy.read_only:
-                self._jobs.watch()
+                self._offloaded.watch()
         try:
             value = await work()
         except Paused:
@@ -153,7 +154,8 @@ class Attempts:
                 value = await (self._stoppable(value) if is_coroutine else value)  # type: ignore[arg-type]
             if needs_reading(value):
                 value = await self._on_thread(lambda: reader.read(value))
-        await self._stoppable(reader.finish())
+        if reader.unread:
+            await self._stoppable(reader.finish())
         return value
 
     async def _on_thread(self, function: Callable[[], Any]) -> Any:
@@ -204,7 +206,7 @@ class Attempts:
     def _failed(self, error: BaseException) -> ToolResult:
         self._note(error)
         writes = not self._tool.policy.read_only
-        unknown = writes and (self._may_have_landed or bool(self._jobs.running()))
+        unknown = writes and (self._may_have_landed or self._offloaded.has_jobs())
         if isinstance(error, ToolError):
             ours = isinstance(error, HarnessToolError) or not str(error)
             said = Text(str(error) or "The tool failed.", commentary=ours)

@@ -14,6 +14,7 @@ from typing import Annotated, Any
 
 import docstring_parser
 
+from agentloop.data.errors import ConfigError
 from agentloop.data.messages import Json
 from agentloop.tools.context import Context
 
@@ -46,7 +47,10 @@ def parameters_of(function: Callable[..., Any]) -> dict[str, inspect.Parameter]:
     inner = inspect.unwrap(function, stop=lambda f: isinstance(f, functools.partial | MethodType))
     if isinstance(inner, functools.partial):  # with a `__wrapped__`, its arguments would be missed
         inner = functools.partial(inner.func, *inner.args, **inner.keywords)
-    declared = dict(inspect.signature(inner, **lazily).parameters)
+    try:
+        declared = dict(inspect.signature(inner, **lazily).parameters)
+    except ValueError as error:
+        raise ConfigError(f"A tool needs a signature: {error}. Wrap it in a function.") from None
     if inspect.isfunction(function):
         # A decorator that supplies an argument itself, such as a connection, takes fewer.
         own = inspect.signature(function, follow_wrapped=False, **lazily).parameters
@@ -182,6 +186,6 @@ def _docstring(function: Callable[..., Any]) -> str:
             text = inspect.getdoc(layer)
         else:  # a class, or an object that can be called
             text = (not hasattr(layer, "__name__") and layer.__call__.__doc__) or layer.__doc__
-        if text:
+        if text and isinstance(text, str):
             return inspect.cleandoc(text)
     return ""

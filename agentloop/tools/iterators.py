@@ -6,6 +6,7 @@ Their code is the tool's own: it may block, raise, need the tool's thread or nev
 import asyncio
 import copy
 import dataclasses
+import gc
 import sys
 from collections import deque
 from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Mapping, MappingView
@@ -26,8 +27,13 @@ _LAZY = (Iterator, range, MappingView)
 
 def needs_reading(value: Any) -> bool:
     """Whether there is anything for a `Reader` to do, at any depth."""
-    level, seen = [value], set[int]()
+    level, depth = [value], 0
+    seen: set[int] = set()
     while kinds := set(map(type, level)) - _SCALARS:
+        # Most results are a few levels of lists and dicts, which this opens without a Python loop.
+        if kinds <= {dict, list, tuple} and (depth := depth + 1) <= 4:
+            level = gc.get_referents(*level)
+            continue
         if any(issubclass(kind, (*_LAZY, AsyncIterator)) or _is_no_time(kind) for kind in kinds):
             return True
         boxes = {id(item): item for item in level if type(item) in kinds and id(item) not in seen}
@@ -42,9 +48,9 @@ def _is_no_time(kind: type) -> bool:
 
 
 def _contents(value: Any) -> Iterable[Any]:
-    if isinstance(value, dict | Mapping):
-        return value.values()
-    return value if isinstance(value, _SEQUENCES) else _fields(value).values()
+    if isinstance(value, _SEQUENCES):
+        return value
+    return (value if isinstance(value, (dict, Mapping)) else _fields(value)).values()
 
 
 def _fields(value: Any) -> dict[str, Any]:
@@ -60,7 +66,7 @@ class Reader:
     def __init__(self, stopped: Callable[[], bool]) -> None:
         self._stopped = stopped
         self._items = self._bytes = 0
-        self._unread: deque[tuple[AsyncIterator[Any], list[Any]]] = deque()
+        self.unread: deque[tuple[AsyncIterator[Any], list[Any]]] = deque()
 
     def read(self, value: Any) -> Any:
         """The copy. The lists of async iterators are empty until `finish`."""
@@ -75,8 +81,8 @@ class Reader:
                 if isinstance(value, GeneratorType):
                     value.close()
         if isinstance(value, AsyncIterator):
-            self._unread.append((value, []))
-            return self._unread[-1][1]
+            self.unread.append((value, []))
+            return self.unread[-1][1]
         if isinstance(value, dict | Mapping):
             return {key: self.read(item) for key, item in value.items()}
         if isinstance(value, _SEQUENCES):
@@ -92,8 +98,8 @@ class Reader:
 
     async def finish(self) -> None:
         """Read the async iterators that `read` has met."""
-        while self._unread:
-            iterator, items = self._unread.popleft()
+        while self.unread:
+            iterator, items = self.unread.popleft()
             try:
                 async for item in iterator:
                     items.append(self._item(item))

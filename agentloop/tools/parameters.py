@@ -115,7 +115,13 @@ class TypedParameters:
         try:
             self._model = self._build(function, notes)
             self.schema = self._model.model_json_schema(schema_generator=Untitled)
-        except (NameError, TypeError, ValueError, pydantic.PydanticUserError) as error:
+        except (
+            AttributeError,
+            NameError,
+            TypeError,
+            ValueError,
+            pydantic.PydanticUserError,
+        ) as error:
             raise ConfigError(
                 f"The parameters of the tool {name} cannot be described to a model: "
                 f"{str(error).splitlines()[0]}"

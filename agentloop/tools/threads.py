@@ -11,9 +11,7 @@ import os
 import queue
 import sys
 import threading
-import weakref
 from collections.abc import Callable, Coroutine
-from concurrent.futures import Executor, Future
 from typing import Any, TypeVar
 
 T = TypeVar("T")
@@ -24,8 +22,6 @@ _lock = threading.Lock()
 _idle: list[queue.SimpleQueue[Callable[[], Callable[[], None]]]] = []
 _loops: list[asyncio.AbstractEventLoop] = []
 _depth = contextvars.ContextVar("agentloop_sync_depth", default=0)
-_jobs = contextvars.ContextVar["ExecutorJobs | None"]("agentloop_jobs", default=None)
-_watched = weakref.WeakSet[asyncio.AbstractEventLoop]()
 
 
 def in_thread(function: Callable[[], T], ended: Callable[[], None]) -> asyncio.Future[Any]:
@@ -85,60 +81,6 @@ def _work(inbox: queue.SimpleQueue[Callable[[], Callable[[], None]]]) -> None:
             _idle.append(inbox)
         report()
         del report
-
-
-class ExecutorJobs:
-    """What one call has handed to `asyncio.to_thread` or `run_in_executor`.
-
-    A cancel stops the wait for such a job, and not the job. asyncio has no hook that tells when it
-    ends, so the loop's `run_in_executor` is wrapped. Outside a call, the wrapper changes nothing.
-    """
-
-    def __init__(self) -> None:
-        self._waits: dict[Future[Any], asyncio.Future[Any]] = {}
-        self._open = True
-
-    def watch(self) -> None:
-        """Collect the jobs of the current task, and of the tasks that it starts."""
-        _jobs.set(self)
-        if (loop := asyncio.get_running_loop()) in _watched:
-            return
-        _watched.add(loop)
-        standard = loop.run_in_executor
-
-        def run_in_executor(executor: Executor | None, func: Any, *args: Any) -> Any:
-            jobs = _jobs.get()
-            if jobs is None or not jobs._open:
-                return standard(executor, func, *args)
-            if executor is None:  # the loop does not give out its own executor's future
-                job = Future[Any]()
-                wait = standard(None, _run_as, job, func, *args)
-                wait.add_done_callback(lambda _: job.cancel())
-            else:
-                wait = asyncio.wrap_future(job := executor.submit(func, *args), loop=loop)
-            jobs._waits[job] = wait
-            job.add_done_callback(jobs._waits.pop)
-            return wait
-
-        loop.run_in_executor = run_in_executor  # type: ignore[method-assign,assignment]
-
-    def running(self) -> list[Future[Any]]:
-        return [job for job in self._waits.copy() if not job.done()]
-
-    def close(self, *, only_cancelled: bool) -> list[Future[Any]]:
-        """Stop collecting. Returns the unfinished jobs, or those whose wait was cancelled."""
-        self._open = False
-        waits = self._waits.copy()
-        return [job for job, wait in waits.items() if wait.cancelled() or not only_cancelled]
-
-
-def _run_as(job: Future[Any], function: Callable[..., T], *args: Any) -> T | None:
-    if not job.set_running_or_notify_cancel():
-        return None
-    try:
-        return function(*args)
-    finally:
-        job.set_result(None)
 
 
 def run_blocking(work: Coroutine[Any, Any, T]) -> T:

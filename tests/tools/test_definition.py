@@ -83,6 +83,7 @@ def starred(*args, **kwargs): ...
         (lambda: tool(undescribable), "undescribable"),
         (lambda: tool(starred), "functools.wraps"),
         (lambda: tool(lambda: 1), "name"),
+        (lambda: tool(max), "signature"),
         (lambda: tool(lambda path: 1, name="t", resource_key=lambda file: file), "'file'"),
         (lambda: tool(lambda: 1, name="t", readonly=True), "readonly"),
         (lambda: tool(lambda: 1, name="t", timeout=0), "timeout"),

@@ -206,6 +206,27 @@ async def test_a_write_on_asyncios_threads_holds_its_key_until_it_ends(hand_over
     assert order == ["slow", "later"]
 
 
+@pytest.mark.parametrize(("stdin", "outcome"), [(None, "skipped"), (subprocess.PIPE, "ok")])
+async def test_a_subprocess_holds_its_writes_key_unless_it_is_a_server(stdin, outcome):
+    started = []
+
+    async def deploy() -> None:
+        command = sys.executable, "-c", "import time; time.sleep(100)"
+        started.append(await asyncio.create_subprocess_exec(*command, stdin=stdin))
+        await asyncio.wait_for(started[0].wait(), 0.01)
+
+    async def later() -> None: ...
+
+    site = {"resource_key": lambda: "site"}
+    try:
+        assert await outcome_of(deploy, **site) == "unknown"
+        assert await outcome_of(later, **site, timeout=0.05) == outcome
+    finally:
+        started[0].kill()
+        await started[0].wait()
+    assert await outcome_of(later, **site) == "ok"
+
+
 async def test_background_work_of_a_write_that_succeeded_blocks_nothing():
     gate = threading.Event()
 

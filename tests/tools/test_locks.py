@@ -1,4 +1,5 @@
 import asyncio
+import itertools
 import os
 import random
 import subprocess
@@ -177,6 +178,7 @@ async def test_a_call_behind_a_hung_write_holds_up_nobody_else(queued_first):
 
 
 FORK = """
+import itertools
 import os, threading
 from agentloop import Pool, Toolbox, tool
 
@@ -210,3 +212,34 @@ async def test_a_slot_can_be_held_by_other_code():
         assert not waiting.done()
     await waiting
     claim.release()
+
+
+@pytest.mark.parametrize("seed", range(20))
+async def test_random_claims_never_conflict_and_all_run_once_hung_writes_end(seed):
+    rng, pool, live, hung = random.Random(seed), Pool(3), {}, set()
+
+    async def step(arrive):
+        if arrive:
+            keys = tuple(rng.sample(["a", "a/1", "a/2", "a/1/x", "b"], rng.randint(1, 2)))
+            write = rng.random() < 0.6
+            claim, task = await queue(keys, write, rng.choice([(), [pool]]))
+            live[claim] = task, keys, write
+        await settle()
+        running = [(claim, *rest) for claim, (task, *rest) in live.items() if task.done()]
+        for (_, keys, write), (_, others, other) in itertools.combinations(running, 2):
+            assert not (overlap(keys, others) and (write or other))
+        assert running, "every claim waits"
+        claim, _, write = rng.choice(running)
+        if write and claim not in hung and rng.random() < 0.5:
+            hung.add(claim)
+            claim.hold()
+            claim.release(abandon=True)
+        elif not arrive or rng.random() < 0.5:
+            claim.release()
+            del live[claim]
+
+    for _ in range(40):
+        await step(arrive=True)
+    while live:
+        await step(arrive=False)
+    assert locks._queues == {}

@@ -3,6 +3,7 @@
 import array
 import asyncio
 import itertools
+import os
 import sqlite3
 import subprocess
 import sys
@@ -91,6 +92,11 @@ async def test_a_cursor_is_read_on_the_thread_that_opened_it():
     assert (await result_of(rows)).value == [1, 2]
 
 
+async def test_a_folders_entries_are_paths(tmp_path):
+    (tmp_path / "a").touch()
+    assert (await result_of(lambda: os.scandir(tmp_path))).value == [str(tmp_path / "a")]
+
+
 async def test_a_generator_function_is_a_tool():
     def pages():
         yield 1
@@ -175,6 +181,7 @@ SECOND = {"id": 2, "sum": None, "day": None}
         (lambda: sales().to_dict("records"), [FIRST, SECOND | {"sum": "NaN"}]),
         (lambda: sales().iloc[0], FIRST),
         (lambda: sales().columns, ["id", "sum", "day"]),
+        (lambda: sales().dtypes[:2], {"id": "int64", "sum": "float64"}),
         (lambda: sales()["sum"], [1.5, None]),
         (lambda: pd.Series(["a", "a", "b"]).value_counts(), {"a": 2, "b": 1}),
         (lambda: pd.Series([1, 2], ["a", "a"]), [{"index": "a", "value": n} for n in (1, 2)]),
