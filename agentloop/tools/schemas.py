@@ -105,7 +105,7 @@ def _validator_class() -> Any:
 @lru_cache(maxsize=1024)
 def _compiled(pattern: str) -> Any:
     """`regex` reads what JavaScript, Go and Java write, such as `\\p{L}` and `(?<name>...)`."""
-    import regex  # type: ignore[import-untyped,unused-ignore]
+    import regex
 
     source = regex.sub(r"\\u\{(\w+)\}", lambda code: rf"\U{code[1]:0>8}", pattern)
     try:
