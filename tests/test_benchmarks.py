@@ -7,7 +7,9 @@ from pathlib import Path
 
 import pytest
 
+from benchmarks import rate_limits
 from benchmarks.faults import Trial
+from benchmarks.limiters import SlidingWindow
 from benchmarks.speed import tables
 from benchmarks.speed.bench import Bench, check_requests, launch
 from benchmarks.speed.jobs import CORE, JOBS, MODELS, WIDE
@@ -154,3 +156,8 @@ def test_a_write_that_is_doubled_lost_hidden_or_from_a_broken_reply_is_a_problem
     trial.writes, trial.outcomes = writes, outcomes
     trial.audit_writes()
     assert len(trial.problems) == 1
+
+
+async def test_runs_finish_under_a_rate_limit_and_every_request_is_counted():
+    finished, _, requests = await rate_limits.measure(SlidingWindow(5, names="exact"), runs=12)
+    assert finished == 12 and requests > 1

@@ -13,6 +13,7 @@ from agentloop.cli.exits import reported
 # The summaries stand here so that `--help` imports none of the modules.
 COMMANDS = {
     "demo": "Watch a shop's after-sales agent work. Needs no key.",
+    "check": "Try a real model on what the loop needs.",
     "run": "Run an agent on one prompt.",
     "chat": "Talk to an agent, and approve its calls as they come.",
     "resume": "Approve or deny a session's pending calls, and go on.",
