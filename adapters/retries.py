@@ -130,6 +130,8 @@ class _Attempts:
         self._announced = -1
         check(throttle.delay())
         await throttle.wait(check)
+        if self._pool and self._pool.per_second:  # its earlier turn may have passed in the queue
+            await sleep(self._pool.pace())
 
     def _failed(self, error: ModelError, start: tuple[int, float]) -> None:
         retries, throttle = self._retries, self._throttle
@@ -159,11 +161,10 @@ class _Attempts:
         retries, throttle = self._retries, self._throttle
         if throttle.in_flight or self._refused_rounds(throttle.round) <= retries.times:
             return False
-        # A limit that names no wait may be one for each minute, which the others have just spent.
-        named = throttle.refusal and throttle.refusal.retry_after is not None
-        return bool(named) or throttle.served_at < max(
-            self._began, throttle.refused_at - retries.max_wait
-        )
+        # Others may just have spent a minute's allowance, even if the provider names a second.
+        named = throttle.refusal.retry_after if throttle.refusal else None
+        patience = retries.max_wait if named is None else min(60 * named, retries.max_wait)
+        return throttle.served_at < max(self._began, throttle.refused_at - patience)
 
     def _wait(self, error: ModelError, earlier: int) -> float:
         retries, jitter = self._retries, random.random() if self._shares else 0

@@ -30,7 +30,7 @@ class Throttle:
         """The latest 429, for as long as requests are held back."""
         self.round = self.served_round = self.in_flight = 0
         self.refused_at = self.served_at = -1.0
-        self._lock = threading.Lock()
+        self._lock = threading.RLock()  # collecting an abandoned run takes it too
         self._queues: WeakValueDictionary[object, asyncio.Lock] = WeakValueDictionary()
         self._waiting = 0
         self._paused = False
@@ -110,7 +110,8 @@ class Throttle:
             if self._paused:
                 self._learn()
                 self._paused, self._sent, self._allowed, self._next_at = False, 0, 0, time
-            elif self._waiting == 1 and time > self._next_at + self._pause:  # the rush is over
+            elif self._waiting == 1 and time > max(self._next_at, self._opens_at + self._pause):
+                # Nobody is queueing, so the provider is keeping up.
                 self.refusal, self._bursts, self._gap, self._pace = None, (0, 0), 0, 0
             if self.refusal is None:
                 return 0

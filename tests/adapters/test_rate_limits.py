@@ -74,6 +74,7 @@ async def gather(*coroutines):
         (FixedWindow(30), 2, 1.4, 2),
         (FixedWindow(30, names=None), 0.1, 1.4, 2),
         (FixedWindow(50, 60, names=None), 2, 1.4, 2.1),
+        (FixedWindow(50, 60), 2, 1.4, 3.1),
         (SlidingWindow(50, 60, names="exact"), 2, 1.4, 2),
         (TokenBucket(30, names="exact"), 0.1, 1.4, 2),
         (TokenBucket(10, burst=100), 0.1, 1.4, 2),
@@ -110,6 +111,12 @@ def test_all_runs_fail_after_a_few_requests_if_none_is_served(wait):
     assert {(type(error), error.status) for error in errors} == {(RateLimitError, 429)}
     assert len(set(map(id, errors))) == 300  # each run attaches its own messages
     assert provider.requests.total() <= 306 and seconds < (200 if wait == 86_400 else 10)
+
+
+def test_runs_fail_in_the_end_if_the_provider_stops_serving():
+    provider = Provider(lambda name, _: name and RateLimitError("No.", retry_after=1))
+    (answer, *errors), seconds = simulate(gather(*map(provider.ask, range(300))))
+    assert (answer, set(map(type, errors))) == ("OK", {RateLimitError}) and seconds < 65
 
 
 def test_a_request_that_is_always_refused_ends_and_fails_no_other():
