@@ -3,8 +3,10 @@
 from collections.abc import Iterable
 
 CALL = "_call_tool"
-CREATE_TASK = "asyncio_create_task"
-TASKS_LEFT = "_tasks_left()"
+TRACK = "_track"
+LEFT_OVER = "_left_over()"
+REPLACED = ("create_task", "gather")
+"""What a script uses as `asyncio_NAME` in place of asyncio's own, which keep no list of tasks."""
 
 # A script shares these globals and may name a variable `list`, so built-ins are bound early.
 # Monty sends out what is not data as its `repr`, which looks like any other string. So iterables
@@ -31,16 +33,34 @@ def _tool(name):
         return {CALL}(name, _as_data(args, objects), _as_data(kwargs, objects), objects)
     return call
 
-_tasks = []
+_unstarted, _created, _own_tasks = [], [], []
 
-def {CREATE_TASK}(coroutine, _create=asyncio.create_task, **options):
-    _tasks.append(_create(coroutine, **options))
-    return _tasks[-1]
+def {TRACK}(function):
+    async def start(coroutine):
+        _unstarted.pop()
+        return await coroutine  # not in a `try`, which would cut an error's traceback
+    def call(*args, **kwargs):
+        coroutine = function(*args, **kwargs)
+        _unstarted.append(None)
+        return start(coroutine)
+    return call
 
-def _tasks_left(repr=repr):
-    ended = [task for task in _tasks if task.done()]
-    errors = [repr(task.exception()) for task in ended if task.exception()]
-    return ended != _tasks, errors
+def _own_task(work, options, create=asyncio.create_task, repr=repr):
+    if repr(work).startswith("<coroutine object"):  # a tool's call runs to its end regardless
+        _own_tasks.append(create(work, **options))
+        return _own_tasks[-1]
+
+def asyncio_create_task(work, _create=asyncio.create_task, **options):
+    _created.append(_own_task(work, options) or _create(work, **options))
+    return _created[-1]
+
+def asyncio_gather(*works, _gather=asyncio.gather, **options):
+    return _gather(*[_own_task(work, {{}}) or work for work in works], **options)
+
+def _left_over(repr=repr):
+    errors = [task.exception() for task in _created if task.done()]
+    running = [None for task in _own_tasks if not task.done()]
+    return _unstarted + running != [], [repr(error) for error in errors if error]
 """
 
 

@@ -1,7 +1,10 @@
 """Steps a script through a Monty worker process, and answers what it asks of the outside."""
 
 import asyncio
+import atexit
 import re
+import time
+from bisect import bisect_left
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -9,15 +12,23 @@ from typing import Any
 import pydantic_monty as monty
 
 from agentloop.code.calls import Calls
-from agentloop.code.prelude import CALL, CREATE_TASK, TASKS_LEFT, prelude
+from agentloop.code.prelude import CALL, LEFT_OVER, REPLACED, prelude
 from agentloop.code.signatures import Function
-from agentloop.code.source import forgotten_await, unfenced, with_tracked_tasks
+from agentloop.code.source import forgotten_await, instrumented, unfenced
 from agentloop.code.values import as_data, check_objects, given, our_words
 from agentloop.data.jsontext import dumps
 
 MAX_PRINTED = 1_000_000
 MAX_SLEEP_SECONDS = 60.0
 _DROPPED = "[The rest is dropped.]"
+_UNFINISHED = (
+    "it ended before one of its async functions had. Await each call and task, and catch errors "
+    "inside the functions that you gather"
+)
+
+# Monty's thread may still be handing over its last answer as the interpreter shuts down, which
+# aborts the process. This lets it finish.
+atexit.register(time.sleep, 0.1)
 
 # Monty hands over a call that was not awaited as this text, and nothing else marks it.
 _UNAWAITED = re.compile(
@@ -60,11 +71,11 @@ class Script:
         if line := forgotten_await(code, self._functions):
             self._fail(f"Nothing was run: line {line} uses a call without `await`. Add it.")
             return
+        code, added = instrumented(code)
         try:
             await self._run(code, seed)
         except (monty.MontyRuntimeError, monty.MontySyntaxError) as error:
-            shown = _PRELUDE_FRAME.sub("", error.display()).replace("<python-input-1>", "script")
-            self.error = shown.replace(CREATE_TASK, "asyncio.create_task")
+            self.error = _as_written(error.display(), added)
         except monty.MontyError:
             self._fail("The sandbox was stopped: the script took too much time or memory.")
         except _Stopped as error:
@@ -93,16 +104,16 @@ class Script:
         ):
             await session.feed_run(prelude(self._functions))
             step = await session.feed_start(
-                with_tracked_tasks(code),
+                code,
                 # Monty has no exception classes but its own, and no TypedDict.
                 inputs={"ToolError": RuntimeError} | dict.fromkeys(self._dicts, dict),
                 print_callback=self._print,
             )
             while not isinstance(step, monty.MontyComplete):
                 step = await self._advance(step)
-            unfinished, errors = await session.feed_run(TASKS_LEFT)
+            unfinished, errors = await session.feed_run(LEFT_OVER)
             if unfinished:
-                raise _Stopped("it ended before a task that it had created. Await each task")
+                raise _Stopped(_UNFINISHED)
             for error in errors:  # nothing tells whether the script has seen them
                 self._print("stderr", f"A task raised {error}\n")
             self._keep(step.output)
@@ -203,3 +214,14 @@ class Script:
         self._printed_a_call |= bool(_UNAWAITED.search(text))
         if (room := MAX_PRINTED - len(self.printed)) >= 0:
             self.printed += text if len(text) <= room else f"{text[:room]}\n{_DROPPED}"
+
+
+def _as_written(traceback: str, added: list[int]) -> str:
+    """A traceback of the script as the model wrote it, without the prelude and the added lines."""
+    for name in REPLACED:
+        traceback = traceback.replace(f"asyncio_{name}", f"asyncio.{name}")
+    return re.sub(
+        r'File "<python-input-1>", line (\d+)',
+        lambda found: f'File "script", line {int(found[1]) - bisect_left(added, int(found[1]))}',
+        _PRELUDE_FRAME.sub("", traceback),
+    )

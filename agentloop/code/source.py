@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Collection
 from contextlib import suppress
 
-from agentloop.code.prelude import CREATE_TASK
+from agentloop.code.prelude import REPLACED, TRACK
 
 _FENCED = re.compile(r"(\s*)(`{3,})[^\n`]*(\n.*?)\2\s*", re.DOTALL)
 _F_STRING = re.compile(r"""\bf(["'])(?:(?!\1)[^{\n]|\{[^{}\n]*+\})++\1""")
@@ -18,16 +18,23 @@ def unfenced(code: str) -> str:
     return fenced[1] + fenced[3] if fenced else code
 
 
-def with_tracked_tasks(code: str) -> str:
-    """The script with the prelude's `create_task` in place of asyncio's."""
+def instrumented(code: str) -> tuple[str, list[int]]:
+    """The script with its tasks and async functions tracked, and the lines that this has added."""
     nodes, lines = _nodes(code), code.encode(errors="replace").splitlines(keepends=True)
-    uses = [node for node, name in _from_asyncio(nodes).items() if name == "create_task"]
-    for node in sorted(uses, key=lambda node: -node.col_offset):
+    uses = [(node, name) for node, name in _from_asyncio(nodes).items() if name in REPLACED]
+    for node, name in sorted(uses, key=lambda use: -use[0].col_offset):
         if node.lineno == node.end_lineno:
             line = lines[node.lineno - 1]
             before, after = line[: node.col_offset], line[node.end_col_offset :]
-            lines[node.lineno - 1] = before + CREATE_TASK.encode() + after
-    return b"".join(lines).decode() if uses else code
+            lines[node.lineno - 1] = before + f"asyncio_{name}".encode() + after
+    functions = {node for node in nodes if isinstance(node, ast.AsyncFunctionDef)}
+    functions -= _async_methods(nodes)  # Monty cannot decorate them
+    starts = sorted((node.lineno, node.col_offset) for node in functions)
+    for number, column in starts:
+        line = lines[number - 1]
+        lines[number - 1] = line[:column] + f"@{TRACK}\n".encode() + line
+    added = [number + earlier for earlier, (number, _) in enumerate(starts)]
+    return b"".join(lines).decode(), added
 
 
 def forgotten_await(code: str, functions: Collection[str]) -> int | None:
@@ -37,28 +44,37 @@ def forgotten_await(code: str, functions: Collection[str]) -> int | None:
     """
     nodes = _nodes(code)
     bound = Counter(filter(None, map(_name_bound, nodes)))
-    own = {node.name for node in nodes if isinstance(node, ast.AsyncFunctionDef)} - bound.keys()
+    own = {node.name for node in nodes if isinstance(node, ast.AsyncFunctionDef)}
     awaitable = {*functions, *own} - bound.keys()
+    methods = {node.name for node in _async_methods(nodes)}
+    methods -= {*bound, *dir(dict), *dir(list), *dir(set), *dir(str)}
     from_asyncio = _from_asyncio(nodes)
 
-    def is_call(node: ast.AST, names: Collection[str] = awaitable) -> bool:
-        return isinstance(node, ast.Call) and (
-            from_asyncio.get(node.func) in ("gather", "sleep", "create_task", "wait")
-            or (isinstance(node.func, ast.Name) and node.func.id in names)
-        )
+    def is_call(node: ast.AST) -> bool:
+        match node:
+            case ast.Call(function) if function in from_asyncio:
+                return from_asyncio[function] in ("gather", "sleep", "create_task", "wait")
+            case ast.Call(ast.Name(name)):
+                return name in awaitable
+            case ast.Call(ast.Attribute(attr=name)):
+                return name in methods
+        return False
 
-    read = {n.id for n in nodes if isinstance(n, ast.Name) and isinstance(n.ctx, ast.Load)}
-    holding: Counter[str] = Counter()
-    awaited, dropped = set(), []
+    # How often each name is given a call, and a list of calls.
+    holding, listing, awaited = Counter[str](), Counter[str](), set[str]()
     for node in nodes:
         match node:
             case ast.Assign([ast.Name(name)], value):
                 holding[name] += is_call(value)
-                dropped += [] if name in read else [value, *_items(value)]
-            case ast.Expr(value):
-                dropped += _items(value)
+                listing[name] += any(map(is_call, _items(value)))
             case ast.Await():
                 awaited |= {each.id for each in ast.walk(node) if isinstance(each, ast.Name)}
+    for node in nodes:
+        match node:
+            case ast.For(ast.Name(name), ast.Name(over)) | ast.comprehension(
+                ast.Name(name), ast.Name(over)
+            ):
+                holding[name] += 0 < listing[over] == bound[over]
     calls = {name for name, count in holding.items() if count == bound[name]} - awaited
     lines = [
         used.lineno
@@ -66,8 +82,6 @@ def forgotten_await(code: str, functions: Collection[str]) -> int | None:
         for used in _values_used(node)
         if is_call(used) or (isinstance(used, ast.Name) and used.id in calls)
     ]
-    # A tool's call runs though it is dropped. The script's own coroutine does not.
-    lines += [node.lineno for node in dropped if is_call(node, own)]
     return min(lines, default=None)
 
 
@@ -101,6 +115,11 @@ def _from_asyncio(nodes: list[ast.AST]) -> dict[ast.expr, str]:
             case ast.Name(name, ast.Load()) if name in members:
                 found[node] = members[name]
     return found
+
+
+def _async_methods(nodes: list[ast.AST]) -> set[ast.AsyncFunctionDef]:
+    members = (each for node in nodes if isinstance(node, ast.ClassDef) for each in node.body)
+    return {each for each in members if isinstance(each, ast.AsyncFunctionDef)}
 
 
 def _items(node: ast.expr) -> list[ast.expr]:

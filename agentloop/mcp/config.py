@@ -234,9 +234,9 @@ def _endpoint(
 
 def _words(entry: _Entry, workspace: Path) -> list[str]:
     """The command and its first arguments. Cursor takes a whole command line as the command."""
-    command = entry.command
-    if isinstance(command, list):
-        return command
+    if isinstance(entry.command, list):
+        return entry.command
+    command = entry.command.strip()
     is_line = re.match(r"[\w.-]+ ", command) and not entry.args  # a path may have spaces too
     if is_line and not (shutil.which(command) or os.path.exists(workspace / command)):
         with suppress(ValueError):

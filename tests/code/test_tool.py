@@ -1,6 +1,7 @@
 import asyncio
 import json
 import os
+import re
 import subprocess
 import sys
 from datetime import date
@@ -317,8 +318,7 @@ async def test_calls_that_are_never_awaited_run_and_their_failures_are_told(note
         "\nif bool(get_order(-1)): await note('a')",
         'd = {"a": "b"}\nif get_order(-1): await note(f"é {d["a"]}")',
         "async def main(): await note('a')\nasyncio.create_task(main())\nprint('started')",
-        "async def main(): await note('a')\njob = main()\nprint('started')",
-        "async def one(n): await note(n)\n[one(n) for n in 'ab']\nprint('started')",
+        "jobs = [get_order(n) for n in (1, -1)]\n[await note('a') for job in jobs if job]",
     ],
 )
 async def test_a_forgotten_await_is_refused_before_anything_runs(code, note, notes):
@@ -330,6 +330,9 @@ async def test_a_forgotten_await_is_refused_before_anything_runs(code, note, not
 @pytest.mark.parametrize(
     "start",
     [
+        "job = main()",
+        "len([main() for _ in 'ab'])",
+        "try: await asyncio.gather(get_order(-1), main())\nexcept ToolError: pass",
         "jobs = []\nfor _ in 'ab': jobs.append(asyncio.create_task(main()))",
         "from asyncio import create_task as go\nlen(['é', go(main()), go(main())])",
         "jobs = [asyncio.create_task(main())]\nawait get_order(1)\nlen(jobs)",
@@ -338,7 +341,33 @@ async def test_a_forgotten_await_is_refused_before_anything_runs(code, note, not
 async def test_a_script_that_ends_before_its_tasks_has_failed(start, note, notes):
     main = "async def main():\n  await asyncio.sleep(1)\n  await note('a')"
     result = await run(f"{main}\n{start}\nprint('started')", note)
-    assert result.is_error and "Await each task" in result.text and notes == []
+    assert result.is_error and "ended before one of its async" in result.text and notes == []
+
+
+async def test_an_async_method_is_a_call_like_any_other(note, notes):
+    code = "class Shop:\n  async def save(self, text): await note(text)\n"
+    assert "line 4" in (await run(code + "if Shop().save('a'): pass", note)).text
+    assert not (await run(code + "await Shop().save(text='b')", note)).is_error
+    assert notes == ["b"]
+
+
+async def test_a_traceback_has_only_the_scripts_own_lines():
+    code = "async def a(): 1 / 0\nasync def b():\n  await a()\nawait b()"
+    assert re.findall(r'File "(.*)", line (\d)', (await run(code)).text) == [
+        ("script", line) for line in "542"
+    ]
+
+
+def test_a_process_may_exit_straight_after_a_script():
+    program = """
+import asyncio
+from agentloop import Toolbox
+from agentloop.code import code_tool
+def save(): pass
+asyncio.run(Toolbox([code_tool([save])]).run([("run_code", {"code": "await save()"})]))
+"""
+    processes = [subprocess.Popen([sys.executable, "-c", program]) for _ in range(6)]
+    assert [process.wait() for process in processes] == [0] * 6
 
 
 async def test_the_error_of_a_task_that_nobody_awaits_is_told():
