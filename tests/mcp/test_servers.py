@@ -168,6 +168,15 @@ async def test_a_tool_that_a_call_adds_is_there_when_it_returns_and_has_its_opti
         assert (await use(tools, "account")).outcome == "denied"
 
 
+async def test_a_later_run_has_the_tools_that_an_earlier_one_added():
+    model = ScriptedModel([call("sign_in"), "In.", call("account"), "Done."])
+    async with over_stdio() as servers:
+        agent = Agent(model, tools=[servers])
+        for _ in range(2):
+            await agent.run("Go.")
+    assert model.requests[3].results == ["Yours."]
+
+
 @pytest.mark.parametrize("status", [401, 429])
 async def test_a_refusal_has_its_status_and_only_a_read_is_retried(web, status, monkeypatch):
     monkeypatch.setattr("agentloop.tools.attempts.RETRY_DELAYS", (0, 0))
