@@ -30,13 +30,16 @@ _QUOTA = (
     r"|quotaId\W+\w+PerDay"
     r"|exceeded your current quota, please check your plan(?!.*retry( in|Delay))"
 )
+_RATE = r"rate.?limit(ed|[ _](exceeded|reached))|(tokens|requests) per (sec|min|hour|day)"
 # Each server has its own sentence for an overflow, but they all name a size and an excess.
 _SIZE = (
     r"context[ _-]?(length|window|size|limit)|(available|model's|exceed)[ _]context|n_ctx"
     r"|(prompt|input|message|sequence|model)s?`?[ _](token|len)|token (limit|count)|current length"
     r"|length of the (messages|prompt|input)|(prompt|input) (has|contains) [\d,]+ tokens"
     r"|(prompt|input|context|conversation|messages?)( is| are|': array)? too (long|large|big)"
-    r"|too many (\w+ )?tokens|上下文|(输入|prompt ?)(长度|超长|过长)"
+    r"|too many (\w+ )?tokens|tokens in (the )?(request|prompt|input)"
+    r"|(request|prompt|input) exceeds .{0,40}tokens"
+    r"|上下文|(输入|请求|prompt|tokens?) ?(长度|超[长限]|过长)"
 )
 _EXCESS = (
     r"exceed|too (long|large|big|many)|(greater|longer|larger|more) than|max|limit|overflow|reduce"
@@ -151,7 +154,7 @@ def _implied_status(detail: dict[str, Any], labels: str) -> int:
 def _kind(status: int, said: str) -> type[ModelError]:
     if status == 402 or _has(_QUOTA, said):
         return QuotaError
-    if status == 429:
+    if status == 429 or _has(_RATE, said[:300]):  # a gateway may pass it on under another status
         return RateLimitError
     if status in (401, 403):
         return AuthError
@@ -166,7 +169,7 @@ def _limit(status: int, said: str) -> Overflow | None:
     """What the request held too much of, if that is the complaint."""
     if _has("request too large.* tokens per", said):  # no wait would let this one in
         return "tokens"
-    if status == 429:
+    if status == 429 or _has(_RATE, said[:300]):
         return None
     only_the_reply = _has(_REPLY_SIZE, said) and not _has("context|prompt|input", said)
     if _has(_SIZE, said) and _has(_EXCESS, said) and not only_the_reply:
