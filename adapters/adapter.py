@@ -5,7 +5,7 @@ import logging
 from collections.abc import Hashable
 from contextlib import aclosing
 from dataclasses import replace
-from typing import TYPE_CHECKING, ClassVar
+from typing import ClassVar
 
 from agentloop.adapters.body import Body, write_body
 from agentloop.adapters.failures import GARBAGE, Final, overflow_or, scrub
@@ -32,9 +32,7 @@ from agentloop.data.messages import AssistantMessage, Json, Origin, Reasoning, T
 from agentloop.data.usage import Usage, estimate_tokens
 from agentloop.models import interception
 from agentloop.models.protocol import Emit, Request, StopReply
-
-if TYPE_CHECKING:
-    from agentloop.tools.locks import Pool
+from agentloop.tools.locks import Pool
 
 log = logging.getLogger("agentloop.adapters")
 
@@ -67,10 +65,14 @@ class Adapter:
         window: int | None,
         retries: int | Retries,
         timeout: float | None,
-        pool: "Pool | None",
+        pool: Pool | None,
     ) -> None:
         if not target.model.strip():
             raise ConfigError(f'The model has no name. Write it as "{target.prefix}:NAME".')
+        if timeout is not None and not (isinstance(timeout, int | float) and timeout > 0):
+            raise ConfigError(f"A model's timeout is a number of seconds above 0, not {timeout!r}.")
+        if not isinstance(pool, Pool | None):
+            raise ConfigError(f"A model's pool is a Pool, such as Pool(4), not {pool!r}.")
         name = f"{target.prefix}:{target.model}"
         self._retries = retries if isinstance(retries, Retries) else Retries(retries)
         self._route = Route(name, target, transport, address, (account, target.model))

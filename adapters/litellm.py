@@ -7,7 +7,7 @@ import sys
 from collections.abc import AsyncGenerator, Awaitable, Iterable
 from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from agentloop.adapters import chat
 from agentloop.adapters.adapter import Adapter
@@ -30,9 +30,7 @@ from agentloop.data.errors import AuthError, ConfigError, ModelError, Unavailabl
 from agentloop.data.jsontext import loads
 from agentloop.data.messages import Json
 from agentloop.data.usage import Usage
-
-if TYPE_CHECKING:
-    from agentloop.tools.locks import Pool
+from agentloop.tools.locks import Pool
 
 _OFFLINE = {
     "LITELLM_OFFLINE_MODE": "true",
@@ -140,7 +138,7 @@ class LiteLLM(Adapter):
         window: int | None = None,
         retries: int | Retries = Retries(),  # noqa: B008 (frozen)
         timeout: float | None = None,
-        pool: "Pool | None" = None,
+        pool: Pool | None = None,
     ) -> None:
         provider = name.partition("/")[0]
         get, prefix = os.environ.get, provider.upper()

@@ -1,7 +1,7 @@
 """The three adapters whose transport is a vendor's own SDK."""
 
 import inspect
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import Any, ClassVar
 
 from agentloop.adapters import anthropic, chat, responses
 from agentloop.adapters.adapter import Adapter
@@ -10,9 +10,7 @@ from agentloop.adapters.quirks import target_for
 from agentloop.adapters.retries import Retries
 from agentloop.adapters.sdk import SdkTransport
 from agentloop.data.errors import ConfigError
-
-if TYPE_CHECKING:
-    from agentloop.tools.locks import Pool
+from agentloop.tools.locks import Pool
 
 
 class _Native(Adapter):
@@ -30,7 +28,7 @@ class _Native(Adapter):
         window: int | None = None,
         retries: int | Retries = Retries(),  # noqa: B008 (frozen)
         timeout: float | None = None,
-        pool: "Pool | None" = None,
+        pool: Pool | None = None,
     ) -> None:
         """
         Args:

@@ -24,6 +24,7 @@ MAX_EVENT_BYTES = 32 << 20
 MAX_STREAM_BYTES = 128 << 20
 _GRACE_SECONDS = 1.0
 _SECRET_HEADER = re.compile(r"auth|key|token|secret|cookie", re.I)
+_WITHOUT_VERSION = ("/chat/completions", "/responses")
 _EVENT_STREAM = "text/event-stream"
 _FIRST_FIELD = re.compile(rb"\s*(data|event|id|retry)?:")
 
@@ -190,7 +191,10 @@ class SdkTransport:
         if (response := getattr(error, "response", None)) is not None and hasattr(error, "body"):
             attempt.sent = response.request
             if response.status_code >= 300:
-                return _refusal(response, error.body)
+                refusal = _refusal(response, error.body)
+                if response.status_code == 404 and response.request.url.path in _WITHOUT_VERSION:
+                    refusal.args = (f"{refusal} A base URL usually ends in /v1.",)
+                return refusal
         chain = list(causes(error))
         if missing := next((c for c in chain if isinstance(c, ModuleNotFoundError)), None):
             extra = self.account.provider.name if self.account.provider.is_cloud else ""

@@ -133,6 +133,23 @@ def test_a_named_provider_takes_the_adapters_options():
         Anthropic("m", provider="groq")
 
 
+@pytest.mark.parametrize("option", [{"pool": 4}, {"timeout": -1}, {"timeout": "9"}], ids=str)
+def test_a_bad_option_is_named(option):
+    with pytest.raises(ConfigError, match=f"model's {next(iter(option))} is a"):
+        model_from_name("ollama:m", **option)
+
+
+@pytest.mark.parametrize("ending", ["", "/v1"])
+async def test_a_base_url_without_its_version_is_pointed_out(listen, env, ending):
+    async def missing(_):
+        return web.Response(status=404, text="404 page not found")
+
+    env(OLLAMA_BASE_URL=await listen(missing) + ending)
+    with pytest.raises(ModelError, match="404") as raised:
+        await Agent("ollama:m").run("Go")
+    assert ("ends in /v1" in str(raised.value)) == (not ending)
+
+
 async def test_a_variables_credentials_go_to_no_other_server(vendors_variables, route):
     kind, name, _ = ADAPTERS[route]
     with FakeProvider(["OK", HttpError(401)]) as other:

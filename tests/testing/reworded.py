@@ -6,8 +6,8 @@ import runpy
 import sys
 from importlib.machinery import SourceFileLoader
 
-# Their text is for databases, providers and developers. What an adapter adds is never compared.
-SPARED = re.compile(r"agentloop\.(testing|stores|adapters|tracing)")
+# Their text is for databases, providers, the sandbox and developers, and is never compared.
+SPARED = re.compile(r"agentloop\.(testing|stores|adapters|tracing|code\.prelude)")
 WORDS = re.compile(r"(?<=[A-Za-z]{2}) (?=[a-z]{2})")
 LABEL = re.compile(r"(?!Args|Action|Thought|Observation)[A-Z][a-z]+:|\[\.\.\.\]")
 
