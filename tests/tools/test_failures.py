@@ -227,6 +227,18 @@ async def test_a_subprocess_holds_its_writes_key_unless_it_is_a_server(stdin, ou
     assert await outcome_of(later, **site) == "ok"
 
 
+async def test_a_write_that_fails_while_its_thread_runs_has_an_unknown_outcome():
+    gate = threading.Event()
+
+    async def act() -> None:
+        asyncio.get_running_loop().run_in_executor(None, gate.wait)
+        raise ToolError("The other half failed.")
+
+    outcome = await outcome_of(act)
+    gate.set()
+    assert outcome == "unknown"
+
+
 async def test_background_work_of_a_write_that_succeeded_blocks_nothing():
     gate = threading.Event()
 
