@@ -1,11 +1,12 @@
 """The seam between the loop and a model: one request in, one reply out."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal, Protocol
 
 from agentloop.data.events import ReasoningDelta, Retrying, TextDelta
-from agentloop.data.messages import AssistantMessage, Json, Message, ToolCall
+from agentloop.data.messages import AssistantMessage, Json, Media, Message, Opaque, Text, ToolCall
+from agentloop.data.usage import Usage
 
 MAX_CALLS_PER_TURN = 2_000
 
@@ -98,7 +99,10 @@ class StopReply(Exception):
 
 
 class Model(Protocol):
-    """Anything that can answer a request. One model may serve many runs and threads at once."""
+    """Anything that can answer a request. One model may serve many runs and threads at once.
+
+    A model that knows whose prices apply to it also has `billing`: see `billing_of`.
+    """
 
     @property
     def name(self) -> str:
@@ -114,3 +118,22 @@ class Model(Protocol):
         All of the reply's text passes through `emit` first, streamed or not. The loop makes
         blank and repeated call ids unique, so a model passes them on as they came.
         """
+
+
+def billing_of(model: Model) -> Usage | None:
+    """No tokens, but the provider and model whose prices apply. `None` if that is not known."""
+    return getattr(model, "billing", None)
+
+
+def require_answer(reply: AssistantMessage) -> AssistantMessage:
+    """The reply, marked as malformed if it ended with no call and nothing for the user."""
+    if reply.stop != "end":
+        return reply
+    for part in reply.content:
+        if isinstance(part, ToolCall | Media) or (isinstance(part, Text) and part.text.strip()):
+            return reply
+        if isinstance(part, Opaque) and part.private.get("type") == "image_generation_call":
+            return reply
+    parts = tuple(part for part in reply.content if not isinstance(part, Text))
+    problem = "Your reply had no answer in it. Write your answer for the user, or call a tool."
+    return replace(reply, content=parts, stop="malformed", problem=problem)

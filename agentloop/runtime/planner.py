@@ -11,7 +11,8 @@ from agentloop.data.errors import ConfigError, Overflow
 from agentloop.data.events import Compacted, ReasoningDelta, Retrying, TextDelta
 from agentloop.data.messages import AssistantMessage, Content, Text, ToolCall, UserMessage
 from agentloop.data.usage import Usage
-from agentloop.models.protocol import Emit, Model, Request
+from agentloop.models.protocol import Emit, Model, Request, billing_of, require_answer
+from agentloop.models.text.model import reading_text
 from agentloop.runtime.compaction import compact
 from agentloop.tools.context import Context
 from agentloop.tools.middleware import Around, chain
@@ -41,7 +42,7 @@ class LocalPlanner:
     """The typed answer, once there is one, so that validators run only once."""
 
     async def ask(self, log: Log, early: Early) -> AssistantMessage:
-        if not log.steps and (billing := getattr(self.model, "billing", None)):
+        if not log.steps and (billing := billing_of(self.model)):
             require_price(log, billing)  # before anything is spent
         request = replace(self.template, messages=tuple(log.messages))
         forced = request.settings.tool_choice not in (None, "auto", "none")
@@ -62,7 +63,7 @@ class LocalPlanner:
             if listened:
                 log.announce(item)
 
-        reply = await self._respond(request, emit)
+        reply = require_answer(await self._respond(request, emit))
         if self.output and reply.stop == "end" and not reply.tool_calls:
             reply = self._validated(reply, self.output)
         if reply.stop == "malformed":
@@ -70,8 +71,9 @@ class LocalPlanner:
         return reply
 
     async def _respond(self, request: Request, emit: Emit) -> AssistantMessage:
+        model = reading_text(self.model)
         if not self.middleware:
-            return await self.model.respond(request, emit)
+            return await model.respond(request, emit)
         replies: list[AssistantMessage] = []
         asked = False
 
@@ -80,7 +82,7 @@ class LocalPlanner:
             if asked:
                 emit(Retrying("middleware", self.model.name))
             asked = True
-            replies.append(await self.model.respond(request, emit))
+            replies.append(await model.respond(request, emit))
             return replies[-1]
 
         reply = await chain(self.middleware, self.context, proceed)(request)

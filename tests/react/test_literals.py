@@ -1,6 +1,6 @@
 import pytest
 
-from agentloop.models.react.literals import read_arguments, read_value
+from agentloop.models.text.literals import read_arguments, read_value
 
 
 @pytest.mark.parametrize(

@@ -6,10 +6,10 @@ from typing import Any
 
 from agentloop.data.jsontext import dumps
 from agentloop.data.messages import ToolCall
-from agentloop.models.react.calls import ONE_INPUT, Malformed, Tools, bad_input, split_object
 from agentloop.models.react.cursor import Cursor, Reading
 from agentloop.models.react.labels import peek_label, take_label
-from agentloop.models.react.literals import read_value
+from agentloop.models.text.calls import ONE_INPUT, Malformed, Tools, bad_input, split_object
+from agentloop.models.text.literals import read_value
 
 Action = list[ToolCall] | str
 """Calls, of which `Action: None` has none, or the answer that `Finish[...]` gives."""

@@ -8,11 +8,11 @@ from agentloop.data.errors import ConfigError
 from agentloop.data.events import ReasoningDelta, Retrying, TextDelta
 from agentloop.data.messages import AssistantMessage, Part, Text, ToolCall
 from agentloop.data.usage import Usage
-from agentloop.models.protocol import Emit, Model, Request, StopReply
-from agentloop.models.react.calls import Tools
+from agentloop.models.protocol import Emit, Model, Request, StopReply, billing_of
 from agentloop.models.react.history import Transcript, wrap_origin
 from agentloop.models.react.parser import Parser, Piece
 from agentloop.models.react.prompt import DEFAULT, REMINDER, Guide, demand
+from agentloop.models.text.calls import Tools
 
 
 class ReAct:
@@ -22,6 +22,8 @@ class ReAct:
     to use your own prompt, in which `{tools}` stands for the tools' definitions and `{parallel}`
     for a sentence on how many actions a reply may hold.
     """
+
+    reads_text = True
 
     def __init__(self, model: Model | str, *, prompt: str = DEFAULT) -> None:
         if not isinstance(prompt, str):
@@ -39,7 +41,7 @@ class ReAct:
 
     @property
     def billing(self) -> Usage | None:
-        return getattr(self._resolve(), "billing", None)
+        return billing_of(self._resolve())
 
     async def respond(self, request: Request, emit: Emit) -> AssistantMessage:
         state: tuple[Model, Transcript, Guide] | None = request.memo.get(self)

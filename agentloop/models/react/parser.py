@@ -9,9 +9,9 @@ from agentloop.data.events import ReasoningDelta, TextDelta
 from agentloop.data.jsontext import mend
 from agentloop.data.messages import Json, Reasoning, Text, ToolCall
 from agentloop.models.react import actions
-from agentloop.models.react.calls import ONE_INPUT, Malformed, Tools
 from agentloop.models.react.cursor import Cursor, Reading
 from agentloop.models.react.labels import Label, find_label, peek_label, peek_line, take_label
+from agentloop.models.text.calls import ONE_INPUT, Malformed, Tools
 
 Piece = TextDelta | ReasoningDelta | ToolCall
 

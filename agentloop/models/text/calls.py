@@ -1,14 +1,16 @@
-"""Turns an action's name and input into a call, wherever their meaning is certain."""
+"""Turns a name and an input, as a model wrote them, into a call if their meaning is certain."""
 
+import hashlib
 import re
 from collections.abc import Iterable
 from contextlib import suppress
+from functools import cached_property
 from typing import Any
 
 from agentloop.data.jsontext import loads
 from agentloop.data.messages import Json, ToolCall
 from agentloop.models.protocol import ToolSpec
-from agentloop.models.react.literals import read_arguments, read_value
+from agentloop.models.text.literals import BACKSLASHES, read_arguments, read_value
 
 _NAME_KEYS = ("name", "action", "tool", "tool_name")
 _INPUT_KEYS = ("arguments", "action_input", "parameters", "args", "input", "tool_input")
@@ -24,8 +26,9 @@ class Malformed(ValueError):
     """The reply cannot be acted on. The message tells the model why."""
 
 
-def bad_input(name: str) -> Malformed:
-    return Malformed(f"The Action Input of {name[:128]} must be one complete JSON object.")
+def bad_input(name: str, text: str = "") -> Malformed:
+    hint = f" {BACKSLASHES}" if "\\" in text else ""
+    return Malformed(f"The input of {name[:128]} must be one complete JSON object.{hint}")
 
 
 class Tools:
@@ -34,10 +37,23 @@ class Tools:
     def __init__(self, specs: Iterable[ToolSpec]) -> None:
         self.schemas = {spec.name: spec.parameters for spec in specs}
 
+    @cached_property
+    def written_names(self) -> dict[str, str]:
+        """Each tool's name, by itself and by the plain spelling that the wires give it."""
+        plain = {re.sub(r"[^a-zA-Z0-9_-]", "_", name): name for name in self.schemas}
+        return plain | {name: name for name in self.schemas}
+
+    @cached_property
+    def _digests(self) -> dict[str, str]:
+        """The wires shorten a name that is long or not ASCII, and end it with a digest."""
+        return {f"_{hashlib.sha256(n.encode()).hexdigest()[:8]}": n for n in self.schemas}
+
     def resolve(self, written: str) -> str | None:
         """The tool that is meant by `search`, `Search` or `use the search tool`."""
         if written in self.schemas:
             return written
+        if name := self.written_names.get(written) or self._digests.get(written[-9:]):
+            return name
         if len(written) > 200 or not (phrase := _PHRASE.fullmatch(written.lower())):
             return None
         names = [name for name in self.schemas if name.lower() == phrase[1]]
@@ -79,7 +95,7 @@ class Tools:
         try:
             values, named = ([read_value(text)], {}) if text[:1] == "{" else read_arguments(text)
         except ValueError:
-            raise bad_input(name) from None
+            raise bad_input(name, text) from None
         if len(values) == 1 and not named:
             return self.from_value(name, values[0])
         return self._call(name, self._bind(name, values, named))
@@ -108,8 +124,11 @@ class Tools:
         known = self.parameters(name)[0].keys()
         return bool(values) and all(v and isinstance(v, dict) and v.keys() <= known for v in values)
 
+    def schema(self, name: str) -> Json:
+        return self.schemas.get(self.resolve(name) or "", {})
+
     def parameters(self, name: str) -> tuple[Json, list[str]]:
-        schema = self.schemas.get(self.resolve(name) or "", {})
+        schema = self.schema(name)
         return schema.get("properties") or {}, schema.get("required") or []
 
     def _takes_text(self, name: str) -> bool:
@@ -131,7 +150,7 @@ class Tools:
     def _call(self, name: str, arguments: Json) -> ToolCall:
         # A well-formed call to an unknown tool is the loop's to answer, as in native mode.
         if not (known := self.resolve(name)) and not _NAME.fullmatch(name):
-            raise Malformed("An Action must be the name of one tool, and nothing else.")
+            raise Malformed("A call must name one tool, and nothing else.")
         return ToolCall.parse("", known or name, arguments)
 
 
@@ -145,4 +164,4 @@ def split_object(value: Any) -> tuple[str, Any]:
         others = value.keys() - {*_NAME_KEYS, *_INPUT_KEYS, "id", "type", "thought"}
         if len(names) == 1 and isinstance(names[0], str) and len(inputs) < 2 and not others:
             return names[0], inputs[0] if inputs else None
-    raise Malformed("An Action must be a tool's name, with its arguments in an Action Input.")
+    raise Malformed("A call must have a tool's name and its arguments, and nothing else.")

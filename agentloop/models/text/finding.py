@@ -1,0 +1,151 @@
+"""Decides whether a reply's text makes calls, or only shows them."""
+
+import json
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+from agentloop.data.messages import Message, ToolCall, ToolResult, text_of
+from agentloop.models.text.calls import Malformed, Tools
+from agentloop.models.text.formats import TAGS, read_calls
+
+LOOKAHEAD = 200
+"""This many characters always tell whether a call may begin."""
+
+_LAYOUT = re.compile(r"\\+[nrt]?|[\s\"']")
+_KEYS = ("arguments:", "parameters:", "function:", "type:function", "id:call")
+_OBJECTS = tuple(bracket + key for bracket in ("{", "[{") for key in _KEYS)
+_BEGINNINGS = (*_OBJECTS, "{name:", "[{name:")
+_NAMED = re.compile(r"""(\[?\s*+\{\s*+["']?name["']?\s*+:\s*+["']?|\[)?([\w.-]*+)(.?)""", re.S)
+_FENCE = re.compile(r"```(?:json|xml)?\s*+")
+_CODE_OR_BRACKET = re.compile(
+    r"(`{3,}+|~{3,}+).*?(?:\1|\Z)|`[^`\n]*+`|^ {0,3}>[^\n]*+|(?P<bracket>[<\[{])", re.S | re.M
+)
+_SAME_LINE = re.compile(r"[ \t]*+\S")
+_IN_SENTENCE = re.compile(r"[\w,] \Z")
+_INVENTED = re.compile(r"\s*+(?:\Z|<tool_response>|<\|observation\|>|<｜tool▁output|Observation:)")
+_SHOWING = re.compile(
+    r"\b(?:example|e\.g|looks? like|like this|would|format|syntax|says|said)\b|例如|示例|格式", re.I
+)
+_MAX_MENTIONS = 100
+_UNCLEAR = "It is not clear whether your reply makes a tool call or only shows one."
+
+
+@dataclass(frozen=True, slots=True)
+class Found:
+    """Calls, and the text that leads up to them."""
+
+    lead: str
+    calls: list[ToolCall]
+
+
+def begins_call(ahead: str, tools: Tools, *, first: bool = False) -> bool | None:
+    """Whether calls may begin with this text, or `None` if that depends on what follows it.
+
+    Only the `first` words of a reply can begin a call without a bracket.
+    """
+    if first and (fence := _FENCE.match(ahead)):
+        return (
+            begins_call(ahead[fence.end() :], tools)
+            if ahead[fence.end() :].strip("jsonxml")
+            else None
+        )
+    bare = _squeezed(ahead) if ahead.startswith(("{", "[")) else "?"
+    if ahead.startswith(TAGS) or bare.startswith(_OBJECTS):
+        return True
+    named = _NAMED.match(ahead)
+    assert named
+    before, name, after = named.groups()
+    if (before or first) and after and tools.resolve(name):
+        return after == "(" if before == "[" else bool(before) or after in "{["
+    words = (*TAGS, "```", *tools.written_names) if first else TAGS
+    unfinished = (before and not after) or any(word.startswith(ahead) for word in words)
+    return None if unfinished or any(each.startswith(bare) for each in _BEGINNINGS) else False
+
+
+def find_calls(text: str, tools: Tools, history: Sequence[Message] = ()) -> Found | None:
+    """The calls that a whole reply makes, `None` for an answer, or `Malformed` if in doubt."""
+    start = len(text) - len(text.lstrip())
+    if fence := _FENCE.match(text, start):
+        inside = text[fence.end() :].rstrip().removesuffix("```")
+        if "```" not in inside and (found := find_calls(inside, tools, history)) and not found.lead:
+            raise Malformed(_UNCLEAR)
+    at = start
+    for _ in range(_MAX_MENTIONS):
+        if (begin := _next_beginning(text, at, tools, first=at == start)) is None:
+            return None
+        found, at = _judge(text, begin, tools, history)
+        if found:
+            return found
+    raise Malformed(_UNCLEAR)
+
+
+def _next_beginning(text: str, at: int, tools: Tools, *, first: bool) -> int | None:
+    """Where a call may next begin, outside code and block quotations."""
+    if first and text[at : at + 1] != "`" and begins_call(text[at:][:LOOKAHEAD], tools, first=True):
+        return at
+    for match in _CODE_OR_BRACKET.finditer(text, at):
+        at = match.start()
+        if match["bracket"] and begins_call(text[at : at + LOOKAHEAD], tools):
+            return at
+    return None
+
+
+def _judge(
+    text: str, start: int, tools: Tools, history: Sequence[Message]
+) -> tuple[Found | None, int]:
+    """The calls that begin at `start` if they are meant, and where to read on if they are not."""
+    tag = next((tag for tag in TAGS if text.startswith(tag, start)), "")
+    lead = text[:start] if text[:start].strip() else ""
+    inside_sentence = _IN_SENTENCE.search(lead[-2:]) or lead.endswith(tuple("\"'“("))
+    try:
+        calls, end = read_calls(text, start, tools)
+    except Malformed:
+        ahead = text[start : start + LOOKAHEAD]
+        if tag:  # a sentence may name a tag
+            attempted = not (inside_sentence or re.match(r"\S++ \w++ ", ahead))
+        else:
+            attempted = not lead and _is_call_shaped(ahead, tools, "")
+        if attempted and not _copied([text[start:]], history):
+            raise
+        return None, start + 1
+    written = text[start:end]
+    last = _INVENTED.match(text, end)
+    if not tag and not all(_is_call_shaped(written, tools, call.name) for call in calls):
+        return None, end
+    if (_SAME_LINE.match(text, end) and not last) or _copied([written], history):
+        return None, end
+    showing = inside_sentence or _SHOWING.search(lead.rstrip().rpartition("\n")[2])
+    if not tag and lead and (showing or not last):
+        return None, end
+    if showing or not last or (lead and not tag):
+        raise Malformed(_UNCLEAR)
+    if _copied((form for call in calls for form in _as_json(call)), history):
+        raise Malformed("A call that is copied from a tool's result is never run.")
+    return Found(lead, calls), end
+
+
+def _is_call_shaped(written: str, tools: Tools, name: str) -> bool:
+    """Without tags, it takes a known tool and arguments: `{"name": "search"}` may be an answer."""
+    known = name in tools.schemas if name else any(n in written for n in tools.written_names)
+    is_object = written.lstrip("[ \n").startswith("{")
+    return known and (not is_object or "arguments" in written or "parameters" in written)
+
+
+def _as_json(call: ToolCall) -> Iterable[str]:
+    for escaped in (False, True):
+        arguments = json.dumps(call.arguments, ensure_ascii=escaped)
+        for key in ("arguments", "parameters"):
+            yield f"name:{call.name},{key}:{arguments}"
+            yield f"{key}:{arguments},name:{call.name}"
+
+
+def _copied(texts: Iterable[str], history: Sequence[Message]) -> bool:
+    """Whether a tool's result holds one of these texts, however it is spaced or escaped."""
+    results = (m.whole or m.content for m in history if isinstance(m, ToolResult))
+    said = _squeezed("\0".join(map(text_of, results)))
+    return any(text in said for text in set(map(_squeezed, texts)))
+
+
+def _squeezed(text: str) -> str:
+    return _LAYOUT.sub("", text)

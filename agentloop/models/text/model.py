@@ -1,0 +1,186 @@
+"""Asks a model in native mode, and recovers the calls and thinking that its server left as text."""
+
+import re
+from dataclasses import dataclass, replace
+
+from agentloop.data.events import ReasoningDelta, Retrying, TextDelta
+from agentloop.data.jsontext import dumps
+from agentloop.data.messages import AssistantMessage, Part, Reasoning, Text, ToolCall
+from agentloop.models.fallback import Fallback
+from agentloop.models.protocol import Emit, Model, Request
+from agentloop.models.text.calls import Malformed, Tools
+from agentloop.models.text.finding import LOOKAHEAD, Found, begins_call, find_calls
+from agentloop.models.text.history import as_text_origin, parses_calls, with_calls_as_text
+from agentloop.models.text.thinking import Splitter, split_thinking, split_unopened
+
+_OWN_MODEL = re.compile(r"(?:^|[:/.])(?:gpt-\d|o\d|chatgpt-|codex-|claude\b)", re.I)
+_OWN_SERVERS = ("api.openai.com", "api.anthropic.com")
+_BRACKET = re.compile(r"[<\[{]")
+_CALL_SHAPED_SCHEMA = re.compile(rb'"(?:arguments|parameters)":\{')
+_ADVICE = (
+    "Nothing was run. To use a tool, reply with only the call: "
+    '<tool_call>{"name": ..., "arguments": {...}}</tool_call>. '
+    "To show a call to the user, write a sentence and then put the call in a code block."
+)
+
+
+def reading_text(model: Model) -> Model:
+    """The model with its text read for calls and thinking, unless it needs no such help.
+
+    OpenAI's and Anthropic's servers always parse their own models' calls, and a model that
+    sets `reads_text`, as ReAct does, has parsed them itself.
+    """
+    if isinstance(model, Fallback):
+        return replace(model, models=[reading_text(each) for each in model.models])
+    if _OWN_MODEL.search(model.name) or getattr(model, "reads_text", False):
+        return model
+    return TextReader(model)
+
+
+@dataclass(frozen=True, slots=True)
+class TextReader:
+    """A `Model` that mends another's replies, and sends its past calls in a form that it sees."""
+
+    model: Model
+
+    @property
+    def name(self) -> str:
+        return self.model.name
+
+    @property
+    def window(self) -> int | None:
+        return self.model.window
+
+    def __getattr__(self, name: str) -> object:
+        return getattr(self.model, name)
+
+    async def respond(self, request: Request, emit: Emit) -> AssistantMessage:
+        parses, sent = parses_calls(request.messages, self.name), request
+        if parses is False:
+            sent = replace(request, messages=with_calls_as_text(request.messages), original=request)
+        specs, tools = request.memo.get(Tools) or (None, None)
+        if specs is not request.tools:
+            _, tools = request.memo[Tools] = request.tools, Tools(request.tools)
+        stream = _Stream(emit, tools)
+        reply = await self.model.respond(sent, stream.receive)
+        thinking = ""
+        if not _is_parsed(reply):
+            native = reply.tool_calls
+            thinking, reply = _mended(reply, request, tools)
+            if not (parses or native) and reply.tool_calls:
+                reply = replace(reply, origin=as_text_origin(reply.origin, self.name))
+        stream.finish(thinking, reply, self.name)
+        return reply
+
+
+def _is_parsed(reply: AssistantMessage) -> bool:
+    """Whether the reply shows what the model's name did not, as behind a deployment's name."""
+    origin, usage = reply.origin, reply.usage
+    if origin and (origin.endpoint in _OWN_SERVERS or origin.wire.startswith("react:")):
+        return True
+    return bool(usage and _OWN_MODEL.search(usage.model))
+
+
+def _mended(
+    reply: AssistantMessage, request: Request, tools: Tools
+) -> tuple[str, AssistantMessage]:
+    """The thinking in a reply's text, and the reply with each thing in a part of its own."""
+    if not (written := reply.text):
+        return "", reply
+    thinking, text = split_thinking(written)
+    if text == written:
+        thinking, text = split_unopened(text)
+        if text != written and any("</think>" in m.text for m in request.messages if _is_input(m)):
+            thinking, text = "", written  # it may be quoting the tag
+    calls, stop, problem = reply.tool_calls, reply.stop, reply.problem
+    try:
+        if stop == "end" and tools.schemas and (found := _find(text, request, tools)):
+            known = [(call.name, call.arguments) for call in calls]
+            calls += [call for call in found.calls if (call.name, call.arguments) not in known]
+            text = found.lead
+    except Malformed as error:
+        calls, stop, problem = [], "malformed", f"{error} {_ADVICE}"
+    if text == written and stop == reply.stop:
+        return "", reply
+    parts: list[Part] = [part for part in reply.content if not isinstance(part, Text | ToolCall)]
+    parts += [Reasoning(thinking.strip())] if thinking.strip() else []
+    parts += [Text(text, commentary=stop == "malformed")] if text else []
+    return thinking, replace(reply, content=(*parts, *calls), stop=stop, problem=problem)
+
+
+def _is_input(message: object) -> bool:
+    return not isinstance(message, AssistantMessage)
+
+
+def _find(text: str, request: Request, tools: Tools) -> Found | None:
+    schema = request.output_schema
+    is_json = schema and text.lstrip().startswith(("{", "[{", "[\n", "```"))
+    if is_json and _CALL_SHAPED_SCHEMA.search(dumps(schema)):
+        return None  # the typed answer itself has the shape of a call
+    found = find_calls(text, tools, request.messages)
+    if found and request.settings.tool_choice == "none":
+        raise Malformed("You may use no tool now, so give your answer.")
+    return found
+
+
+class _Stream:
+    """Passes one reply on as it is written, up to the first text that may be a call."""
+
+    def __init__(self, emit: Emit, tools: Tools) -> None:
+        self._emit, self._tools = emit, tools
+        self._restart()
+
+    def _restart(self) -> None:
+        self._splitter = Splitter(self._think, self._say)
+        self._thought: list[str] = []
+        self._said: list[str] = []
+        self._held = ""
+        self._stopped = False
+
+    def receive(self, event: TextDelta | ReasoningDelta | Retrying | ToolCall) -> None:
+        if isinstance(event, TextDelta):
+            self._splitter.feed(event.text)
+            return
+        if isinstance(event, Retrying):
+            self._restart()
+        self._emit(event)
+
+    def finish(self, thinking: str, reply: AssistantMessage, model: str) -> None:
+        """Pass on the rest of the reply, or all of it again if what was passed on was wrong."""
+        if reply.stop == "malformed":
+            return
+        text, thought, said = reply.text, "".join(self._thought), "".join(self._said)
+        thinking = thinking.lstrip()
+        if not (text.startswith(said) and thinking.startswith(thought)):
+            self._emit(Retrying("revised", model))
+            thought = said = ""
+        if rest := thinking[len(thought) :].rstrip():
+            self._emit(ReasoningDelta(rest))
+        if rest := text[len(said) :]:
+            self._emit(TextDelta(rest))
+
+    def _think(self, text: str) -> None:
+        if text := text if self._thought else text.lstrip():
+            self._thought.append(text)
+            self._emit(ReasoningDelta(text))
+
+    def _say(self, text: str) -> None:
+        if self._stopped:
+            return
+        if self._tools.schemas and (self._held or not self._said or _BRACKET.search(text)):
+            text = self._held + text
+            safe = self._before_calls(text)
+            text, self._held = text[:safe], text[safe:]
+        if text:
+            self._said.append(text)
+            self._emit(TextDelta(text))
+
+    def _before_calls(self, text: str) -> int:
+        """How much of the text is certain to be no call."""
+        first = -1 if self._said else len(text) - len(text.lstrip())
+        for at in [first] * (first >= 0) + [match.start() for match in _BRACKET.finditer(text)]:
+            begins = begins_call(text[at : at + LOOKAHEAD], self._tools, first=at == first)
+            if begins is not False:
+                self._stopped = begins or len(text) - at >= LOOKAHEAD or first > LOOKAHEAD
+                return 0 if at == first else at
+        return len(text)

@@ -1,0 +1,90 @@
+"""Separates the thinking that a server left in a reply's text from the rest, as it streams."""
+
+import re
+from collections.abc import Callable
+
+_THINKING = {
+    "<think>": "</think>",
+    "<thinking>": "</thinking>",
+    "[THINK]": "[/THINK]",  # Mistral
+    "◁think▷": "◁/think▷",  # Kimi
+    "<|channel|>analysis<|message|>": "<|end|>",  # gpt-oss
+    "<|start|>assistant<|channel|>analysis<|message|>": "<|end|>",
+}
+_SECTIONS = _THINKING | {
+    f"{role}<|channel|>{channel}<|message|>": closer
+    for role in ("", "<|start|>assistant")
+    for channel, closer in (("final", "<|return|>"), ("commentary", "<|end|>"))
+}
+_AFTER_THINKING = _SECTIONS | {"<response>": "</response>"}  # Granite
+_UNOPENED_END = re.compile(r"(?<![ `\"'“(])</think>")
+_UNTAGGED = re.compile(r"analysis(?=\S)(.*?)assistant(?:final|(?=commentary to=))", re.S)
+
+
+class Splitter:
+    """Passes the thinking that opens a reply to `think`, and all the rest to `say`."""
+
+    def __init__(self, think: Callable[[str], None], say: Callable[[str], None]) -> None:
+        self._think, self._say = think, say
+        self._sections = _SECTIONS
+        self._opener = ""
+        self._held = ""
+        self._blanks: list[str] = []
+        self._plain = False
+
+    def feed(self, chunk: str, *, last: bool = False) -> None:
+        if self._plain:
+            self._say(chunk)
+            return
+        text, self._held, at = self._held + chunk, "", 0
+        while at < len(text) and not (self._plain or self._held):
+            at = (self._read_section if self._opener else self._read_opener)(text, at, last)
+        if last and not self._plain and self._sections is _SECTIONS:
+            self._say("".join(self._blanks))
+
+    def _read_opener(self, text: str, at: int, last: bool) -> int:
+        start = word.start() if (word := re.compile(r"[^\s\ufeff]").search(text, at)) else len(text)
+        if self._sections is _SECTIONS:  # blanks are dropped only around a section
+            self._blanks.append(text[at:start])
+        ahead = text[start : start + 64]
+        self._opener = next((each for each in self._sections if ahead.startswith(each)), "")
+        if self._opener:
+            self._sections, self._blanks = _AFTER_THINKING, []
+        elif not last and any(each.startswith(ahead) for each in self._sections):
+            self._held = ahead
+        else:
+            self._plain = True
+            self._say("".join(self._blanks) + text[start:])
+        return start + len(self._opener)
+
+    def _read_section(self, text: str, at: int, last: bool) -> int:
+        closer = self._sections[self._opener]
+        write = self._think if self._opener in _THINKING else self._say
+        if (end := text.find(closer, at)) >= 0:
+            write(text[at:end])
+            self._opener = ""
+            return end + len(closer)
+        cut = text.rfind(closer[0], max(at, len(text) - len(closer)))
+        if cut >= 0 and not last and closer.startswith(text[cut:]):
+            self._held = text[cut:]
+        write(text[at : len(text) - len(self._held)])
+        return len(text)
+
+
+def split_thinking(text: str) -> tuple[str, str]:
+    """A whole reply's thinking, and the rest of it."""
+    thinking: list[str] = []
+    rest: list[str] = []
+    Splitter(thinking.append, rest.append).feed(text, last=True)
+    return "".join(thinking), "".join(rest)
+
+
+def split_unopened(text: str) -> tuple[str, str]:
+    """The same for thinking that shows only by its end, since the chat template opened it."""
+    if untagged := _UNTAGGED.match(text):
+        return untagged[1], text[untagged.end() :]
+    end = _UNOPENED_END.search(text)
+    before = text[: end.start()] if end else ""
+    if not end or "<think>" in before or before.count("```") % 2:
+        return "", text
+    return before, text[end.end() :].lstrip()
