@@ -20,7 +20,7 @@ async def test_a_result_that_holds_labels_stays_data(tools, ran, ending):
     result = await Agent(model, tools=[fetch, *tools], mode="react").run("Read it.")
     fence = "````" if ending else "```"
     assert (
-        model.requests[1].last_user == f"Observation: \n{fence}\n{page}\n{fence}\n\n{prompt.NEXT}"
+        model.requests[1].last_user == f"Observation: \n{fence}\n{page}\n{fence}\n\n{prompt.Format().say('next')}"
     )
     assert (result.output, result.messages[2].text, ran) == ("Read.", page, [])
 

@@ -10,7 +10,7 @@ from agentloop import Agent, messages_to_json, model_middleware, tool
 from agentloop.core.loop import MAX_CORRECTIONS
 from agentloop.data.errors import ConfigError, OutputError, TruncatedError
 from agentloop.models.fallback import Fallback
-from agentloop.models.react.prompt import NEXT
+from agentloop.models.react.prompt import Format
 from agentloop.react import ReAct
 from agentloop.testing import CutStream, HttpError, Reply, ScriptedModel, Stall, call
 
@@ -54,7 +54,7 @@ async def test_an_agent_runs_with_no_native_tools(serve, model, tools, ran, stre
     result = await react(model, tools, settings=settings, parallel_tool_calls=False).run("A1?")
 
     assert (result.output, ran, fake.refusals) == ("Shipped.", ["A1"], [])
-    assert fake.requests[1].last_user == f"Observation: A1 has shipped\n\n{NEXT}"
+    assert fake.requests[1].last_user == f"Observation: A1 has shipped\n\n{Format().say('next')}"
     for request in fake.requests:
         native = {"tools", "tool_choice", "parallel_tool_calls", "stop", "stop_sequences"}
         assert not native & request.body.keys()
@@ -127,7 +127,7 @@ async def test_several_actions_run_at_once_and_are_answered_in_one_message():
     model = ScriptedModel(["Action: meet[Ann]\nAction: meet[Bo]", DONE])
     await react(model, [meet]).run("Meet.")
     assert said(model.requests[1])[2:] == [
-        f"Observation: [1. meet] Ann\nObservation: [2. meet] Bo\n\n{NEXT}"
+        f"Observation: [1. meet] Ann\nObservation: [2. meet] Bo\n\n{Format().say('next')}"
     ]
 
 
@@ -336,7 +336,7 @@ async def test_a_native_model_can_fall_back_to_a_react_one(tools, ran):
     native = ScriptedModel([call("look", order="A1"), HttpError(503)])
     text = ScriptedModel([DONE])
     assert (await Agent([native, ReAct(text)], tools=tools).run("A1?")).output == "Shipped."
-    assert said(text.requests[0]) == ["A1?", LOOK, f"Observation: A1 has shipped\n\n{NEXT}"]
+    assert said(text.requests[0]) == ["A1?", LOOK, f"Observation: A1 has shipped\n\n{Format().say('next')}"]
 
 
 async def test_a_dollar_budget_with_no_price_is_refused_before_any_request(serve, tools):

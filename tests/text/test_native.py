@@ -15,6 +15,7 @@ from agentloop.messages import AssistantMessage, Reasoning, Text, ToolCall, Tool
 from agentloop.models.protocol import Request, ToolSpec
 from agentloop.models.text.model import reading_text
 from agentloop.testing import FakeProvider, HttpError, Reply, ScriptedModel, call
+from tests.adapters.conftest import recorded  # noqa: F401
 
 
 @tool
@@ -221,7 +222,9 @@ async def test_a_reply_that_was_cut_off_makes_no_call():
     assert not (await model.respond(Request((), tools=(tide.spec,)), [].append)).tool_calls
 
 
-@pytest.mark.parametrize("name", ["openai:gpt-5.4", "claude-opus-5", "bedrock:us.anthropic.claude-x"])
+@pytest.mark.parametrize(
+    "name", ["openai:gpt-5.4", "claude-opus-5", "bedrock:us.anthropic.claude-x"]
+)
 async def test_the_text_of_openai_s_and_anthropic_s_own_models_is_not_searched(name):
     result = await Agent(ScriptedModel([HERMES], name=name), tools=[tide]).run("go")
     assert result.output == HERMES
@@ -317,7 +320,17 @@ async def test_any_text_gives_one_reply_however_it_is_split(seed):
     assert endings == {"end", "malformed", Text, Reasoning, ToolCall}
 
 
-UNITS = [" ", "<", "{ ", "`", "<think></think>", "a <tool_call>{'\\", "[tide(", '{"a":', FIRST + " x"]
+UNITS = [
+    " ",
+    "<",
+    "{ ",
+    "`",
+    "<think></think>",
+    "a <tool_call>{'\\",
+    "[tide(",
+    '{"a":',
+    FIRST + " x",
+]
 
 
 @pytest.mark.timeout(120)
@@ -342,7 +355,7 @@ async def test_no_pattern_backtracks_over_a_megabyte(opening, unit):
     assert not reply.tool_calls
 
 
-async def test_no_recorded_answer_is_mistaken_for_a_call(recorded):
+async def test_no_recorded_answer_is_mistaken_for_a_call(recorded):  # noqa: F811
     answers = [row for row in recorded if row["expect"] and row["expect"]["text"]]
     assert len(answers) > 300
     for row in answers:

@@ -5,6 +5,10 @@ from collections.abc import Callable, Generator
 from io import IncrementalNewlineDecoder
 from typing import TypeVar
 
+from agentloop.models.react.labels import Label, Vocabulary
+
+_LINE = re.compile(r".{0,200}")
+
 T = TypeVar("T")
 Reading = Generator[None, None, T]
 """A step of a parser. It yields when it needs more text, and returns what it read."""
@@ -13,7 +17,8 @@ Reading = Generator[None, None, T]
 class Cursor:
     """A position in a stream. No result depends on where the chunks were split."""
 
-    def __init__(self) -> None:
+    def __init__(self, words: Vocabulary) -> None:
+        self.words = words
         self.ended = False
         self._buffer = ""
         self._at = 0
@@ -33,11 +38,16 @@ class Cursor:
         """All that was taken after a mark."""
         return "".join(self._taken[mark:])
 
+    def behind(self, count: int) -> str:
+        """The last characters that were taken."""
+        return "".join(piece[-count:] for piece in self._taken[-count:])[-count:]
+
     def take(self, count: int) -> str:
         """Move past characters that have been peeked at."""
         text = self._buffer[self._at : self._at + count]
         self._at += len(text)
-        self._taken.append(text)
+        if text:
+            self._taken.append(text)
         return text
 
     def peek(self, count: int = 1) -> Reading[str]:
@@ -68,3 +78,22 @@ class Cursor:
             if match or self.ended:
                 return self.since(mark)
             yield
+
+    def peek_label(self) -> Reading[Label]:
+        """The label that comes next. Its kind is blank if there is none."""
+        return self.words.match((yield from self.peek_past(self.words.window)))
+
+    def take_label(self, label: Label) -> Reading[str]:
+        """Move past a label. Returns the emphasis that it leaves open, as `**Action: x**` does."""
+        self.take(len(label.text))
+        for emphasis in ("**", "__", "*", "`"):
+            if label.text.replace("* ", "").count(emphasis) == 1:
+                if (yield from self.peek(len(emphasis))) != emphasis:
+                    return emphasis
+                self.take(len(emphasis))
+                break
+        return ""
+
+    def peek_line(self) -> Reading[str]:
+        """Enough of the next line to know it by."""
+        return (yield from self.peek_past(_LINE))[:200].strip()

@@ -1,10 +1,6 @@
 """Writes a neutral history as ReAct text, each message once."""
 
-import json
-import re
-from collections.abc import Sequence
 from dataclasses import replace
-from itertools import groupby
 
 from agentloop.data.messages import (
     AssistantMessage,
@@ -18,12 +14,14 @@ from agentloop.data.messages import (
     ToolResult,
     UserMessage,
 )
-from agentloop.models.react.labels import labelled_lines
-from agentloop.models.react.parser import THOUGHT
-from agentloop.models.react.prompt import NEXT
+from agentloop.models.protocol import Request, ToolSpec
+from agentloop.models.react.parser import THOUGHT, is_thinking
+from agentloop.models.react.prompt import READ_RESULT, Format, is_read_result
+from agentloop.models.text.calls import Tools
+from agentloop.models.text.finding import Results
+from agentloop.models.text.history import rewrite, write_results
 
 _WIRE = "react:"
-_LABEL_LIKE = re.compile(r"(?:thought|action|input|observation|answer)[ *_\d]{0,8}[:：]", re.I)
 
 
 def wrap_origin(origin: Origin | None) -> Origin:
@@ -34,21 +32,36 @@ def wrap_origin(origin: Origin | None) -> Origin:
 class Transcript:
     """One run's history as the inner model sees it. It only grows while the history does."""
 
-    def __init__(self) -> None:
+    def __init__(self, form: Format) -> None:
         self.quotable: set[str] = set()
         """The lines of tool results that would pass for the format if the model quoted them."""
+        self.results = Results()
+        self.thinks_in_text = False
+        self._form = form
+        self._reader: ToolSpec | None = None
+        self._restart()
+
+    def _restart(self) -> None:
         self._source: list[Message] = []
         self._written: list[Message] = []
         self._demand = ""
+        self._step = 0  # for prompts that number their labels
+        self._told_of_reading = False
 
-    def update(self, messages: Sequence[Message], demand: str) -> list[Message]:
-        """The messages to send. `demand` joins the last, since the system prompt must not vary."""
-        source = list(messages)
+    def update(self, request: Request, tools: Tools) -> list[Message]:
+        """The messages to send. A tool choice joins the last, so the system prompt never varies."""
+        source, demand = list(request.messages), self._form.demand(request)
         if source[: len(self._source)] != self._source:
-            self._source, self._written, self._demand = [], [], ""
+            self._restart()
         added = source[len(self._source) :]
-        self.quotable.update(*(labelled_lines(m.text) for m in added if isinstance(m, ToolResult)))
-        new = _write(added)
+        self.results.add(added)
+        for result in (m for m in added if isinstance(m, ToolResult)):
+            self.quotable.update(
+                line[:200].strip() for *_, line in self._form.words.lines(result.text)
+            )
+        self._reader = next(filter(is_read_result, reversed(request.tools)), None)
+        added = [self._with_reader(m) if isinstance(m, UserMessage) else m for m in added]
+        new = rewrite(added, lambda reply: self._reply(reply, tools), self._observations)
         last = new[-1] if new else None
         if demand and isinstance(last, UserMessage) and last.author in ("user", "harness"):
             new[-1] = replace(last, content=(*last.content, Text(f"\n\n{demand}")))
@@ -58,57 +71,46 @@ class Transcript:
         self._written += new
         return self._written.copy()
 
+    def _introduction(self, notice: str) -> str:
+        """The description of `read_result`, for the first notice that names it."""
+        if self._told_of_reading or not self._reader or READ_RESULT not in notice:
+            return ""
+        self._told_of_reading = True
+        return self._form.describe(self._reader)
 
-def _write(messages: list[Message]) -> list[Message]:
-    written: list[Message] = []
-    for _, run in groupby(messages, type):
-        group = list(run)
-        if results := [message for message in group if isinstance(message, ToolResult)]:
-            # One message for them all: many chat templates insist that the roles alternate.
-            written.append(UserMessage(_observations(results)))
-        else:
-            written += [_reply(m) if isinstance(m, AssistantMessage) else m for m in group]
-    return written
+    def _with_reader(self, message: UserMessage) -> UserMessage:
+        if reader := self._introduction(message.text):
+            return replace(message, content=(*message.content, Text(f"\n\n{reader}")))
+        return message
 
+    def _reply(self, message: AssistantMessage, tools: Tools) -> AssistantMessage:
+        """A provider's own reasoning is left out: it is tied to the text that this replaces."""
+        ours = message.origin is not None and message.origin.wire.startswith(_WIRE)
+        acts, form, step = bool(message.tool_calls), self._form, self._step + 1
+        self._step = step if acts else self._step if message.stop == "malformed" else 0
+        self.thinks_in_text |= any(map(is_thinking, message.content))
+        lines: list[str] = []
+        for part in message.content:
+            if isinstance(part, ToolCall):
+                lines.append(form.call(part, tools, step))
+            elif isinstance(part, Text):
+                if part.commentary and ours:
+                    lines = [part.text]  # a reply that could not be used, as it was written
+                elif part.text.strip() and (acts or part.commentary):
+                    lines.append(form.label("thought", step) + part.text)
+            elif part.private == THOUGHT and isinstance(part, Reasoning):
+                lines.append(form.label("thought", step) + part.text)
+        answer = "".join(
+            p.text for p in message.content if isinstance(p, Text) and not p.commentary
+        )
+        if answer and not acts:
+            lines.append(form.answer(answer, step))
+        media = [part for part in message.content if isinstance(part, Media)]
+        return AssistantMessage((*media, Text("\n".join(lines))) if lines else tuple(media))
 
-def _reply(message: AssistantMessage) -> AssistantMessage:
-    """A provider's own reasoning is left out: it is tied to the text that this replaces."""
-    ours = message.origin is not None and message.origin.wire.startswith(_WIRE)
-    acts = bool(message.tool_calls)
-    lines: list[str] = []
-    for part in message.content:
-        if isinstance(part, ToolCall):
-            arguments = part.broken or json.dumps(part.arguments, ensure_ascii=False)
-            lines.append(f"Action: {part.name}\nAction Input: {arguments}")
-        elif isinstance(part, Text):
-            if part.commentary and ours:
-                lines = [part.text]  # a reply that could not be used, as it was written
-            elif part.text.strip() and (acts or part.commentary):
-                lines.append(f"Thought: {part.text}")
-        elif part.private == THOUGHT and isinstance(part, Reasoning):
-            lines.append(f"Thought: {part.text}")
-    answer = "".join(p.text for p in message.content if isinstance(p, Text) and not p.commentary)
-    if answer and not acts:
-        lines.append(f"Final Answer: {answer}")
-    media = [part for part in message.content if isinstance(part, Media)]
-    return AssistantMessage((*media, Text("\n".join(lines))) if lines else tuple(media))
-
-
-def _observations(results: list[ToolResult]) -> tuple[Content, ...]:
-    content: list[Content] = []
-    lines: list[str] = []
-    for number, result in enumerate(results, 1):
-        which = f"[{number}. {result.name}] " if len(results) > 1 else ""
-        lines.append(f"Observation: {which}{'Error: ' * result.is_error}{_as_data(result.text)}")
-        if media := [part for part in result.parts if isinstance(part, Media)]:
-            content += [Text("\n".join(lines)), *media]
-            lines = []
-    return (*content, Text("\n".join([*lines, "", NEXT])))
-
-
-def _as_data(text: str) -> str:
-    """Text that could pass for the format goes unchanged into a fence that it cannot close."""
-    if not _LABEL_LIKE.search(text):
-        return text
-    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
-    return f"\n{fence}\n{text}\n{fence}"
+    def _observations(self, results: list[ToolResult]) -> tuple[Content, ...]:
+        form = self._form
+        reader = self._introduction("".join(result.notice for result in results))
+        ending = f"{reader}\n\n{form.say('next')}".strip()
+        label = form.label("observation", self._step)
+        return write_results(results, (label, ""), form.words.anywhere, ending)

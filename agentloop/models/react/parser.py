@@ -10,7 +10,9 @@ from agentloop.data.jsontext import mend
 from agentloop.data.messages import Json, Reasoning, Text, ToolCall
 from agentloop.models.react import actions
 from agentloop.models.react.cursor import Cursor, Reading
-from agentloop.models.react.labels import Label, find_label, peek_label, peek_line, take_label
+from agentloop.models.react.labels import Label
+from agentloop.models.react.prompt import Format
+from agentloop.models.text import finding
 from agentloop.models.text.calls import ONE_INPUT, Malformed, Tools
 
 Piece = TextDelta | ReasoningDelta | ToolCall
@@ -24,11 +26,19 @@ _START = re.compile(r"[^\s\ufeff]")
 _BREAK = re.compile(r"[\n<.!?。]")
 _TAG = re.compile("<")
 _EMPHASIS = re.compile("[*_`]")
-_INVENTED = ("observation", "response")
+_OBSERVATIONS = ("observation", "response")
+_AFTER_TAGGED = (*_OBSERVATIONS, "thought", "action", "final", "think_end")
+_ANY_LABEL = re.compile(
+    r"^[ #*-]{0,8}+([^\W\d][^:：\n]{0,39}+)[:：][ *`\xa0]*+([\w.-]*+)(.?)", re.M
+)
 _NO_OBSERVATION = "Never write an Observation: you are sent one after each Action."
 
 
-class _Passage:
+def is_thinking(part: object) -> bool:
+    return isinstance(part, Reasoning) and part.private == THINKING
+
+
+class _TrimmedText:
     """Text that is given out as it grows, without the blanks at either end."""
 
     def __init__(self, closer: str = "") -> None:
@@ -54,12 +64,18 @@ class _Passage:
 class Parser:
     """Reads one reply. `feed` and `close` return what can be passed on so far.
 
-    `quotable` holds the tool results' labelled lines. If the answer is to be `typed`, a reply
-    that is only JSON is that answer, however like a call it looks.
+    `quotable` holds the labelled lines of the tools' `results`. If the answer is to be `typed`,
+    a reply that is only JSON is that answer, however like a call it looks.
     """
 
     def __init__(
-        self, tools: Tools, quotable: Set[str] = frozenset(), *, typed: bool = False
+        self,
+        tools: Tools,
+        quotable: Set[str] = frozenset(),
+        results: finding.Results | None = None,
+        form: Format | None = None,
+        *,
+        typed: bool = False,
     ) -> None:
         self.parts: list[Reasoning | ToolCall | Text] = []
         self.problem = ""
@@ -67,16 +83,20 @@ class Parser:
         self.done = False
         """Nothing that follows will be read."""
         self._tools, self._quotable, self._typed = tools, quotable, typed
-        self._cursor = Cursor()
+        self._results, self._form = results or finding.Results(), form or Format()
+        self._cursor = Cursor(self._form.words)
         self._out: list[Piece] = []
-        self._thought = _Passage()
+        self._thought = _TrimmedText()
         self._start = 0  # where the reply proper begins, after any <think> block
         self._labelled = False  # so the reply is not plain prose
         self._called = False
         self._just_called = ""  # the name in the latest call, until the next label
         self._fence = ""  # the line that opened the code block that this is in
+        self._example = False  # that block follows text that may be introducing an example
+        self._showed_action = False
+        self._called_in_fence = False
         self._quoted = False
-        self._has_mused = False  # only the first <think> block can be the template's
+        self._seen_thinking = False  # only the first <think> block can be the template's
         self._steps = self._read()
 
     def feed(self, chunk: str, *, last: bool = False) -> list[Piece]:
@@ -104,7 +124,7 @@ class Parser:
     def written(self) -> str:
         """The reply in the model's own words, as far as it was read and not invented."""
         text = self._cursor.since(self._start)
-        return text[: find_label(text, *_INVENTED)].strip()
+        return text[: self._form.words.find(text, *_OBSERVATIONS)].strip()
 
     def _read(self) -> Reading[None]:
         cursor = self._cursor
@@ -112,12 +132,12 @@ class Parser:
         self._start = cursor.mark()
         inline = False
         while (yield from cursor.peek()):
-            label = yield from peek_label(cursor)
-            if not self._counts(label, inline) or (yield from self._is_content(label)):
+            label = yield from cursor.peek_label()
+            if not self._is_label_here(label, inline) or (yield from self._is_content(label)):
                 if not self._labelled and not self._tools.schemas:
                     return (yield from self._read_answer(cursor.since(self._start)))
                 inline = yield from self._read_prose()
-            elif label.kind in (*_INVENTED, "result", "final", "answer") and self._called:
+            elif label.kind in (*_OBSERVATIONS, "result", "final", "answer") and self._called:
                 break  # whatever the model says now, it has not seen the results
             elif (yield from self._read_section(label, inline)):
                 return None
@@ -125,33 +145,37 @@ class Parser:
                 inline = False
         return self._finish()
 
-    def _counts(self, label: Label, inline: bool) -> bool:
+    def _is_label_here(self, label: Label, inline: bool) -> bool:
         """Whether what looks like a label is one, where it stands."""
         kind = label.kind
         opening = not self._labelled and not self._thought.pieces
         if not self._labelled and not self._tools.schemas:  # it was never shown the format
             return kind in ("thought", "final", "think", "think_end", "fence")
         if inline:
+            capitalised = label.text.istitle() or not label.text.isascii()
             sentence = self._labelled and kind in ("action", "final", "observation")
-            return not self._quoted and (kind == "call" or (sentence and label.text.istitle()))
-        if kind in ("think", *_INVENTED):
+            return not self._quoted and (kind == "call" or (sentence and capitalised))
+        if kind in ("think", *_OBSERVATIONS):
             return opening or self._labelled
         if kind == "finish":
             return (opening or self._labelled) and not self._called
-        if kind in ("answer", "call_end"):
+        if kind == "answer":
             return self._labelled
         if kind == "result":
             return self._called
         return kind not in ("", "arguments")
 
     def _is_content(self, label: Label) -> Reading[bool]:
-        """Whether a label is a key in a block of code, or in a line quoted from a tool's result."""
+        """Whether a label is in an example, a block of code, or a line quoted from a result."""
         if self._called or label.kind == "fence":
             return False
         if self._fence.strip("`") and label.text.islower() and label.text.endswith(":"):
             return True
         quoting = self._quotable and (self._fence or (self._thought.pieces and not self._labelled))
-        return bool(quoting) and (yield from peek_line(self._cursor)) in self._quotable
+        if quoting and (yield from self._cursor.peek_line()) in self._quotable:
+            return True
+        self._showed_action |= self._example and label.kind in ("action", "call")
+        return self._example
 
     def _read_prose(self) -> Reading[bool]:
         """Read on to where a label could start. Returns whether that is inside a line."""
@@ -166,19 +190,24 @@ class Parser:
 
     def _read_section(self, label: Label, inline: bool) -> Reading[bool]:
         """Read what a label introduces. Returns whether that ends the reply."""
-        if label.kind in _INVENTED:
+        if label.kind in _OBSERVATIONS:
             raise Malformed(_NO_OBSERVATION)
         if label.kind == "input":
             raise Malformed(ONE_INPUT)
-        if label.kind in ("action", "call", "finish"):
+        if label.kind == "call":
+            yield from self._read_tagged()
+            return False
+        if label.kind in ("action", "finish"):
             return (yield from self._read_action(label, inline))
-        closer = yield from take_label(self._cursor, label)
+        closer = yield from self._cursor.take_label(label)
         if label.kind in ("think", "think_end"):
             yield from self._read_thinking(opened=label.kind == "think")
         elif label.kind == "fence":
             fence = label.text.strip()
             if not self._fence or fence == "`" * self._fence.count("`"):
                 self._fence = "" if self._fence else fence
+                after_text = bool(self._fence and self._thought.pieces)
+                self._example = after_text and (not self._labelled or self._follows_example())
         elif label.kind == "thought":
             self._keep_thought(drop=self._called)
         elif label.kind in ("final", "answer"):
@@ -188,13 +217,28 @@ class Parser:
             return True
         return False
 
+    def _follows_example(self) -> bool:
+        return finding.introduces_example("".join(self._cursor.behind(200).rsplit("```", 1)[:1]))
+
+    def _read_tagged(self) -> Reading[None]:
+        """`<tool_call>` and what follows it, which are judged as in native mode."""
+        lead = self._cursor.behind(200) if self._thought.pieces else ""
+        text = yield from actions.read_lines(self._cursor, _AFTER_TAGGED)
+        start = len(lead) + len(text) - len(text.lstrip())
+        found, _ = finding.calls_at(lead + text, start, self._tools, self._results)
+        if found:
+            self._keep_thought()
+            self._call(found.calls)
+        else:
+            self._think(text)
+
     def _read_action(self, label: Label, inline: bool) -> Reading[bool]:
         mark = self._cursor.mark()
+        example = bool(self._thought.pieces) and not self._labelled and self._follows_example()
         if label.kind != "finish":
-            yield from take_label(self._cursor, label)
-        read = actions.read_tagged if label.kind == "call" else actions.read_action
+            yield from self._cursor.take_label(label)
         try:
-            action = yield from read(self._cursor, self._tools)
+            action = yield from actions.read_action(self._cursor, self._tools)
         except actions.NotAnAction:
             if self._labelled or not self._thought.pieces:
                 raise
@@ -206,8 +250,11 @@ class Parser:
             return True
         self._keep_thought()
         if isinstance(action, str):
-            self._answer(action.strip())
+            self._answer(actions.unwrap_answer(action, typed=self._typed))
             return True
+        if example or (action and self._results.hold(self._cursor.since(mark))):
+            raise Malformed(finding.UNCLEAR if example else finding.COPIED)
+        self._called_in_fence = bool(self._fence)
         self._call(action)
         return False
 
@@ -215,7 +262,7 @@ class Parser:
         """As in "I wait. Action: refund[A1] would be wrong", which asks for nothing."""
         yield from self._cursor.take_until(_START)
         read = self._cursor.since(mark)
-        if "\n" in read[len(read.rstrip()) :] or (yield from peek_label(self._cursor)).kind:
+        if "\n" in read[len(read.rstrip()) :] or (yield from self._cursor.peek_label()).kind:
             return False
         return (yield from self._cursor.peek()).islower()
 
@@ -224,24 +271,24 @@ class Parser:
         cursor, labelled = self._cursor, self._labelled
         if opened:
             self._keep_thought(drop=self._called)
-        elif self._called and not self._has_mused:  # so those calls were only being considered
+        elif self._called and not self._seen_thinking:  # so those calls were only being considered
             self.parts = [part for part in self.parts if not isinstance(part, ToolCall)]
             self._called, self._just_called, self._labelled, labelled = False, "", False, False
         while opened and (yield from cursor.peek()):
             yield from cursor.take_until(_TAG, self._think)
-            if (label := (yield from peek_label(cursor))).kind == "think_end":
+            if (label := (yield from cursor.peek_label())).kind == "think_end":
                 cursor.take(len(label.text))
                 break
             self._think(cursor.take(1))
         self._keep_thought(THINKING)
-        self._labelled, self._has_mused = labelled, True
+        self._labelled, self._seen_thinking = labelled, True
         if not labelled:
             yield from cursor.take_until(_START)
             self._start = cursor.mark()
 
     def _read_answer(self, beginning: str, closer: str = "") -> Reading[None]:
         """All the rest is the answer. `closer` may end a fence or emphasis around the label."""
-        answer = _Passage(closer)
+        answer = _TrimmedText(closer)
 
         def write(text: str) -> None:
             if new := answer.write(text):
@@ -253,7 +300,7 @@ class Parser:
             if not answer.held and (yield from self._cursor.peek(len(closer))) == closer:
                 self._cursor.take(len(closer))
                 closer = ""
-        yield from self._cursor.take_until(actions.NEVER, write)
+        yield from self._cursor.take_until(actions.END_OF_REPLY, write)
         tail = "".join(answer.held).rstrip()
         if closer and (answer.text + tail).count(closer) % 2:
             tail = tail.removesuffix(closer).rstrip()
@@ -265,6 +312,8 @@ class Parser:
 
     def _finish(self) -> None:
         if self._called:
+            if self._called_in_fence and not self._fence and self._thought.pieces:
+                raise Malformed(finding.UNCLEAR)  # a code block, and then prose about it
             self._keep_thought(drop=True)
             return
         text = self._cursor.since(self._start).strip()
@@ -272,29 +321,57 @@ class Parser:
             self._keep_thought()
             raise Malformed("Your reply has neither an Action nor a Final Answer.")
         is_answer = self._typed and text.startswith(("{", "[", "```"))
-        if not is_answer and (calls := actions.read_unlabelled(text, self._tools)):
-            self._call(calls)
-        elif text:
+        if text and (is_answer or self._results.hold(text) or not self._read_unlabelled(text)):
             self._answer(text)
 
+    def _read_unlabelled(self, text: str) -> bool:
+        """Take the calls in a reply with none of our labels. Returns whether it has any."""
+        if calls := actions.read_unlabelled(text, self._tools):
+            self._call(calls)
+            return True
+        if self._tools.schemas and (found := finding.find_calls(text, self._tools, self._results)):
+            self._thought = _TrimmedText()
+            self._think(found.lead)
+            self._keep_thought()
+            self._call(found.calls)
+            return True
+        if self._showed_action:
+            if text.endswith("```") and not finding.introduces_example(text.partition("```")[0]):
+                raise Malformed(finding.UNCLEAR)
+        elif self._has_unknown_labels(text):
+            raise Malformed("Your reply's labels are not understood.")
+        return False
+
+    def _has_unknown_labels(self, text: str) -> bool:
+        """Whether it opens with one of the prompt's other labels, or has one before a tool."""
+        for line in _ANY_LABEL.finditer(text.partition("```")[0]):
+            word, name, after = line.groups()
+            if not line.start() and self._form.is_prompts_label(word):
+                return True
+            takes_input = after in ("[", "(") or "{" in text[line.end() : line.end() + 60]
+            acts = after in ("", "[", "(") and self._tools.resolve(name)
+            if acts and (takes_input or self._form.is_prompts_label(word)):
+                return not self._results.hold(line[0])
+        return False
+
     @property
-    def _live(self) -> bool:
+    def _streams_thought(self) -> bool:
         """Unlabelled text may yet be the answer, and text after a call may be an invention."""
         return self._labelled and not self._called
 
     def _think(self, text: str) -> None:
-        if (new := self._thought.write(text)) and self._live:
+        if (new := self._thought.write(text)) and self._streams_thought:
             self._out.append(ReasoningDelta(new))
 
     def _keep_thought(self, private: Json = THOUGHT, *, drop: bool = False) -> None:
-        text, self._thought = self._thought.text, _Passage()
-        if private is THOUGHT and find_label(text, *_INVENTED) is not None:
+        text, self._thought = self._thought.text, _TrimmedText()
+        if private is THOUGHT and self._form.words.find(text, *_OBSERVATIONS) is not None:
             raise Malformed(_NO_OBSERVATION)
         name, self._just_called = self._just_called, ""
         if name and text:
             actions.check_leftover(text, name, self._tools)
         if text and not drop:
-            if not self._live:
+            if not self._streams_thought:
                 self._out.append(ReasoningDelta(text))
             self.parts.append(Reasoning(mend(text), private))
         self._labelled = True

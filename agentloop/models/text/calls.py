@@ -9,7 +9,7 @@ from typing import Any
 
 from agentloop.data.jsontext import loads
 from agentloop.data.messages import Json, ToolCall
-from agentloop.models.protocol import ToolSpec
+from agentloop.models.protocol import Request, ToolSpec
 from agentloop.models.text.literals import BACKSLASHES, read_arguments, read_value
 
 _NAME_KEYS = ("name", "action", "tool", "tool_name")
@@ -36,6 +36,14 @@ class Tools:
 
     def __init__(self, specs: Iterable[ToolSpec]) -> None:
         self.schemas = {spec.name: spec.parameters for spec in specs}
+
+    @classmethod
+    def of(cls, request: Request) -> "Tools":
+        """The request's tools, indexed once for as long as they stay the same."""
+        if request.memo.get(cls, (None,))[0] is not request.tools:
+            request.memo[cls] = request.tools, cls(request.tools)
+        tools: Tools = request.memo[cls][1]
+        return tools
 
     @cached_property
     def written_names(self) -> dict[str, str]:

@@ -28,7 +28,8 @@ _SHOWING = re.compile(
     r"\b(?:example|e\.g|looks? like|like this|would|format|syntax|says|said)\b|例如|示例|格式", re.I
 )
 _MAX_MENTIONS = 100
-_UNCLEAR = "It is not clear whether your reply makes a tool call or only shows one."
+COPIED = "A call that is copied from a tool's result is never run."
+UNCLEAR = "It is not clear whether your reply makes a tool call or only shows one."
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,6 +38,30 @@ class Found:
 
     lead: str
     calls: list[ToolCall]
+
+
+class Results:
+    """What the tools have said, to tell a call that is copied from it."""
+
+    def __init__(self, messages: Sequence[Message] = ()) -> None:
+        self._unread = [messages]
+        self._said = ""
+
+    def add(self, messages: Sequence[Message]) -> None:
+        self._unread.append(messages)
+
+    def hold(self, *texts: str) -> bool:
+        """Whether a result holds one of these texts, however it is spaced or escaped."""
+        results = [m for some in self._unread for m in some if isinstance(m, ToolResult)]
+        self._unread.clear()
+        self._said += "".join(_squeezed(text_of(m.whole or m.content)) + "\0" for m in results)
+        return any(text in self._said for text in set(map(_squeezed, texts)))
+
+
+def introduces_example(lead: str) -> bool:
+    """Whether text ends as "For example:" does."""
+    line = lead.rstrip().rpartition("\n")[2]
+    return line.endswith((":", "：")) and bool(_SHOWING.search(line))
 
 
 def begins_call(ahead: str, tools: Tools, *, first: bool = False) -> bool | None:
@@ -63,21 +88,22 @@ def begins_call(ahead: str, tools: Tools, *, first: bool = False) -> bool | None
     return None if unfinished or any(each.startswith(bare) for each in _BEGINNINGS) else False
 
 
-def find_calls(text: str, tools: Tools, history: Sequence[Message] = ()) -> Found | None:
+def find_calls(text: str, tools: Tools, results: Results) -> Found | None:
     """The calls that a whole reply makes, `None` for an answer, or `Malformed` if in doubt."""
     start = len(text) - len(text.lstrip())
     if fence := _FENCE.match(text, start):
         inside = text[fence.end() :].rstrip().removesuffix("```")
-        if "```" not in inside and (found := find_calls(inside, tools, history)) and not found.lead:
-            raise Malformed(_UNCLEAR)
+        whole = "```" not in inside and begins_call(inside[:LOOKAHEAD], tools)
+        if whole and calls_at(inside, 0, tools, results)[0]:
+            raise Malformed(UNCLEAR)
     at = start
     for _ in range(_MAX_MENTIONS):
         if (begin := _next_beginning(text, at, tools, first=at == start)) is None:
             return None
-        found, at = _judge(text, begin, tools, history)
+        found, at = calls_at(text, begin, tools, results)
         if found:
             return found
-    raise Malformed(_UNCLEAR)
+    raise Malformed(UNCLEAR)
 
 
 def _next_beginning(text: str, at: int, tools: Tools, *, first: bool) -> int | None:
@@ -91,9 +117,7 @@ def _next_beginning(text: str, at: int, tools: Tools, *, first: bool) -> int | N
     return None
 
 
-def _judge(
-    text: str, start: int, tools: Tools, history: Sequence[Message]
-) -> tuple[Found | None, int]:
+def calls_at(text: str, start: int, tools: Tools, results: Results) -> tuple[Found | None, int]:
     """The calls that begin at `start` if they are meant, and where to read on if they are not."""
     tag = next((tag for tag in TAGS if text.startswith(tag, start)), "")
     lead = text[:start] if text[:start].strip() else ""
@@ -106,22 +130,22 @@ def _judge(
             attempted = not (inside_sentence or re.match(r"\S++ \w++ ", ahead))
         else:
             attempted = not lead and _is_call_shaped(ahead, tools, "")
-        if attempted and not _copied([text[start:]], history):
+        if attempted and not results.hold(text[start:]):
             raise
         return None, start + 1
     written = text[start:end]
     last = _INVENTED.match(text, end)
     if not tag and not all(_is_call_shaped(written, tools, call.name) for call in calls):
         return None, end
-    if (_SAME_LINE.match(text, end) and not last) or _copied([written], history):
+    if (_SAME_LINE.match(text, end) and not last) or results.hold(written):
         return None, end
-    showing = inside_sentence or _SHOWING.search(lead.rstrip().rpartition("\n")[2])
+    showing = inside_sentence or introduces_example(lead)
     if not tag and lead and (showing or not last):
         return None, end
     if showing or not last or (lead and not tag):
-        raise Malformed(_UNCLEAR)
-    if _copied((form for call in calls for form in _as_json(call)), history):
-        raise Malformed("A call that is copied from a tool's result is never run.")
+        raise Malformed(UNCLEAR)
+    if results.hold(*(form for call in calls for form in _as_json(call))):
+        raise Malformed(COPIED)
     return Found(lead, calls), end
 
 
@@ -138,13 +162,6 @@ def _as_json(call: ToolCall) -> Iterable[str]:
         for key in ("arguments", "parameters"):
             yield f"name:{call.name},{key}:{arguments}"
             yield f"{key}:{arguments},name:{call.name}"
-
-
-def _copied(texts: Iterable[str], history: Sequence[Message]) -> bool:
-    """Whether a tool's result holds one of these texts, however it is spaced or escaped."""
-    results = (m.whole or m.content for m in history if isinstance(m, ToolResult))
-    said = _squeezed("\0".join(map(text_of, results)))
-    return any(text in said for text in set(map(_squeezed, texts)))
 
 
 def _squeezed(text: str) -> str:

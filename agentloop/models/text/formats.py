@@ -132,7 +132,7 @@ def _types(schema: Any, definitions: Json) -> set[str]:
     if "$ref" in schema:
         return _types(definitions.get(str(schema["$ref"]).rpartition("/")[2]), {})
     named = schema.get("type") or ["string" for v in schema.get("enum", ()) if isinstance(v, str)]
-    options = (_types(each, definitions) for each in schema.get("anyOf", schema.get("oneOf", ())))
+    options = (_types(o, definitions) for key in ("anyOf", "oneOf") for o in schema.get(key, ()))
     return ({named} if isinstance(named, str) else set(named)).union(*options)
 
 

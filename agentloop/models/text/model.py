@@ -5,13 +5,13 @@ from dataclasses import dataclass, replace
 
 from agentloop.data.events import ReasoningDelta, Retrying, TextDelta
 from agentloop.data.jsontext import dumps
-from agentloop.data.messages import AssistantMessage, Part, Reasoning, Text, ToolCall
+from agentloop.data.messages import AssistantMessage, Citation, Part, Reasoning, Text, ToolCall
 from agentloop.models.fallback import Fallback
 from agentloop.models.protocol import Emit, Model, Request
 from agentloop.models.text.calls import Malformed, Tools
-from agentloop.models.text.finding import LOOKAHEAD, Found, begins_call, find_calls
+from agentloop.models.text.finding import LOOKAHEAD, Found, Results, begins_call, find_calls
 from agentloop.models.text.history import as_text_origin, parses_calls, with_calls_as_text
-from agentloop.models.text.thinking import Splitter, split_thinking, split_unopened
+from agentloop.models.text.thinking import Splitter, split_thinking
 
 _OWN_MODEL = re.compile(r"(?:^|[:/.])(?:gpt-\d|o\d|chatgpt-|codex-|claude\b)", re.I)
 _OWN_SERVERS = ("api.openai.com", "api.anthropic.com")
@@ -58,9 +58,7 @@ class TextReader:
         parses, sent = parses_calls(request.messages, self.name), request
         if parses is False:
             sent = replace(request, messages=with_calls_as_text(request.messages), original=request)
-        specs, tools = request.memo.get(Tools) or (None, None)
-        if specs is not request.tools:
-            _, tools = request.memo[Tools] = request.tools, Tools(request.tools)
+        tools = Tools.of(request)
         stream = _Stream(emit, tools)
         reply = await self.model.respond(sent, stream.receive)
         thinking = ""
@@ -87,11 +85,7 @@ def _mended(
     """The thinking in a reply's text, and the reply with each thing in a part of its own."""
     if not (written := reply.text):
         return "", reply
-    thinking, text = split_thinking(written)
-    if text == written:
-        thinking, text = split_unopened(text)
-        if text != written and any("</think>" in m.text for m in request.messages if _is_input(m)):
-            thinking, text = "", written  # it may be quoting the tag
+    thinking, text = split_thinking(written, request.messages)
     calls, stop, problem = reply.tool_calls, reply.stop, reply.problem
     try:
         if stop == "end" and tools.schemas and (found := _find(text, request, tools)):
@@ -104,12 +98,21 @@ def _mended(
         return "", reply
     parts: list[Part] = [part for part in reply.content if not isinstance(part, Text | ToolCall)]
     parts += [Reasoning(thinking.strip())] if thinking.strip() else []
-    parts += [Text(text, commentary=stop == "malformed")] if text else []
+    parts += [Text(text, stop == "malformed", citations=_cited(reply, text))] if text else []
     return thinking, replace(reply, content=(*parts, *calls), stop=stop, problem=problem)
 
 
-def _is_input(message: object) -> bool:
-    return not isinstance(message, AssistantMessage)
+def _cited(reply: AssistantMessage, text: str) -> tuple[Citation, ...]:
+    """The reply's citations, with their places counted in `text`, which is cut from its own."""
+    cited: list[Citation] = []
+    shift = -max(reply.text.rfind(text), 0)
+    for part in reply.content:
+        if isinstance(part, Text):
+            for each in part.citations:
+                start, end = (n and max(n + shift, 0) for n in (each.start, each.end))
+                cited.append(replace(each, start=start, end=end))
+            shift += len(part.text)
+    return tuple(cited)
 
 
 def _find(text: str, request: Request, tools: Tools) -> Found | None:
@@ -117,7 +120,7 @@ def _find(text: str, request: Request, tools: Tools) -> Found | None:
     is_json = schema and text.lstrip().startswith(("{", "[{", "[\n", "```"))
     if is_json and _CALL_SHAPED_SCHEMA.search(dumps(schema)):
         return None  # the typed answer itself has the shape of a call
-    found = find_calls(text, tools, request.messages)
+    found = find_calls(text, tools, Results(request.messages))
     if found and request.settings.tool_choice == "none":
         raise Malformed("You may use no tool now, so give your answer.")
     return found

@@ -1,7 +1,9 @@
 """Separates the thinking that a server left in a reply's text from the rest, as it streams."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+
+from agentloop.data.messages import AssistantMessage, Message
 
 _THINKING = {
     "<think>": "</think>",
@@ -17,6 +19,7 @@ _SECTIONS = _THINKING | {
     for channel, closer in (("final", "<|return|>"), ("commentary", "<|end|>"))
 }
 _AFTER_THINKING = _SECTIONS | {"<response>": "</response>"}  # Granite
+_VISIBLE = re.compile(r"[^\s\ufeff]")
 _UNOPENED_END = re.compile(r"(?<![ `\"'“(])</think>")
 _UNTAGGED = re.compile(r"analysis(?=\S)(.*?)assistant(?:final|(?=commentary to=))", re.S)
 
@@ -43,7 +46,7 @@ class Splitter:
             self._say("".join(self._blanks))
 
     def _read_opener(self, text: str, at: int, last: bool) -> int:
-        start = word.start() if (word := re.compile(r"[^\s\ufeff]").search(text, at)) else len(text)
+        start = word.start() if (word := _VISIBLE.search(text, at)) else len(text)
         if self._sections is _SECTIONS:  # blanks are dropped only around a section
             self._blanks.append(text[at:start])
         ahead = text[start : start + 64]
@@ -71,20 +74,22 @@ class Splitter:
         return len(text)
 
 
-def split_thinking(text: str) -> tuple[str, str]:
-    """A whole reply's thinking, and the rest of it."""
+def split_thinking(text: str, history: Sequence[Message]) -> tuple[str, str]:
+    """A whole reply's thinking, and the rest of it.
+
+    If the chat template opened the thinking, only its end shows, so no stream can tell it.
+    """
     thinking: list[str] = []
-    rest: list[str] = []
-    Splitter(thinking.append, rest.append).feed(text, last=True)
-    return "".join(thinking), "".join(rest)
-
-
-def split_unopened(text: str) -> tuple[str, str]:
-    """The same for thinking that shows only by its end, since the chat template opened it."""
+    pieces: list[str] = []
+    Splitter(thinking.append, pieces.append).feed(text, last=True)
+    if (rest := "".join(pieces)) != text:
+        return "".join(thinking), rest
     if untagged := _UNTAGGED.match(text):
         return untagged[1], text[untagged.end() :]
     end = _UNOPENED_END.search(text)
     before = text[: end.start()] if end else ""
     if not end or "<think>" in before or before.count("```") % 2:
         return "", text
+    if any("</think>" in m.text for m in history if not isinstance(m, AssistantMessage)):
+        return "", text  # it may be quoting the tag
     return before, text[end.end() :].lstrip()
