@@ -26,6 +26,7 @@ from agentloop.timeline.words import duration
 from agentloop.tools.threads import run_blocking
 
 _RUNNING_SHOWN = 8
+_THOUGHT_CHARACTERS = 600
 
 
 class Events(Protocol):
@@ -69,6 +70,7 @@ class _View:
         self._console = console
         self.drafts: dict[tuple[str, ...], str] = {}
         """The reply that each agent is writing, by the calls that it is inside."""
+        self._thoughts: dict[tuple[str, ...], str] = {}
         self._running: dict[tuple[str, ...], tuple[events.ToolStarted, float]] = {}
         self._spinner = Spinner("line" if console.options.ascii_only else "dots", style="yellow")
 
@@ -76,16 +78,25 @@ class _View:
         match event:
             case events.TextDelta():
                 self.drafts[event.parent] = self.drafts.get(event.parent, "") + event.text
+            case events.ReasoningDelta():
+                self._thoughts[event.parent] = self._thoughts.get(event.parent, "") + event.text
             case events.Retrying():
+                self._thoughts.pop(event.parent, None)
                 void = ", so the partial reply is void" if self.drafts.pop(event.parent, "") else ""
                 when = f" in {duration(event.delay)}" if event.delay else ""
                 self._note(event, f"{event.reason}{void}. Asking {event.model} again{when}.")
             case events.Replied(message=reply):
                 self.drafts.pop(event.parent, None)
+                self._thoughts.pop(event.parent, None)
+                if thought := " ".join(p.text for p in reply.content if p.type == "reasoning"):
+                    said = f"{_by(event)}Thought: {one_line(thought, _THOUGHT_CHARACTERS)}"
+                    self.say(event.parent, said, "dim italic")
                 if reply.stop == "pause" or (
                     reply.stop == "end" and (reply.tool_calls or event.parent)
                 ):
                     self.say(event.parent, _by(event) + reply.text if reply.text else "")
+            case events.Compacted() if event.left_out and not (event.cuts or event.summary):
+                self._note(event, "An attachment was left out: the provider could not take it.")
             case events.Compacted():
                 self._note(event, "The conversation was compacted to fit the model's window.")
             case events.ApprovalAsked():
@@ -94,6 +105,7 @@ class _View:
                     self._note(event, REPEAT)
             case events.RunEnded() if event.parent:
                 self.drafts.pop(event.parent, None)
+                self._thoughts.pop(event.parent, None)
             case events.ToolStarted():
                 self._running[*event.parent, event.call.id] = event, time.monotonic()
                 if not self._console.is_interactive:
@@ -110,9 +122,10 @@ class _View:
         """What is under way. It is called on the thread that redraws, so it reads copies."""
         console, lines = self._console, []
         room = max(console.height - _RUNNING_SHOWN - 3, 1)
-        for parent, draft in self.drafts.copy().items():
-            text = Text(safe(draft[-room * console.width :]), "dim" if parent else "")
-            lines += list(text.wrap(console, console.width))
+        for drafts, style in ((self._thoughts, "dim italic"), (self.drafts, "")):
+            for parent, draft in drafts.copy().items():
+                text = Text(safe(draft[-room * console.width :]), "dim" if parent else style)
+                lines += list(text.wrap(console, console.width))
         lines = lines[-room:]
         running, frame = list(self._running.copy().values()), self._spinner.render(time.monotonic())
         assert isinstance(frame, Text)

@@ -14,6 +14,7 @@ from agentloop.data.jsontext import dumps, loads
 from agentloop.tools.parameters import Invalid, Untitled
 
 _FENCED = re.compile(r"^```\w*[ \t\r]*\n(.*?)^```", re.DOTALL | re.MULTILINE)
+_EXAMPLE = re.compile(r"\b(?:example|e\.g|would|cannot|can['’]t|unable)\b|例如|示例|无法", re.I)
 
 
 class Output:
@@ -49,14 +50,20 @@ class Output:
 
 
 def _candidates(text: str, wants_text: bool) -> Iterator[str]:
-    """The text itself, its one code block, the JSON amid its prose, and last a bare string."""
+    """The text itself, its one code block, the JSON amid its prose, and last a bare string.
+
+    JSON that the prose may give only as an example is left out, so the model is asked again.
+    """
     yield text
-    if text.count("```") == 2:
-        yield from _FENCED.findall(text)
+    fenced = _FENCED.search(text) if text.count("```") == 2 else None
+    prose = text[: fenced.start()] + text[fenced.end() :] if fenced else ""
+    if fenced and '{"' not in prose and not _EXAMPLE.search(prose):
+        yield fenced[1]
     # A list must stand on its own lines, or a footnote's "[1]" would pass for one.
     if not wants_text and (start := re.search(r"\{|(?<![^\n])\[", text)):
         end = text.rfind("}" if start[0] == "{" else "]") + 1
-        if start[0] == "{" or not text[end:].partition("\n")[0].strip():
+        alone = start[0] == "{" or not text[end:].partition("\n")[0].strip()
+        if alone and not _EXAMPLE.search(text[: start.start()] + text[end:]):
             yield text[start.start() : end]
     yield dumps(text).decode()
 

@@ -5,7 +5,9 @@ import pytest
 
 from agentloop import Agent, Media, ToolError, messages_from_json, messages_to_json
 from agentloop.messages import Text, UserMessage
+from agentloop.models.protocol import Request
 from agentloop.models.react import history, prompt
+from agentloop.models.text.calls import Tools
 from agentloop.testing import Reply, ScriptedModel, call
 
 
@@ -20,7 +22,8 @@ async def test_a_result_that_holds_labels_stays_data(tools, ran, ending):
     result = await Agent(model, tools=[fetch, *tools], mode="react").run("Read it.")
     fence = "````" if ending else "```"
     assert (
-        model.requests[1].last_user == f"Observation: \n{fence}\n{page}\n{fence}\n\n{prompt.Format().say('next')}"
+        model.requests[1].last_user
+        == f"Observation: \n{fence}\n{page}\n{fence}\n\n{prompt.Format().say('next')}"
     )
     assert (result.output, result.messages[2].text, ran) == ("Read.", page, [])
 
@@ -120,13 +123,9 @@ async def test_media_reach_the_model_from_the_user_and_from_tools(serve, model):
 
 async def test_a_long_run_writes_each_message_and_tool_once(tools):
     model = ScriptedModel([*(f"Action: look[A{n}]" for n in range(49)), "Done."])
-    with (
-        patch.object(history, "_reply", wraps=history._reply) as replies,
-        patch.object(history, "_observations", wraps=history._observations) as observations,
-        patch.object(prompt, "_fill", wraps=prompt._fill) as prompts,
-    ):
+    with patch.object(prompt, "_fill", wraps=prompt._fill) as prompts:
         await Agent(model, tools=tools, mode="react").run("Go.")
-    assert (replies.call_count, observations.call_count, prompts.call_count) == (49, 49, 1)
+    assert prompts.call_count == 1
     # The very same objects, which is how an adapter knows not to encode them again.
     before, last = (list(map(id, request.messages)) for request in model.requests[-2:])
     assert last[:-2] == before
@@ -134,6 +133,6 @@ async def test_a_long_run_writes_each_message_and_tool_once(tools):
 
 def test_a_history_that_was_rewritten_is_written_anew():
     old, new = (UserMessage((Text(text),)) for text in ("Long.", "Summary."))
-    transcript = history.Transcript()
-    transcript.update([old], "")
-    assert transcript.update([new], "") == [new]
+    transcript = history.Transcript(prompt.Format())
+    transcript.update(Request([old]), Tools([]))
+    assert transcript.update(Request([new]), Tools([])) == [new]

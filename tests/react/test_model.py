@@ -220,7 +220,7 @@ async def test_a_malformed_action_is_shown_corrected_and_voids_its_reply(tools, 
     await react(model, tools).run("A1?")
     _, shown, correction = said(model.requests[1])
     assert (shown, ran) == (text, ["A1"])
-    assert correction.startswith("The Action Input of look must be one complete JSON object.")
+    assert correction.startswith("The input of look must be one complete JSON object.")
 
 
 @pytest.mark.parametrize("text", ["Action: look(", "Thought: Hm.\nAction: None", "Observation: 1"])
@@ -336,7 +336,11 @@ async def test_a_native_model_can_fall_back_to_a_react_one(tools, ran):
     native = ScriptedModel([call("look", order="A1"), HttpError(503)])
     text = ScriptedModel([DONE])
     assert (await Agent([native, ReAct(text)], tools=tools).run("A1?")).output == "Shipped."
-    assert said(text.requests[0]) == ["A1?", LOOK, f"Observation: A1 has shipped\n\n{Format().say('next')}"]
+    assert said(text.requests[0]) == [
+        "A1?",
+        LOOK,
+        f"Observation: A1 has shipped\n\n{Format().say('next')}",
+    ]
 
 
 async def test_a_dollar_budget_with_no_price_is_refused_before_any_request(serve, tools):

@@ -110,6 +110,9 @@ SEARCHES = [
 @pytest.mark.parametrize("after", ["", "\nObservation: 9 lives\nFinal Answer: 9"])
 def test_an_action_is_read_however_it_is_written(before, thought, action, after):
     result = read(before + action + after)
+    if before == "Look.\n\n" and action.startswith("```"):  # which may be an example
+        assert result["problem"] and not result["calls"]
+        return
     assert result["calls"] == [("search", {"q": "cats"})]
     assert (result["thought"], result["answer"], result["problem"]) == (thought, "", "")
 
@@ -118,6 +121,11 @@ def test_an_action_is_read_however_it_is_written(before, thought, action, after)
     ("text", "calls"),
     [
         ("Action: now", [("now", {})]),
+        ('<tool_call>{"name": "now"}\n{"name": "now"}</tool_call>', [("now", {})] * 2),
+        ("Thought: Hm.\n<tool_call><function=now></function></tool_call>", [("now", {})]),
+        ("Action\u00a0: search\nAction Input\u202f: cats", [("search", {"q": "cats"})]),
+        ("思考：查。行动：search 行动输入：猫", [("search", {"q": "猫"})]),
+        ('Action: search\nInput: {"q": "D:\\logs\\old"}', [("search", {"q": "D:\\logs\\old"})]),
         ("Action: now\nAction Input: None", [("now", {})]),
         ("Action: now\nAction Input:\nObservation: noon", [("now", {})]),
         ("Action: square\nAction Input: 4", [("square", {"n": 4})]),
@@ -171,6 +179,10 @@ def test_calls(text, calls):
         ("```\nThought: Easy.\nFinal Answer: 42\n```", "Easy.", "42"),
         ("Thought 3: Easy.\nAction 3: Finish[it's [42]]", "Easy.", "it's [42]"),
         ("Finish[42]", "", "42"),
+        ('Action: finish(answer="High.")', "", "High."),
+        ("finish(answer=42)", "", "42"),
+        ('Action: Finish\nAction Input: {"answer": "High."}', "", "High."),
+        ("Action: Finish[x=1]", "", "x=1"),
         ('Action: Final Answer\nAction Input: "42"', "", "42"),
         ('Action: {"action": "Final Answer", "action_input": {"n": 42}}', "", '{"n":42}'),
         ("Action: None\nAction Input: None\nFinal Answer: 42", "", "42"),
@@ -212,6 +224,9 @@ def test_all_that_follows_final_answer_is_the_answer(answer):
         "Use this:\n```yaml\nrule:\n  action: clear\n```\nIt runs daily.",
         "```python\nclass Step(BaseModel):\n    thought: str\n    final_answer: str\n```",
         "Finish the report, then rest.",
+        "For example:\n```\nAction: now\nAction Input: {}\n```",
+        "Here.\n```\nThought: Hm.\nAction: now\nFinal Answer: 1\n```\nThat is the form.",
+        "Best tool: search",
     ],
 )
 def test_plain_prose_is_the_answer(text):
@@ -264,8 +279,12 @@ def test_a_label_quoted_in_a_thought_is_not_a_label():
         "Action: square(n=__import__('os').getpid())",
         "Action: do not use search\nAction Input: {}",
         'Action Input: {"q": "cats"}',
-        "<tool_call><function=now></function></tool_call>",
+        "<tool_call><function=now>",
         "Thought: It is 42.",
+        'Action: search\nAction Input: {"q": "D:\\logs\\new.txt"}',
+        'Action: search\nAction Input: {"q": "C:\\temp\\new.txt"}',
+        "For example:\nAction: now",
+        'Aktion: search\nEingabe: {"q": "cats"}\nBeobachtung: 9\nAntwort: 9',
         "<think>Still going",
         "Final Answer:",
         "Thought: Hm.\nObservation: 42\nFinal Answer: 42",
@@ -291,7 +310,6 @@ def test_a_second_input_is_corrected_not_lost(inputs, after):
     [
         "Action: Search[cats], Search[dogs]",
         'Action: search(q="cats") and search(q="dogs")',
-        '<tool_call>{"name": "now"}\n{"name": "search", "arguments": {"q": "a"}}</tool_call>',
     ],
 )
 def test_a_second_call_with_no_label_is_corrected_not_lost(text):

@@ -156,7 +156,6 @@ async def test_the_schema_gives_an_xml_parameter_its_type(key, written, value):
         f"> <tool_call>{FIRST}</tool_call>",
         f"The call is {FIRST}",
         f"An example:\n{FIRST}",
-        f"{FIRST}\n\nThat is the JSON you asked for.",
         *("Qwen uses the <tool_call> tag.", "<tool_call> is a tag.", "Close it with </think> too."),
         *('{"name": "tide"}', '{"name": "Ada", "arguments": {}}', '[{"name": "now", "age": 3}]'),
         *("[tide](https://example.com)", "tide is high", "[1] a < b {c}", "```json\n{}\n```"),
@@ -176,6 +175,7 @@ async def test_an_answer_that_shows_a_call_or_looks_a_little_like_one_is_unchang
         '<tool_call>{"name": "tide", "arguments": {"port": "D:\\logs\\new"}}</tool_call>',
         *(f"For example:\n{HERMES}", f"One.\n{HERMES}\nTwo.", f"I will look.\n{FIRST}"),
         f"```json\n{FIRST}\n```",
+        f"{FIRST}\n\nThat is the JSON.",
     ],
 )
 async def test_a_broken_or_doubtful_call_is_corrected(text):
@@ -250,9 +250,9 @@ async def test_a_call_that_the_server_both_parsed_and_left_runs_once():
 async def test_a_tool_is_known_by_its_name_on_the_wire(name):
     def write(request):
         sent = request.body["tools"][0]["function"]["name"]
-        return f'[{{"name": "{sent}", "arguments": {{}}}}]'
+        return "OK" if request.turns else f'[{{"name": "{sent}", "arguments": {{}}}}]'
 
-    with FakeProvider([write, "OK"]) as provider:
+    with FakeProvider(write) as provider:
         model = OpenAIChat("local", base_url=provider.env["OPENAI_BASE_URL"])
         result = await Agent(model, tools=[Tool(lambda: "noon", name=name)]).run("go")
     assert result.messages[2].text == "noon"

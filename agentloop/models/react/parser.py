@@ -174,7 +174,7 @@ class Parser:
         quoting = self._quotable and (self._fence or (self._thought.pieces and not self._labelled))
         if quoting and (yield from self._cursor.peek_line()) in self._quotable:
             return True
-        self._showed_action |= self._example and label.kind in ("action", "call")
+        self._showed_action |= self._example and label.kind == "action"
         return self._example
 
     def _read_prose(self) -> Reading[bool]:
