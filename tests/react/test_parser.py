@@ -7,8 +7,8 @@ import pytest
 from agentloop.events import ReasoningDelta, TextDelta
 from agentloop.messages import Reasoning, Text, ToolCall
 from agentloop.models.protocol import ToolSpec
-from agentloop.models.text.calls import Tools
 from agentloop.models.react.parser import Parser
+from agentloop.models.text.calls import Tools
 
 
 def spec(name, required, **types):

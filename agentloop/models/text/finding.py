@@ -25,7 +25,8 @@ _SAME_LINE = re.compile(r"[ \t]*+\S")
 _IN_SENTENCE = re.compile(r"[\w,] \Z")
 _INVENTED = re.compile(r"\s*+(?:\Z|<tool_response>|<\|observation\|>|<｜tool▁output|Observation:)")
 _SHOWING = re.compile(
-    r"\b(?:example|e\.g|looks? like|like (?:this|so)|would|format|syntax|says|said)\b|例如|示例|格式",
+    r"\b(?:example|e\.g|looks? like|like (?:this|so)|would|format|syntax|says|said)\b"
+    "|例如|示例|格式",
     re.I,
 )
 _MAX_MENTIONS = 100
