@@ -11,6 +11,7 @@ from agentloop.data.events import Retrying, TextDelta, ToolFinished
 from agentloop.data.messages import AssistantMessage, Message, Reasoning
 from agentloop.data.usage import Usage
 from agentloop.models.protocol import Model, Request, Settings
+from agentloop.models.text.history import parses_calls
 from agentloop.tools.context import Context
 from agentloop.tools.definition import tool
 from agentloop.tools.middleware import model_middleware
@@ -105,7 +106,9 @@ class Check(logging.Handler):
                 call.name in ("get_receipt", "get_parcel") and call.arguments == {"order": "A17"}
                 for call in calls
             )
-            yield f"A call{suffix}", task.verdict(right)
+            as_text = parses_calls(task.replies, self._model.name) is False
+            how = "The server leaves calls in the text, where agentloop reads them." * as_text
+            yield f"A call{suffix}", task.verdict(right, how)
             follow_up = task.says(_RECEIPTS["A17"], _PARCELS["A17"])
             yield f"A follow-up{suffix}", follow_up if calls else ("n/a", "It made no call.")
             if right and follow_up[0] == "passed":
@@ -130,7 +133,8 @@ class Check(logging.Handler):
     async def _parallel_switch(self, task: Trial) -> Verdict:
         trial = await self._run(parallel_tool_calls=False, max_steps=1)
         if trial.most_calls > 1 or self._refused("parallel"):
-            return "failed", "It is ignored or refused. agentloop still runs calls one at a time."
+            fate = "refused" if self._refused("parallel") else "ignored"
+            return "failed", f"It is {fate}. agentloop still runs the calls one at a time."
         if trial.most_calls and task.most_calls < 2:
             return "unknown", "It is accepted, but the model makes one call at a time anyway."
         return trial.verdict(trial.most_calls == 1)

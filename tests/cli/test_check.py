@@ -73,6 +73,16 @@ def test_reasoning_that_is_refused_does_not_pass_for_having_been_left_out(cli, s
     assert (done.exit_code, verdicts(done)["Reasoning sent back"]) == (0, "failed")
 
 
+def test_calls_that_the_server_leaves_as_text_pass_with_a_remark(cli, serve):
+    tags = (
+        f'<tool_call>{{"name": "{c.name}", "arguments": {c.arguments}}}</tool_call>' for c in CALLS
+    )
+    text = "".join(tags)
+    serve(lambda request: "481 and 935" if request.turns else text)
+    done = cli("check", "openai-chat:local")
+    assert done.exit_code == 0 and "leaves calls in the text" in done.stdout
+
+
 def test_react_is_advised_when_the_server_takes_no_tools(cli, serve):
     def script(request):
         if request.body.get("tools"):
