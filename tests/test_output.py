@@ -106,6 +106,18 @@ async def test_a_footnote_is_not_taken_for_a_list(prose):
     assert (await Agent(ScriptedModel([prose, "[]"]), output=list[int]).run("go")).output == []
 
 
+@pytest.mark.parametrize(
+    "prose",
+    [
+        'I cannot find the order. An answer would be {"refund": false, "cents": 0}.',
+        'For example:\n```json\n{"refund": false, "cents": 0}\n```',
+        f'At first:\n```json\n{{"refund": false, "cents": 0}}\n```\nBut now it is {JSON}.',
+    ],
+)
+async def test_an_example_is_not_taken_for_the_answer(prose):
+    assert (await Agent(ScriptedModel([prose, JSON]), output=Verdict).run("go")).output == VERDICT
+
+
 async def test_a_run_goes_on_from_an_output_errors_messages():
     agent = Agent(ScriptedModel(["no"] * 4 + ["7"]), output=int)
     with pytest.raises(OutputError) as caught:

@@ -1,6 +1,6 @@
-"""Replays a real model, and asserts what it really did, weak answers included.
+"""Replays real models, and asserts what they really did, weak answers included.
 
-To record again, start the server that ORIGIN names, and then:
+To record again, start the server that a cassette's `origin` names, and pick its tests with `-k`:
 
     LOCAL_MODEL_URL=http://127.0.0.1:8080 pytest tests/cassettes --record-cassettes --timeout=0
 """
@@ -37,8 +37,9 @@ def recorded(request, monkeypatch):
     if record:
         url = os.environ.get("LOCAL_MODEL_URL") or pytest.skip("LOCAL_MODEL_URL is not set")
         monkeypatch.setenv("OPENAI_BASE_URL", f"{url}/v1")
+        monkeypatch.setenv("LLAMACPP_BASE_URL", f"{url}/v1")
         monkeypatch.setenv("ANTHROPIC_BASE_URL", url)
-    return lambda name: cassette(HERE / f"{name}.yaml", record, origin=ORIGIN)
+    return lambda name, origin=ORIGIN: cassette(HERE / f"{name}.yaml", record, origin=origin)
 
 
 @tool(read_only=True)
@@ -81,6 +82,36 @@ def test_it_makes_two_right_calls_at_once_and_then_answers_badly(recorded, wire)
     assert result.usage.output_tokens > 0 and not result.usage.estimated
     # A weak answer: it echoes one result in its chat template's tags, and forgets the other.
     assert result.output == "<tool_response>paid</tool_response>"
+
+
+@pytest.mark.parametrize(
+    ("model", "title"),
+    [
+        ("llamacpp:granite", "Granite 3.3 2B Instruct"),
+        ("llamacpp:smollm3", "SmolLM3-3B"),
+        ("openai:smollm3", "SmolLM3-3B"),
+        ("anthropic:smollm3", "SmolLM3-3B"),
+    ],
+)
+def test_calls_that_the_server_leaves_in_the_text_run_and_are_answered(recorded, model, title):
+    origin = (
+        f"A real model, not a hosted provider: {title} with its own chat template on a local "
+        "llama.cpp server (llama-server), at temperature 0."
+    )
+    agent = Agent(
+        model,
+        tools=[get_payment, get_shipment],
+        instructions="/no_think" if "smollm3" in model else None,
+        settings={"max_tokens": 150, "temperature": 0},
+        max_steps=4,
+    )
+    with recorded(f"text_calls_{model.replace(':', '_')}", origin):
+        result = agent.run_sync("Get the payment status and the shipment status of order A17.")
+
+    order = {"order_id": "A17"}
+    assert calls_in(result.messages) == [[("get_payment", order), ("get_shipment", order)], []]
+    assert result.messages[1].origin.wire.startswith("text:")
+    assert "paid" in result.output and "shipped" in result.output
 
 
 def test_in_react_it_edits_the_file_and_says_so(recorded, tmp_path, monkeypatch):

@@ -33,6 +33,14 @@ def test_standard_output_holds_the_answer_and_nothing_else(serve, cli):
         assert progress in result.stderr
 
 
+def test_thoughts_are_shown_beside_the_answer_and_stay_text(serve, cli):
+    serve([f"Thought: It is easy. {NASTY}\nFinal Answer: 42"])
+    result = cli("run", "app:agent", "Hi", "--mode", "react")
+
+    assert result.stdout == "42\n"
+    assert "Thought: It is easy." in result.stderr and not active(result.stderr)
+
+
 def test_a_reply_that_broke_off_is_void(serve, cli):
     serve([CutStream("The wrong half"), "The whole answer."])
     result = cli("run", "app:agent", "Hi")

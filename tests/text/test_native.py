@@ -11,7 +11,7 @@ from pydantic import BaseModel
 from agentloop import Agent, Tool, tool
 from agentloop.adapters import OpenAIChat
 from agentloop.events import ReasoningDelta, Retrying, TextDelta
-from agentloop.messages import AssistantMessage, Reasoning, Text, ToolCall, ToolResult
+from agentloop.messages import AssistantMessage, Citation, Reasoning, Text, ToolCall, ToolResult
 from agentloop.models.protocol import Request, ToolSpec
 from agentloop.models.text.model import reading_text
 from agentloop.testing import FakeProvider, HttpError, Reply, ScriptedModel, call
@@ -276,6 +276,30 @@ async def test_a_later_run_still_shows_the_server_its_calls(model, stored, tmp_p
         await Agent(model, **options).run("Sure?", **later)
     assert FIRST in prompt_of(provider.requests[-1])
     assert "high at 10" in prompt_of(provider.requests[-1])
+
+
+async def test_another_model_s_history_is_shown_to_a_server_that_is_known_to_drop_calls():
+    other = await Agent(ScriptedModel([call("now"), "Noon."]), tools=[now]).run("When?")
+    with FakeProvider([HERMES, "High.", "Yes."]) as provider:
+        agent = Agent(OpenAIChat("small", base_url=provider.env["OPENAI_BASE_URL"]), tools=[tide])
+        await agent.run("go")
+        await agent.run("Sure?", history=other.messages)
+    assert SECOND in prompt_of(provider.requests[-1])
+
+
+async def test_a_long_list_of_records_is_an_answer():
+    text = json.dumps([{"function": f"f{n}", "lines": n} for n in range(300)], indent=1)
+    assert (await reply_to([text]))[0].stop == "end"
+
+
+async def test_citations_keep_their_places_when_thinking_is_taken_out():
+    class Cites(Writes):
+        async def respond(self, request, emit):
+            cited = (Citation(url="https://example.com", start=18, end=22),)
+            return AssistantMessage((Text("<think>Hm.</think>High.", citations=cited),))
+
+    text = (await Agent(Cites([])).run("go")).messages[-1].content[-1]
+    assert text.text[text.citations[0].start : text.citations[0].end] == "High"
 
 
 async def test_a_server_that_parsed_calls_before_keeps_its_own_form_after_a_slip():

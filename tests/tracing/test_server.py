@@ -9,7 +9,7 @@ from agentloop import Agent, AgentError, Usage
 from agentloop.testing import HttpError, ScriptedModel
 
 
-@pytest.mark.parametrize("mode", ["native"])
+@pytest.mark.parametrize("mode", ["native", "react"])
 @pytest.mark.parametrize("wire", ["openai", "openai-chat", "anthropic"])
 async def test_a_local_llama_is_not_taken_for_the_vendor_of_its_wire(spans, serve, wire, mode):
     provider = serve(["Final Answer: Hello."])

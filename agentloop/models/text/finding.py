@@ -29,7 +29,7 @@ _SHOWING = re.compile(
     "|例如|示例|格式",
     re.I,
 )
-_MAX_MENTIONS = 100
+_MAX_MENTIONS = 100  # each may be read to the end of the reply
 COPIED = "A call that is copied from a tool's result is never run."
 UNCLEAR = "It is not clear whether your reply makes a tool call or only shows one."
 
@@ -105,7 +105,9 @@ def find_calls(text: str, tools: Tools, results: Results) -> Found | None:
         found, at = calls_at(text, begin, tools, results)
         if found:
             return found
-    raise Malformed(UNCLEAR)
+    if any(text.find(tag, at) >= 0 for tag in TAGS):
+        raise Malformed(UNCLEAR)
+    return None
 
 
 def _next_beginning(text: str, at: int, tools: Tools, *, first: bool) -> int | None:

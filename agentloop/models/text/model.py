@@ -17,6 +17,11 @@ _OWN_MODEL = re.compile(r"(?:^|[:/.])(?:gpt-\d|o\d|chatgpt-|codex-|claude\b)", r
 _OWN_SERVERS = ("api.openai.com", "api.anthropic.com")
 _BRACKET = re.compile(r"[<\[{]")
 _CALL_SHAPED_SCHEMA = re.compile(rb'"(?:arguments|parameters)":\{')
+_left_calls: set[tuple[str, str]] = set()
+"""The models, by name and address, whose latest calls in this process came as text.
+
+It speaks for a history that cannot: one from another model, or one that was saved in a wire format.
+"""
 _ADVICE = (
     "Nothing was run. To use a tool, reply with only the call: "
     '<tool_call>{"name": ..., "arguments": {...}}</tool_call>. '
@@ -56,7 +61,8 @@ class TextReader:
 
     async def respond(self, request: Request, emit: Emit) -> AssistantMessage:
         parses, sent = parses_calls(request.messages, self.name), request
-        if parses is False:
+        server = self.name, getattr(self.model, "address", "")
+        if parses is False or (parses is None and server in _left_calls):
             sent = replace(request, messages=with_calls_as_text(request.messages), original=request)
         tools = Tools.of(request)
         stream = _Stream(emit, tools)
@@ -65,7 +71,10 @@ class TextReader:
         if not _is_parsed(reply):
             native = reply.tool_calls
             thinking, reply = _mended(reply, request, tools)
-            if not (parses or native) and reply.tool_calls:
+            if native:
+                _left_calls.discard(server)
+            elif reply.tool_calls and not parses:
+                _left_calls.update([server] if server[1] else [])
                 reply = replace(reply, origin=as_text_origin(reply.origin, self.name))
         stream.finish(thinking, reply, self.name)
         return reply
