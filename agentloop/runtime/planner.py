@@ -12,7 +12,7 @@ from agentloop.data.events import Compacted, ReasoningDelta, Retrying, TextDelta
 from agentloop.data.messages import AssistantMessage, Content, Text, ToolCall, UserMessage
 from agentloop.data.usage import Usage
 from agentloop.models.protocol import Emit, Model, Request, billing_of, require_answer
-from agentloop.models.text.model import reading_text
+from agentloop.models.text import reading_text
 from agentloop.runtime.compaction import compact
 from agentloop.tools.context import Context
 from agentloop.tools.middleware import Around, chain

@@ -13,7 +13,7 @@ from agentloop.adapters import OpenAIChat
 from agentloop.events import ReasoningDelta, Retrying, TextDelta
 from agentloop.messages import AssistantMessage, Citation, Reasoning, Text, ToolCall, ToolResult
 from agentloop.models.protocol import Request, ToolSpec
-from agentloop.models.text.model import reading_text
+from agentloop.models.text import reading_text
 from agentloop.testing import FakeProvider, HttpError, Reply, ScriptedModel, call
 from tests.adapters.conftest import recorded  # noqa: F401
 
@@ -103,6 +103,7 @@ UNTAGGED = {
     "indented": json.dumps([json.loads(FIRST), json.loads(SECOND)], indent=4),
     "llama": f"{FIRST}; {SECOND}".replace("arguments", "parameters"),
     "llama 3.2": '[tide(port="10", days=2), now()]',
+    "kimi": f"functions.tide:0{ARGUMENTS}functions.now:1{{}}",
     "mistral": f"tide{ARGUMENTS}now{{}}",
 }
 BOTH = [("tide", {"port": "10", "days": 2}), ("now", {})]
@@ -155,6 +156,7 @@ async def test_the_schema_gives_an_xml_parameter_its_type(key, written, value):
         f'It says "<tool_call>{FIRST}</tool_call>"',
         f"> <tool_call>{FIRST}</tool_call>",
         f"The call is {FIRST}",
+        "now() gives the time.",
         f"An example:\n{FIRST}",
         *("Qwen uses the <tool_call> tag.", "<tool_call> is a tag.", "Close it with </think> too."),
         *('{"name": "tide"}', '{"name": "Ada", "arguments": {}}', '[{"name": "now", "age": 3}]'),
@@ -175,6 +177,8 @@ async def test_an_answer_that_shows_a_call_or_looks_a_little_like_one_is_unchang
         '<tool_call>{"name": "tide", "arguments": {"port": "D:\\logs\\new"}}</tool_call>',
         *(f"For example:\n{HERMES}", f"One.\n{HERMES}\nTwo.", f"I will look.\n{FIRST}"),
         f"```json\n{FIRST}\n```",
+        *(f"<tool_call>{FIRST}}}</tool_call>", f"{FIRST}}}", 'tide(port="Brest")'),
+        f"This is how a call looks:\n{HERMES}",
         f"{FIRST}\n\nThat is the JSON.",
     ],
 )

@@ -22,10 +22,12 @@ _CODE_OR_BRACKET = re.compile(
     r"(`{3,}+|~{3,}+).*?(?:\1|\Z)|`[^`\n]*+`|^ {0,3}>[^\n]*+|(?P<bracket>[<\[{])", re.S | re.M
 )
 _SAME_LINE = re.compile(r"[ \t]*+\S")
+_SENTENCE_GOES_ON = re.compile(r",? ++[a-z(]")
 _IN_SENTENCE = re.compile(r"[\w,] \Z")
 _INVENTED = re.compile(r"\s*+(?:\Z|<tool_response>|<\|observation\|>|<｜tool▁output|Observation:)")
 _SHOWING = re.compile(
-    r"\b(?:example|e\.g|looks? like|like (?:this|so)|would|format|syntax|says|said)\b"
+    r"\b(?:example|e\.g|looks|look like|contains|how (?:a|to|you)|like (?:this|so)"
+    r"|would|format|syntax|says|said)\b"
     "|例如|示例|格式",
     re.I,
 )
@@ -84,9 +86,15 @@ def begins_call(ahead: str, tools: Tools, *, first: bool = False) -> bool | None
     assert named
     before, name, after = named.groups()
     if (before or first) and after and tools.resolve(name):
-        return after == "(" if before == "[" else bool(before) or after in "{["
-    words = (*TAGS, "```", *tools.written_names) if first else TAGS
-    unfinished = (before and not after) or any(word.startswith(ahead) for word in words)
+        return (
+            after == "("
+            if before == "["
+            else bool(before) or after in ("{[(:" if "." in name else "{[(")
+        )
+    words = (*TAGS, "```", "functions.", *tools.written_names) if first else TAGS
+    unfinished = (not after and (before or name.startswith("functions."))) or any(
+        word.startswith(ahead) for word in words
+    )
     return None if unfinished or any(each.startswith(bare) for each in _BEGINNINGS) else False
 
 
@@ -133,7 +141,8 @@ def calls_at(text: str, start: int, tools: Tools, results: Results) -> tuple[Fou
         if tag:  # a sentence may name a tag
             attempted = not (inside_sentence or re.match(r"\S++ \w++ ", ahead))
         else:
-            attempted = not lead and _is_call_shaped(ahead, tools, "")
+            ends = text.startswith(("{", "["), start) or text.rstrip().endswith((")", "}"))
+            attempted = not lead and ends and _is_call_shaped(ahead, tools, "")
         if attempted and not results.hold(text[start:]):
             raise
         return None, start + 1
@@ -141,7 +150,9 @@ def calls_at(text: str, start: int, tools: Tools, results: Results) -> tuple[Fou
     last = _INVENTED.match(text, end)
     if not tag and not all(_is_call_shaped(written, tools, call.name) for call in calls):
         return None, end
-    if (_SAME_LINE.match(text, end) and not last) or results.hold(written):
+    mentioned = inside_sentence or (lead and not tag)
+    goes_on = (_SAME_LINE if mentioned else _SENTENCE_GOES_ON).match(text, end)
+    if (goes_on and not last) or results.hold(written):
         return None, end
     showing = inside_sentence or introduces_example(lead)
     if not tag and lead and (showing or not last):

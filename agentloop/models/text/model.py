@@ -6,14 +6,13 @@ from dataclasses import dataclass, replace
 from agentloop.data.events import ReasoningDelta, Retrying, TextDelta
 from agentloop.data.jsontext import dumps
 from agentloop.data.messages import AssistantMessage, Citation, Part, Reasoning, Text, ToolCall
-from agentloop.models.fallback import Fallback
 from agentloop.models.protocol import Emit, Model, Request
+from agentloop.models.text import OWN_MODEL
 from agentloop.models.text.calls import Malformed, Tools
 from agentloop.models.text.finding import LOOKAHEAD, Found, Results, begins_call, find_calls
 from agentloop.models.text.history import as_text_origin, parses_calls, with_calls_as_text
 from agentloop.models.text.thinking import Splitter, split_thinking
 
-_OWN_MODEL = re.compile(r"(?:^|[:/.])(?:gpt-\d|o\d|chatgpt-|codex-|claude\b)", re.I)
 _OWN_SERVERS = ("api.openai.com", "api.anthropic.com")
 _BRACKET = re.compile(r"[<\[{]")
 _CALL_SHAPED_SCHEMA = re.compile(rb'"(?:arguments|parameters)":\{')
@@ -27,19 +26,6 @@ _ADVICE = (
     '<tool_call>{"name": ..., "arguments": {...}}</tool_call>. '
     "To show a call to the user, write a sentence and then put the call in a code block."
 )
-
-
-def reading_text(model: Model) -> Model:
-    """The model with its text read for calls and thinking, unless it needs no such help.
-
-    OpenAI's and Anthropic's servers always parse their own models' calls, and a model that
-    sets `reads_text`, as ReAct does, has parsed them itself.
-    """
-    if isinstance(model, Fallback):
-        return replace(model, models=[reading_text(each) for each in model.models])
-    if _OWN_MODEL.search(model.name) or getattr(model, "reads_text", False):
-        return model
-    return TextReader(model)
 
 
 @dataclass(frozen=True, slots=True)
@@ -85,7 +71,7 @@ def _is_parsed(reply: AssistantMessage) -> bool:
     origin, usage = reply.origin, reply.usage
     if origin and (origin.endpoint in _OWN_SERVERS or origin.wire.startswith("react:")):
         return True
-    return bool(usage and _OWN_MODEL.search(usage.model))
+    return bool(usage and OWN_MODEL.search(usage.model))
 
 
 def _mended(
@@ -151,9 +137,12 @@ class _Stream:
 
     def receive(self, event: TextDelta | ReasoningDelta | Retrying | ToolCall) -> None:
         if isinstance(event, TextDelta):
-            self._splitter.feed(event.text)
-            return
-        if isinstance(event, Retrying):
+            flowing = self._said and self._splitter.plain and not (self._held or self._stopped)
+            if not flowing or _BRACKET.search(event.text):
+                self._splitter.feed(event.text)
+                return
+            self._said.append(event.text)
+        elif isinstance(event, Retrying):
             self._restart()
         self._emit(event)
 

@@ -33,16 +33,17 @@ class Splitter:
         self._opener = ""
         self._held = ""
         self._blanks: list[str] = []
-        self._plain = False
+        self.plain = False
+        """All the rest is said as it stands."""
 
     def feed(self, chunk: str, *, last: bool = False) -> None:
-        if self._plain:
+        if self.plain:
             self._say(chunk)
             return
         text, self._held, at = self._held + chunk, "", 0
-        while at < len(text) and not (self._plain or self._held):
+        while at < len(text) and not (self.plain or self._held):
             at = (self._read_section if self._opener else self._read_opener)(text, at, last)
-        if last and not self._plain and self._sections is _SECTIONS:
+        if last and not self.plain and self._sections is _SECTIONS:
             self._say("".join(self._blanks))
 
     def _read_opener(self, text: str, at: int, last: bool) -> int:
@@ -56,7 +57,7 @@ class Splitter:
         elif not last and any(each.startswith(ahead) for each in self._sections):
             self._held = ahead
         else:
-            self._plain = True
+            self.plain = True
             self._say("".join(self._blanks) + text[start:])
         return start + len(self._opener)
 
