@@ -13,6 +13,7 @@ from cases import MAX_TOKENS, record
 from agentloop import Agent, Tool
 from agentloop.adapters import OpenAIChat
 from agentloop.data.errors import MaxStepsError, ReplyError
+from agentloop.models.text import reading_text
 from agentloop.react import ReAct
 
 
@@ -29,7 +30,7 @@ class Witness:
 
 def first_turn(mode, case):
     raw = Witness(OpenAIChat("local", timeout=900))
-    parsed = Witness(ReAct(raw)) if mode == "react" else raw
+    parsed = Witness(ReAct(raw) if mode == "react" else reading_text(raw))
     tools = [Tool.from_schema(function, lambda **_: "") for function in case.functions]
     settings = {"temperature": 0, "max_tokens": MAX_TOKENS}
     agent = Agent(parsed, tools=tools, mode="native", settings=settings, max_steps=1)
