@@ -10,7 +10,7 @@ from agentloop.data.events import ReasoningDelta, Retrying, TextDelta
 from agentloop.data.messages import AssistantMessage, ToolCall
 from agentloop.data.usage import Usage
 from agentloop.models import interception
-from agentloop.models.protocol import Emit, Model, Request
+from agentloop.models.protocol import Emit, Model, Request, billing_of
 
 logger = logging.getLogger("agentloop")
 
@@ -44,7 +44,7 @@ class Fallback:
 
     @property
     def billing(self) -> Usage | None:
-        known = [billing for model in self.models if (billing := getattr(model, "billing", None))]
+        known = [billing for model in self.models if (billing := billing_of(model))]
         return Usage.total(known) if known else None
 
     async def respond(self, request: Request, emit: Emit) -> AssistantMessage:
