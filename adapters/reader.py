@@ -11,6 +11,7 @@ from agentloop.data.errors import ModelError, UnavailableError
 from agentloop.data.events import ReasoningDelta, Retrying, TextDelta
 from agentloop.data.jsontext import mend, mend_all
 from agentloop.data.messages import (
+    MAX_CALLS_PER_TURN,
     AssistantMessage,
     Json,
     Opaque,
@@ -21,7 +22,6 @@ from agentloop.data.messages import (
     ToolCall,
 )
 from agentloop.data.usage import Usage
-from agentloop.models.protocol import MAX_CALLS_PER_TURN
 
 END_OF_STREAM: Json = {}
 """Stands, by its identity, for the `[DONE]` that closes a Chat Completions stream."""

@@ -1,19 +1,26 @@
 """`Agent`: a configuration, and the ways to run it."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass
-from typing import Any, TypedDict, Unpack
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, field
+from typing import Any, Generic, Literal, TypedDict, Unpack
+
+from typing_extensions import TypeForm
 
 from agentloop.core.log import Log
 from agentloop.data.errors import PauseError
 from agentloop.data.messages import Message
-from agentloop.runtime.config import Config, ModelLike
-from agentloop.runtime.inputs import Decisions, Prompt, opening
+from agentloop.data.usage import Budget
+from agentloop.models.protocol import Settings
+from agentloop.runtime.decisions import Decisions
+from agentloop.runtime.inputs import Prompt, opening
 from agentloop.runtime.result import OutputT, Result
 from agentloop.runtime.run import Run
+from agentloop.runtime.spec import UNNAMED, Instructions, ModelLike, Spec
 from agentloop.runtime.stream import Stream
 from agentloop.runtime.subagent import agent_tool
-from agentloop.tools.definition import Options, Tool
+from agentloop.stores.opening import StoreLike
+from agentloop.tools.definition import Options, Tool, ToolLike
+from agentloop.tools.middleware import Middleware
 from agentloop.tools.threads import run_blocking
 
 
@@ -28,7 +35,7 @@ class RunOptions(ResumeOptions, total=False):
 
 
 @dataclass(frozen=True, eq=False)
-class Agent(Config[OutputT]):
+class Agent(Generic[OutputT]):
     """A model with tools. It keeps no state, so one agent serves any number of runs at once.
 
     Args:
@@ -47,6 +54,28 @@ class Agent(Config[OutputT]):
         middleware: From `@model_middleware` and `@tool_middleware`, the outermost first.
         name: Names it in spans, and as a sub-agent.
     """
+
+    model: ModelLike | None = None
+    _: KW_ONLY
+    tools: Iterable[ToolLike] | None = ()
+    instructions: Instructions = ""
+    output: TypeForm[OutputT] = str  # type: ignore[assignment]
+    mode: Literal["native", "react"] | None = None
+    parallel_tool_calls: bool = True
+    settings: Settings | Mapping[str, Any] | None = None
+    max_steps: int = 50
+    max_concurrency: int = 32
+    budget: Budget | Mapping[str, Any] | None = None
+    store: StoreLike | None = None
+    middleware: Sequence[Middleware] = ()
+    name: str = UNNAMED
+    spec: Spec = field(init=False, repr=False)
+    """The same, checked and normalised, for agentloop's own modules."""
+
+    def __post_init__(self) -> None:
+        spec = Spec.of(self)
+        # An iterator has been used up, and `dataclasses.replace` would pass it on.
+        vars(self).update(spec=spec, tools=spec.tools, middleware=spec.middleware)
 
     async def run(self, prompt: Prompt = None, **options: Unpack[RunOptions]) -> Result[OutputT]:
         """Run until the model answers or a call needs approval.
@@ -105,7 +134,7 @@ class Agent(Config[OutputT]):
 
         It shares its caller's `deps`, budget and session, and its model if it has none.
         """
-        return agent_tool(self, options)
+        return agent_tool(self.spec, options)
 
     def _new(
         self,
@@ -116,7 +145,7 @@ class Agent(Config[OutputT]):
         model: ModelLike | None = None,
         deps: Any = None,
     ) -> Run:
-        return Run(self, opening(prompt, history), None, session, model, deps)
+        return Run(self.spec, opening(prompt, history), None, session, model, deps)
 
     def _resumed(
         self,
@@ -127,8 +156,8 @@ class Agent(Config[OutputT]):
         deps: Any = None,
     ) -> Run:
         if isinstance(paused, str):
-            return Run(self, (), decisions, paused, model, deps)
-        if paused.status != "paused":
+            return Run(self.spec, (), decisions, paused, model, deps)
+        if paused.pause is None:
             raise PauseError("This result is not paused. Pass its messages to run(history=...).")
-        log = paused._log or Log()
-        return Run(self, (), decisions, paused.session, model, deps, log, paused._position)
+        log = paused.pause.log or Log()
+        return Run(self.spec, (), decisions, paused.session, model, deps, log, paused.pause)

@@ -28,6 +28,7 @@ from agentloop.data.errors import (
 from agentloop.data.formats import messages_from_json, messages_to_json
 from agentloop.data.messages import (
     AssistantMessage,
+    Citation,
     Media,
     Message,
     Text,
@@ -37,7 +38,7 @@ from agentloop.data.messages import (
 )
 from agentloop.data.usage import Budget, Usage
 from agentloop.models.protocol import Model, Request, Settings
-from agentloop.runtime.result import Result
+from agentloop.runtime.result import PendingCall, Result
 from agentloop.runtime.stream import Stream
 from agentloop.runtime.toolbox import Toolbox
 from agentloop.stores import MemoryStore, SqliteStore, Store
@@ -53,6 +54,7 @@ __all__ = [
     "AuthError",
     "Budget",
     "BudgetError",
+    "Citation",
     "ConfigError",
     "Context",
     "ContextOverflowError",
@@ -67,6 +69,7 @@ __all__ = [
     "NoSessionError",
     "OutputError",
     "PauseError",
+    "PendingCall",
     "Pool",
     "QuotaError",
     "RateLimitError",

@@ -139,8 +139,7 @@ async def test_its_own_budget_is_not_charged_for_a_pause():
     pay = tool(lambda: "paid", name="pay", approval=True)
     boss = boss_of(does(call("pay"), tools=[pay], name="helper", budget={"seconds": 60}))
     paused = await boss.run("go")
-    for log in (paused._log, *paused._log.children.values()):
-        log.clock = lambda: time.time() + 3600
+    paused.pause.log.clock = lambda: time.time() + 3600
     assert (await boss.resume(paused, approve_all(paused))).output == "paid"
 
 

@@ -3,24 +3,20 @@
 import re
 import time
 from collections.abc import Sequence
-from contextvars import Token
-from dataclasses import dataclass, field, fields
-from typing import Any, cast
+from dataclasses import dataclass, field
 
 from opentelemetry import context, trace
 from opentelemetry.context import Context
 from opentelemetry.trace import Span
 
-from agentloop.core.effects import Begin, Job
-from agentloop.core.log import Log
+from agentloop.core.effects import Hold, Job, Paused, WrappedExecutor
+from agentloop.core.effects import Scope as CallScope
 from agentloop.data.events import ToolFinished, Wait
 from agentloop.data.messages import ToolCall
-from agentloop.tools.executor import LocalExecutor
 from agentloop.tracing import content
 from agentloop.tracing.scope import Attributes, Scope, known, mark_error, nanoseconds
 
 _ERRORS = ("error", "invalid", "timeout", "unknown")
-_RAISED = context.create_key("agentloop.raised")
 _TOOL_NAME = re.compile(r"[\w.-]{1,128}")
 
 
@@ -55,12 +51,11 @@ class Calls:
         call: ToolCall,
         ending: ToolFinished | str,
         at: float | None = None,
-        raised: str = "",
     ) -> str | None:
         """End it with its answer, or with an outcome that has none. Gives its `error.type`."""
-        result, outcome = None, ending
+        result, outcome, raised = None, ending, ""
         if isinstance(ending, ToolFinished):
-            result, outcome = ending.result, ending.result.outcome
+            result, outcome, raised = ending.result, ending.result.outcome, ending.error
             span.set_attribute("agentloop.attempts", ending.attempts)
         assert isinstance(outcome, str)
         span.set_attribute("agentloop.outcome", outcome)
@@ -82,55 +77,34 @@ def waited(waits: Sequence[Wait]) -> Attributes:
 
 
 @dataclass(frozen=True, slots=True)
-class TracedExecutor(LocalExecutor):
-    """A subclass, so that the executors that it hands to scripts are traced too."""
+class TracedExecutor(WrappedExecutor):
+    """Puts each call that runs in a span."""
 
-    calls: Calls = field(kw_only=True)
+    calls: Calls
 
-    @classmethod
-    def of(cls, executor: LocalExecutor, calls: Calls) -> "TracedExecutor":
-        given = {item.name: getattr(executor, item.name) for item in fields(executor) if item.init}
-        return cls(**given, calls=calls)
-
-    async def run(self, log: Log, job: Job, begin: Begin) -> ToolFinished | None:
-        plan, call, calls = job.plan, job.plan.call, self.calls
-        running: list[tuple[Span, Token[Context], float]] = []
-        raised: list[str] = []
-
-        async def begin_span(queued: Sequence[Wait]) -> None:
-            extra = waited((*job.waits, *queued)) | {"agentloop.tool.read_only": plan.read_only}
-            span = calls.start(call, log.path, extra)
-            inside = trace.set_span_in_context(span)
-            if plan.nested:
-                calls.inside[*log.path, call.id] = inside
-            token = context.attach(context.set_value(_RAISED, raised, inside))
-            running.append((span, token, time.perf_counter()))
-            await begin(queued)
-
+    async def run(self, job: Job, hold: Hold, scope: CallScope) -> ToolFinished:
+        plan, call, calls, path = job.plan, job.plan.call, self.calls, scope.log.path
+        extra = waited(job.waits) | {"agentloop.tool.read_only": plan.read_only}
+        inside = trace.set_span_in_context(span := calls.start(call, path, extra))
+        if plan.nested:
+            calls.inside[*path, call.id] = inside
+        token, started = context.attach(inside), time.perf_counter()
         # As the log will have it, if the run stops under the call.
         ending: ToolFinished | str = "cancelled" if plan.read_only else "unknown"
         try:
-            finished = await LocalExecutor.run(self, log, job, begin_span)
-            ending = finished or "paused"
-            return finished
-        finally:
-            for span, token, started in running:
-                error_type = calls.end(span, call, ending, raised="".join(raised))
-                if meters := calls.scope.meters:
-                    labels = {
-                        "gen_ai.tool.name": call.name,
-                        "gen_ai.tool.type": "function",
-                        "gen_ai.agent.name": calls.scope.agent,
-                        "error.type": error_type,
-                    }
-                    meters.tool.record(time.perf_counter() - started, known(labels))
-                context.detach(token)
-
-    async def _call(self, *arguments: Any) -> Any:
-        """Note the type of what the tool raises, since its result does not keep that."""
-        raised = cast(list[str], context.get_value(_RAISED))
-        try:
-            return await LocalExecutor._call(self, *arguments)
-        except (Exception, SystemExit) as error:
-            raised.append(type(error).__name__)
+            ending = await self.inner.run(job, hold, scope)
+            return ending
+        except Paused:
+            ending = "paused"
             raise
+        finally:
+            error_type = calls.end(span, call, ending)
+            if meters := calls.scope.meters:
+                labels = {
+                    "gen_ai.tool.name": call.name,
+                    "gen_ai.tool.type": "function",
+                    "gen_ai.agent.name": calls.scope.agent,
+                    "error.type": error_type,
+                }
+                meters.tool.record(time.perf_counter() - started, known(labels))
+            context.detach(token)

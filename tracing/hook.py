@@ -3,10 +3,9 @@
 import sys
 from typing import Any
 
-from agentloop.core.effects import Planner
+from agentloop.core.effects import Executor, Step
 from agentloop.core.log import Log
-from agentloop.runtime.planner import LocalPlanner
-from agentloop.tools.executor import LocalExecutor
+from agentloop.runtime.bind import Binding
 
 
 class Trace:
@@ -22,10 +21,10 @@ class Trace:
         """The entries from here on are this run's. Gives the value for `RunStarted.trace`."""
         return ""
 
-    def planner(self, planner: LocalPlanner) -> Planner:
-        return planner
+    def step(self, binding: Binding) -> Step:
+        return binding
 
-    def executor(self, executor: LocalExecutor) -> LocalExecutor:
+    def executor(self, executor: Executor) -> Executor:
         return executor
 
 

@@ -11,7 +11,7 @@ from opentelemetry.trace import Span, SpanKind
 from agentloop.core.effects import Early, Planner
 from agentloop.core.log import Log
 from agentloop.data.errors import Overflow
-from agentloop.data.events import Compacted, ReasoningDelta, Retrying, TextDelta
+from agentloop.data.events import Compacted, ReasoningDelta, Replied, Retrying, TextDelta
 from agentloop.data.messages import AssistantMessage, ToolCall
 from agentloop.data.usage import Usage
 from agentloop.models.fallback import Fallback
@@ -44,7 +44,7 @@ class TracedPlanner:
     inner: Planner
     scope: Scope
 
-    async def ask(self, log: Log, early: Early) -> AssistantMessage:
+    async def ask(self, log: Log, early: Early) -> Replied:
         return await self.inner.ask(log, early)
 
     async def compact(self, log: Log, overflowed: Overflow | None) -> Compacted | None:

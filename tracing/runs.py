@@ -9,13 +9,12 @@ from opentelemetry import context, trace
 from opentelemetry.context import Context
 from opentelemetry.trace import Span
 
-from agentloop.core.effects import Planner
+from agentloop.core.effects import Executor, Step
 from agentloop.core.log import Log
 from agentloop.data import events, transcript
 from agentloop.data.events import Entry
 from agentloop.data.transcript import Part, Path, Run
-from agentloop.runtime.planner import LocalPlanner
-from agentloop.tools.executor import LocalExecutor
+from agentloop.runtime.bind import Binding
 from agentloop.tracing import content
 from agentloop.tracing.act import Calls, TracedExecutor, waited
 from agentloop.tracing.hook import Trace
@@ -43,12 +42,13 @@ class Under(Trace):
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         context.detach(self._token)
 
-    def planner(self, planner: LocalPlanner) -> Planner:
-        model = traced_model(planner.model, self._scope)
-        return TracedPlanner(replace(planner, model=model), self._scope)
+    def step(self, binding: Binding) -> Step:
+        model = traced_model(binding.planner.model, self._scope)
+        planner = TracedPlanner(replace(binding.planner, model=model), self._scope)
+        return Step(binding.configured, planner, self.executor(binding.executor))
 
-    def executor(self, executor: LocalExecutor) -> LocalExecutor:
-        return TracedExecutor.of(executor, self._calls)
+    def executor(self, executor: Executor) -> Executor:
+        return TracedExecutor(executor, self._calls)
 
 
 class RunTrace(Under):

@@ -6,33 +6,32 @@ from rich.console import Console
 from rich.text import Text
 
 from agentloop.cli.text import safe_json, safe_line
-from agentloop.core.log import Log
-from agentloop.data.messages import ToolCall
-from agentloop.runtime.inputs import ASSENT
+from agentloop.runtime.decisions import ASSENT
+from agentloop.runtime.result import PendingCall
 
 REPEAT = "An identical call may already have taken effect."
 _ANSWERS = {"y": True, "yes": True, "n": False, "no": False, "": False}
 
 
-def print_pending(console: Console, call_id: str, call: ToolCall, repeat: bool | None) -> None:
+def print_pending(console: Console, call: PendingCall) -> None:
     """A call with all of its arguments, since it is those that are approved."""
     name = (safe_line(call.name), "bold yellow")
-    console.print(Text.assemble("\n", name, (f" ({safe_line(call_id)})", "dim")), soft_wrap=True)
+    console.print(Text.assemble("\n", name, (f" ({safe_line(call.id)})", "dim")), soft_wrap=True)
     console.print(Text(safe_json(call.arguments, indent=2), "cyan"), soft_wrap=True)
-    if repeat:
+    if call.repeat:
         console.print(REPEAT, style="yellow")
 
 
-def ask(console: Console, log: Log) -> dict[str, bool | str]:
+def ask(console: Console, pending: list[PendingCall]) -> dict[str, bool | str]:
     """A decision on each pending call. Only "y" and "yes" approve."""
     decisions: dict[str, bool | str] = {}
-    for call_id, (inner, call) in log.pending().items():
-        print_pending(console, call_id, call, inner.asked[call.id].repeat)
+    for call in pending:
+        print_pending(console, call)
         _discard_typed_ahead()
         answer = read_line(console, "Run it? [y/N, or say why not] ")
         while answer.lower() in ASSENT - _ANSWERS.keys():
             answer = read_line(console, "Type y to run it, or n not to. ")
-        decisions[call_id] = _ANSWERS.get(answer.lower(), answer)
+        decisions[call.id] = _ANSWERS.get(answer.lower(), answer)
     return decisions
 
 

@@ -10,9 +10,8 @@ import click
 from agentloop.cli import approvals
 from agentloop.cli.conversation import Conversation, agent_options, session_option
 from agentloop.cli.exits import Exit, report
-from agentloop.core.log import Log
-from agentloop.runtime.config import resolve_model
-from agentloop.runtime.inputs import Decisions
+from agentloop.runtime.decisions import Decisions
+from agentloop.runtime.result import PendingCall
 
 
 @click.command()
@@ -24,7 +23,8 @@ def command(**options: Any) -> None:
     Ctrl-C stops a reply, and Ctrl-D or /exit leaves.
     """
     conversation = Conversation.open(**options)
-    console, model = conversation.console, resolve_model(conversation.agent, options["model"])
+    console, spec = conversation.console, conversation.agent.spec
+    model = spec.resolve_model(options["model"] or spec.model)
     title = "An unsaved chat" if conversation.scratch else f"Session {conversation.session!r}"
     console.print(f"{title} on {model.name}. Ctrl-D leaves.", style="dim")
     if sys.stdin.isatty():
@@ -37,7 +37,7 @@ def command(**options: Any) -> None:
     while True:
         try:
             # From the store, so that a pause left by another process is taken up too.
-            if (step := _next_step(conversation, conversation.log())) is None:
+            if (step := _next_step(conversation, conversation.pending())) is None:
                 break
             failed |= not _take(conversation, step)
         except KeyboardInterrupt:
@@ -48,12 +48,12 @@ def command(**options: Any) -> None:
         raise SystemExit(Exit.FAILED)
 
 
-def _next_step(conversation: Conversation, log: Log) -> str | Decisions | None:
+def _next_step(conversation: Conversation, pending: list[PendingCall]) -> str | Decisions | None:
     """What the user does next: says something, decides the pending calls, or leaves."""
-    console, pending = conversation.console, log.pending()
+    console = conversation.console
     try:
         if pending:
-            return approvals.ask(console, log)
+            return approvals.ask(console, pending)
         while not (line := approvals.read_line(console, "\n> ")):
             pass
         return None if line == "/exit" else line
@@ -61,11 +61,11 @@ def _next_step(conversation: Conversation, log: Log) -> str | Decisions | None:
         if not (pending and sys.stdin.isatty()):
             raise
         console.print()
-        return dict.fromkeys(pending, False)
+        return {call.id: False for call in pending}
     except EOFError:
         console.print()
         if pending:
-            conversation.pause({call_id: call for call_id, (_, call) in pending.items()})
+            conversation.pause(pending)
         return None
     except UnicodeDecodeError:
         raise click.UsageError("Standard input is not UTF-8. Save it as UTF-8.") from None

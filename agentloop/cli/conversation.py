@@ -28,11 +28,12 @@ from agentloop.cli.watching import Events, watch
 from agentloop.core.log import Log
 from agentloop.data.errors import ConfigError, PauseError, StoreError
 from agentloop.data.jsontext import dumps, loads
-from agentloop.data.messages import Json, ToolCall
-from agentloop.runtime.inputs import Decisions, require_deps
-from agentloop.runtime.result import Result
+from agentloop.data.messages import Json
+from agentloop.runtime.decisions import Decisions
+from agentloop.runtime.inputs import require_deps
+from agentloop.runtime.result import PendingCall, Result, pending_calls
 from agentloop.stores import MemoryStore, SqliteStore
-from agentloop.stores.sessions import read_log
+from agentloop.stores.sessions import open_log
 from agentloop.timeline.words import spending
 from agentloop.tools.threads import run_blocking
 
@@ -128,13 +129,13 @@ class Conversation:
             agent, target, session, options, flags, console, as_json, temporal, named, scratch
         )
 
-    def log(self) -> Log:
-        """The session as it stands. That of one on Temporal is not known here, and is empty."""
-        store = None if self.temporal else self.agent._store
-        log = Log() if store is None else run_blocking(read_log(store, self.session))
-        if log.pending():  # before a decision is asked for, or a command offered, in vain
+    def pending(self) -> list[PendingCall]:
+        """The calls that the stored session waits on. Those on Temporal are not known here."""
+        store = None if self.temporal else self.agent.spec.store
+        log = Log() if store is None else run_blocking(open_log(store, self.session))
+        if waiting := pending_calls(log):  # before a decision is asked for in vain
             require_deps(log, self.options.get("deps"))
-        return log
+        return waiting
 
     def take(self, step: str | Decisions) -> Result[Any]:
         """Send a prompt or decisions, and show the run until it answers or pauses."""
@@ -170,7 +171,7 @@ class Conversation:
                 self.console.print(f"To go on:\n  {command}", style="dim", soft_wrap=True)
             raise
         if result.status == "paused":
-            self.pause({call.id: call for call in result.pending}, _usage(result))
+            self.pause(result.pending, _usage(result))
         self.answer(result)
         title = "Tokens" if self.scratch else f"Session {safe_line(self.session)}; tokens"
         self.console.print(f"{title}: {spending(result.usage)}", style="dim", soft_wrap=True)
@@ -190,21 +191,21 @@ class Conversation:
             said = {"type": type(error).__name__, "message": str(error)}
             self._emit("failed", resume, error=said)
 
-    def pause(self, pending: dict[str, ToolCall], usage: Json | None = None) -> None:
+    def pause(self, pending: list[PendingCall], usage: Json | None = None) -> None:
         """Show the pending calls and the commands that decide them, and exit."""
-        kept, waiting = self._keep(), self.log().pending()
-        repeats = {id: log.asked[call.id].repeat for id, (log, call) in waiting.items()}
+        kept = self._keep()
+        self.pending()
         commands = {
-            verb: self._command([word for id in pending for word in (f"--{verb}", id)])
+            verb: self._command([word for call in pending for word in (f"--{verb}", call.id)])
             for verb in ("approve", "deny")
         }
         calls = [
-            {"id": id, "name": call.name, "arguments": call.arguments, "repeat": repeats.get(id)}
-            for id, call in pending.items()
+            {"id": call.id, "name": call.name, "arguments": call.arguments, "repeat": call.repeat}
+            for call in pending
         ]
         self._emit("paused", commands["approve"] if kept else None, pending=calls, usage=usage)
-        for call_id, call in pending.items():
-            print_pending(self.console, call_id, call, repeats.get(call_id))
+        for call in pending:
+            print_pending(self.console, call)
         if kept:
             self.console.print("\nPaused for approval.", style="bold yellow")
             for verb, command in commands.items():
@@ -219,10 +220,10 @@ class Conversation:
     def _keep(self) -> bool:
         """Store a scratch session. Gives whether another process can go on with the session."""
         if not self.scratch:
-            return bool(self.temporal) or not isinstance(self.agent._store, MemoryStore)
-        assert self.agent._store is not None
+            return bool(self.temporal) or not isinstance(self.agent.spec.store, MemoryStore)
+        assert self.agent.spec.store is not None
         try:
-            if lines := run_blocking(self.agent._store.read(self.session)):
+            if lines := run_blocking(self.agent.spec.store.read(self.session)):
                 run_blocking(default_store().write(self.session, 0, lines, durable=True))
         except StoreError as error:
             report(error)

@@ -20,13 +20,15 @@ from agentloop.cli.loading import configure_tracing
 from agentloop.cli.screen import console_on, mark
 from agentloop.cli.text import safe
 from agentloop.cli.watching import watch
-from agentloop.core.log import Log
 from agentloop.demo import script, shop
-from agentloop.runtime.inputs import Decisions
+from agentloop.runtime.decisions import Decisions
+from agentloop.runtime.result import PendingCall
 from agentloop.stores import MemoryStore
 from agentloop.stores.sessions import read_log
 from agentloop.timeline import Timeline, words
 from agentloop.tools.threads import run_blocking
+
+Decide = Callable[[list[PendingCall]], Decisions]
 
 
 @click.command()
@@ -65,9 +67,9 @@ def _scripted(console: Console) -> None:
     )
     decisions: list[bool | str] = []
 
-    def decide(log: Log) -> Decisions:
-        decisions[:] = decisions or _ask(console, log).values()
-        return dict(zip(log.pending(), decisions, strict=True))
+    def decide(pending: list[PendingCall]) -> Decisions:
+        decisions[:] = decisions or _ask(console, pending).values()
+        return dict(zip([call.id for call in pending], decisions, strict=True))
 
     def play(model: str, console: Console) -> Timeline:
         # Imported here, so that the time it takes is not drawn as the model's.
@@ -99,9 +101,7 @@ def _scripted(console: Console) -> None:
     console.print(f"  {example}", style="cyan", soft_wrap=True)
 
 
-def _serve(
-    console: Console, agent: Agent[Any], question: str, decide: Callable[[Log], Decisions]
-) -> Timeline:
+def _serve(console: Console, agent: Agent[Any], question: str, decide: Decide) -> Timeline:
     """Answer one question in a shop of its own."""
     store = MemoryStore()
     agent = replace(agent, store=store)
@@ -109,21 +109,21 @@ def _serve(
     with closing(shop.Shop()) as deps:
         start = partial(agent.stream, question, session="demo", deps=deps)
         while (result := watch(console, start)).status == "paused":
-            decisions = decide(run_blocking(read_log(store, "demo")))
+            decisions = decide(result.pending)
             start = partial(agent.resume_stream, "demo", decisions, deps=deps)
     console.print(Text.assemble(("Agent: ", "bold magenta"), safe(result.output)))
     return Timeline.of(run_blocking(read_log(store, "demo")).entries)
 
 
-def _ask(console: Console, log: Log) -> Decisions:
+def _ask(console: Console, pending: list[PendingCall]) -> Decisions:
     if sys.stdin.isatty() and sys.stdout.isatty():
         try:
-            return approvals.ask(console, log)
+            return approvals.ask(console, pending)
         except EOFError:
             console.print()
-            return dict.fromkeys(log.pending(), False)
+            return {call.id: False for call in pending}
     console.print("    There is no terminal to ask, so the demo approves it.", style="yellow")
-    return dict.fromkeys(log.pending(), True)
+    return {call.id: True for call in pending}
 
 
 def _story(timeline: Timeline) -> list[tuple[str, str, str]]:

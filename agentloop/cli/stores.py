@@ -33,8 +33,8 @@ def choose_store(option: str | None, agent: "Agent[Any] | None" = None) -> Store
 
 def given_store(option: str | None, agent: "Agent[Any] | None") -> Store | None:
     """The store that the user has asked for, if any."""
-    if not option and agent and agent._store is not None:
-        return agent._store
+    if not option and agent and agent.spec.store is not None:
+        return agent.spec.store
     path = option or os.environ.get("AGENTLOOP_STORE")
     return as_store(path) if path else None
 

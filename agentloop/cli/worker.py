@@ -17,7 +17,6 @@ from agentloop.cli.loading import (
 from agentloop.cli.temporal import connect, task_queue
 from agentloop.cli.text import safe_line
 from agentloop.data.errors import StoreError
-from agentloop.runtime.config import resolve_model
 
 
 @click.command()
@@ -33,7 +32,9 @@ def command(target: str, address: str, deps: str | None) -> None:
     that are running 30 seconds to finish.
     """
     agent, given = load_agent(target), load_deps(deps)
-    resolve_model(agent, None)  # a worker without one would fail its share of every run
+    agent.spec.resolve_model(
+        agent.spec.model
+    )  # a worker without one would fail its share of every run
     configure_tracing()
     asyncio.run(_serve(agent, address, task_queue(agent, target), given))
 

@@ -9,13 +9,12 @@ import asyncio
 from collections.abc import Mapping
 from datetime import UTC, datetime
 
-from agentloop.core.scheduler import Answer, Turn
-from agentloop.data.events import ToolStarted
+from agentloop.core.answers import observe
+from agentloop.core.effects import Paused, Scope
+from agentloop.core.scheduler import Scheduled, Turn
 from agentloop.data.jsontext import dumps
 from agentloop.data.messages import Json, ToolCall, ToolResult
-from agentloop.tools.attempts import Paused
 from agentloop.tools.definition import Tool
-from agentloop.tools.executor import Branch
 
 _FAILURES_SHOWN = 10
 
@@ -27,16 +26,17 @@ class Diverged(Exception):
 class Calls:
     """Leaving it waits for the calls that were started, and pauses if one needs a decision."""
 
-    def __init__(self, branch: Branch, tools: Mapping[str, Tool]) -> None:
-        self.log = log = branch.child()
+    def __init__(self, scope: Scope, call_id: str, tools: Mapping[str, Tool]) -> None:
+        outer = scope.log
+        self.log = outer.child(call_id)
+        self.first_started = datetime.fromtimestamp(scope.started_at, UTC)
         self.divergence = ""
-        self._branch, self._tools = branch, tools
-        self._executor = branch.executor.within(tools)
-        self._turn = Turn(log, self._executor, serial=branch.executor.serial)
-        self._turn.release()
+        self._call_id, self._tools = call_id, tools
+        self._turn = Turn(self.log, scope.executor.inside(outer.state.calls[call_id].call))
         self._made: list[ToolCall] = []
-        self._tasks: dict[str, asyncio.Task[Answer]] = {}
-        self._to_replay = {id: _text(e.call) for id, e in (log.asked | log.started).items()}
+        self._scheduled: dict[str, Scheduled] = {}
+        logged = (known.asked or known.started for known in self.log.state.calls.values())
+        self._to_replay = {entry.call.id: _text(entry.call) for entry in logged if entry}
 
     def __len__(self) -> int:
         return len(self._made)
@@ -46,19 +46,13 @@ class Calls:
         """Whether the script has yet to get as far as it got before."""
         return bool(self._to_replay)
 
-    def first_started(self) -> datetime:
-        """When the script was first run."""
-        outer, call_id = self._branch.log, self._branch.call_id
-        starts = (e for e in outer.entries if isinstance(e, ToolStarted) and e.parent == outer.path)
-        return datetime.fromtimestamp(next(e.at for e in starts if e.call.id == call_id), UTC)
-
     def make(self, name: str, arguments: Json) -> str:
         """Take a call, and give its id. It does not run before `start`."""
-        call = ToolCall(f"{self._branch.call_id}_{len(self._made) + 1}", name, arguments)
+        call = ToolCall(f"{self._call_id}_{len(self._made) + 1}", name, arguments)
         before = self._to_replay.pop(call.id, None)
         if before is None:
             # New under this id. A write that the log has under a later one has only moved.
-            fresh_write = call.id not in self.log.finished and self._writes(name)
+            fresh_write = call.id not in self.log.state.calls and self._writes(name)
             if fresh_write and self._to_replay and _text(call) in self._to_replay.values():
                 raise Diverged
         elif before != _text(call):
@@ -68,13 +62,13 @@ class Calls:
 
     async def start(self) -> None:
         """Start the calls made so far. A script that fails before it waits never starts them."""
-        for plan in await self._executor.prepare(self._made[len(self._tasks) :]):
-            self._tasks[plan.call.id] = self._turn.add(plan)
+        for each in await self._turn.start(self._made[len(self._scheduled) :]):
+            self._scheduled[each.plan.call.id] = each
 
     async def answer(self, call_id: str) -> ToolResult:
         """The result of a call, which the script is about to be given."""
-        result = await asyncio.shield(self._tasks[call_id])
-        if result is None:
+        await asyncio.shield(self._scheduled[call_id].task)
+        if (result := self._scheduled[call_id].result) is None:
             raise Paused
         if result.is_error and self._writes(result.name):
             # What the failure skipped must not in turn skip the writes that handle it.
@@ -86,7 +80,7 @@ class Calls:
 
     def failed_writes(self) -> str:
         """Names the writes that failed, since a script may swallow an error, or never await it."""
-        results = (entry.result for entry in self.log.finished.values())
+        results = (known.result for known in self.log.state.calls.values() if known.finished)
         lines = [
             f"{result.name}: {result.text[:200]}"
             for result in results
@@ -111,13 +105,15 @@ class Calls:
                 elif paused := waiting:
                     raise Paused
         finally:
-            await self._turn.close()
+            await self._turn.__aexit__(kind)
             if not paused:
-                self.log.observe()
+                observe(self.log)
         return kind is Diverged
 
-    async def _settled(self) -> list[Answer]:
-        return [await asyncio.shield(task) for task in self._tasks.values()]
+    async def _settled(self) -> list[ToolResult | None]:
+        for each in self._scheduled.values():
+            await asyncio.shield(each.task)
+        return [each.result for each in self._scheduled.values()]
 
     def _writes(self, name: str) -> bool:
         return name not in self._tools or not self._tools[name].policy.read_only

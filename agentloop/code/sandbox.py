@@ -96,7 +96,7 @@ class Script:
                     "max_suspensions": 4 * limits.calls + 1000,  # sleeps and look-ups count too
                 },
                 os_policy={
-                    "datetime": self._calls.first_started(),
+                    "datetime": self._calls.first_started,
                     "random_start": {"seed": seed},
                     "sleep": "call_host",
                 },

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, Unpack
 
 from agentloop.code.calls import Calls
 from agentloop.code.signatures import MODULES, declarations, functions_of
+from agentloop.core.answers import writes_made
 from agentloop.data.errors import ConfigError, require
 from agentloop.data.messages import Outcome, Text, ToolResult
 from agentloop.models.protocol import filled
@@ -117,7 +118,8 @@ def _build(tools: Sequence[Tool], limits: "Limits", options: Options) -> Tool:
     stubs, dicts = declarations(functions)
 
     async def run_code(ctx: Context, code: str) -> ToolResult:
-        calls = Calls(ctx._branch, named)
+        assert ctx.scope is not None
+        calls = Calls(ctx.scope, ctx.call_id, named)
         script = Script(functions, dicts, calls, limits)
         async with calls:
             await script.run(code, seed=ctx.idempotency_key)
@@ -133,12 +135,12 @@ def _build(tools: Sequence[Tool], limits: "Limits", options: Options) -> Tool:
     )
     defaults = {"read_only": all(tool.policy.read_only for tool in tools), "timeout": None}
     given = {**defaults, **options, "description": description}
-    return Tool(run_code, **given, nested=True, declared=declared)
+    return Tool(run_code, **given, nested=True, inner=named, declared=declared)
 
 
 def _result(script: "Script", calls: Calls) -> ToolResult:
     error, printed = calls.divergence or script.error, script.printed.rstrip()
-    writes = calls.log.writes_made() if error else ""
+    writes = writes_made(calls.log.state) if error else ""
     # The error is kept short, so that the writes are in the part that the model is shown.
     told = [("", _shortened(error)), (writes, "")] if error else []
     told += [("Value:" if printed else "", script.value)] if script.value and not error else []

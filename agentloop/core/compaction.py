@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
-from agentloop.core.log import Log
-from agentloop.core.results import size_of
+from agentloop.core.state import State
+from agentloop.data.cuts import size_of
 from agentloop.data.jsontext import dumps
 from agentloop.data.messages import AssistantMessage, Media, Message, Text, ToolResult
 from agentloop.data.usage import BYTES_PER_TOKEN
@@ -12,13 +12,13 @@ FULL = 0.8
 """Compact at this share of the room for messages, which leaves some for the reply."""
 
 
-def is_nearly_full(log: Log) -> bool:
-    if not log.window or log.just_compacted:
+def is_nearly_full(state: State) -> bool:
+    if not state.window or state.just_compacted:
         return False
-    if (tokens := request_tokens(log.messages)) <= log.window * FULL:
+    if (tokens := request_tokens(state.messages)) <= state.window * FULL:
         return False
-    fixed = max(tokens - estimate(log.messages), 0)  # the instructions and the tools
-    return tokens - fixed > (log.window - fixed) * FULL
+    fixed = max(tokens - estimate(state.messages), 0)  # the instructions and the tools
+    return tokens - fixed > (state.window - fixed) * FULL
 
 
 def request_tokens(messages: Sequence[Message]) -> int:

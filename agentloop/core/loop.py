@@ -4,153 +4,124 @@ import asyncio
 import contextlib
 from dataclasses import dataclass, replace
 
+from agentloop.core.answers import observe, unique_ids
 from agentloop.core.compaction import is_nearly_full
-from agentloop.core.effects import Executor, Plan, Planner
+from agentloop.core.effects import Bind, Planner
+from agentloop.core.limits import Limits
 from agentloop.core.log import Log
 from agentloop.core.scheduler import Turn
 from agentloop.data import errors
-from agentloop.data.events import Corrected, Replied, RunEnded
-from agentloop.data.messages import AssistantMessage, ToolCall, with_calls
-from agentloop.data.usage import Budget, Usage
-from agentloop.models.protocol import MAX_CALLS_PER_TURN
-
-MAX_CORRECTIONS = 3
+from agentloop.data.events import Configured, Corrected, Delivered, Replied, RunEnded
+from agentloop.data.messages import MAX_CALLS_PER_TURN, AssistantMessage, with_calls
 
 
 @dataclass(frozen=True, slots=True)
 class Loop:
-    """Takes a log on from wherever it stands. It uses no clock, thread or randomness itself."""
+    """Runs the agent from the log's current state until it answers or pauses.
+
+    It uses no clock, thread or randomness of its own.
+    """
 
     log: Log
-    planner: Planner
-    executor: Executor
-    max_steps: int
-    budget: Budget | None = None
-    serial: bool = False
+    bind: Bind
+    limits: Limits
+
+    async def _steps(self) -> None:
+        log, state = self.log, self.log.state
+        await log.save()
+        while state.answer is None or log.has_messages():
+            step = await self.bind(log)
+            self._configure(step.configured)
+            async with Turn(log, step.executor) as turn:
+                if not state.calls:  # a resumed run may have a turn open
+                    await self._plan(step.planner, turn)  # plan
+                if state.calls and not await turn.act():  # act
+                    return
+            observe(log)  # observe
 
     async def run(self) -> None:
         """However this ends, every call has been answered or is waiting for a decision."""
         log = self.log
-        log.budget = self.budget
         try:
             await self._until_deadline()
         except BaseException as error:
-            log.observe()
+            observe(log)
             failed = isinstance(error, Exception)
-            log.add(RunEnded("failed", type(error).__name__) if failed else RunEnded("cancelled"))
+            ended = RunEnded("failed", type(error).__name__) if failed else RunEnded("cancelled")
             with contextlib.suppress(errors.StoreError):  # the first error is the one to tell
-                await log.save()
+                await self._end(ended)
             raise
-        log.add(RunEnded("done" if log.answer else "paused"))
-        await log.save()
+        await self._end(RunEnded("done" if log.state.answer else "paused"))
+
+    async def _end(self, ended: RunEnded) -> None:
+        self.log.receive(last_time=True)
+        self.log.add(ended)
+        await self.log.save()
 
     async def _until_deadline(self) -> None:
-        seconds = self.budget.seconds if self.budget else None
+        seconds = self.limits.budget.seconds if self.limits.budget else None
         if seconds is None:
             return await self._steps()
         try:
-            async with asyncio.timeout(seconds - self.log.seconds) as deadline:
+            async with asyncio.timeout(seconds - self.log.state.seconds) as deadline:
                 return await self._steps()
         except TimeoutError:
             if not deadline.expired():
                 raise
             raise errors.BudgetError(f"The run has spent its {seconds:g} seconds.") from None
 
-    async def _steps(self) -> None:
-        log = self.log
+    def _configure(self, now: Configured) -> None:
+        before = self.log.state.configured
+        if now.setup is None or now.setup == before.setup:
+            now, before = replace(now, setup=None), replace(before, setup=None)
+        if now != before:
+            self.log.add(now)
+
+    async def _plan(self, planner: Planner, turn: Turn) -> None:
+        """Log the model's next reply. Reads that it proposes may start in `turn` meanwhile."""
+        log, state = self.log, self.log.state
+        self.limits.check(state)
+        if state.problem:
+            log.add(Corrected(state.problem))
+        log.receive()
+        if state.inbox:
+            log.add(Delivered())
         await log.save()
-        while log.answer is None:
-            turns = [Turn(log, self.executor, serial=self.serial)]
-            try:
-                if not log.calls:
-                    await self._plan(turns)  # plan
-                if log.calls and not await turns[-1].finish(log.calls):  # act
-                    return
-            except GeneratorExit:  # an abandoned coroutine may not await
-                turns.clear()
-                raise
-            finally:
-                for turn in turns:
-                    await turn.close()
-            log.observe()  # observe
-
-    async def _plan(self, turns: list[Turn]) -> None:
-        """Log the model's next reply. Reads that it starts early go into the last of `turns`."""
-        log = self.log
-        self._check_limits()
-        if log.problem:
-            log.add(Corrected(log.problem))
+        if is_nearly_full(state):
+            await self._compact(planner, None)
+        log.add(replied := await self._ask(planner, turn))
+        _check_reply(replied.message)
+        self.limits.require_price(state.usages[-1])
         await log.save()
-        announced: list[ToolCall] = []
 
-        def early(plan: Plan | None) -> None:
-            if plan:
-                announced.append(plan.call)
-                turns[-1].add(plan)
-            elif announced:
-                announced.clear()
-                turns[-1].cancel()
-                turns.append(Turn(log, self.executor, serial=self.serial))
-
-        if is_nearly_full(log):
-            await self._compact(None)
+    async def _ask(self, planner: Planner, turn: Turn) -> Replied:
+        log = self.log
         while True:
             started = log.clock()
             try:
-                reply = _with_unique_ids(await self.planner.ask(log, early), log)
-                break
+                replied = await planner.ask(log, turn.start_early)
             except errors.ContextOverflowError as error:
-                early(None)
-                if not await self._compact(error.limit):
+                turn.start_early(None)
+                if not await self._compact(planner, error.limit):
                     raise errors.ContextOverflowError(
                         "The conversation is too large for the model, and cannot be made shorter. "
                         f"Shorten the prompt, its attachments, instructions or tools. ({error})",
                         status=error.status,
                         limit=error.limit,
                     ) from error
-        log.add(Replied(reply, started))
-        if log.calls[: len(announced)] != announced:
-            early(None)
-        _check_reply(reply)
-        require_price(log, log.usages[-1])
-        await log.save()
+                continue
+            reply = replied.message
+            if len(reply.tool_calls) > MAX_CALLS_PER_TURN:
+                problem = f"it holds more than {MAX_CALLS_PER_TURN} calls"
+                reply = replace(reply, content=(), stop="incomplete", problem=problem)
+            reply = with_calls(reply, unique_ids(log.state))
+            return Replied(reply, started, replied.offered, at=log.clock())
 
-    async def _compact(self, overflowed: errors.Overflow | None) -> bool:
-        if entry := await self.planner.compact(self.log, overflowed):
+    async def _compact(self, planner: Planner, overflowed: errors.Overflow | None) -> bool:
+        if entry := await planner.compact(self.log, overflowed):
             self.log.add(entry)
             await self.log.save()
         return entry is not None
-
-    def _check_limits(self) -> None:
-        log = self.log
-        if log.problem and log.corrections >= MAX_CORRECTIONS:
-            raise errors.OutputError(
-                f"The model's reply was still unusable after {MAX_CORRECTIONS} corrections. "
-                f"The last was: {log.problem}",
-                partial=log.messages[-1].text,
-            )
-        if log.steps >= self.max_steps:
-            raise errors.MaxStepsError(
-                f"The model had no answer after {log.steps} steps. If this error's messages "
-                "show progress, raise max_steps or go on with them as the history. If they show "
-                "the same calls again and again, change the tools or the instructions."
-            )
-        for scope in log.lineage():
-            if budget := scope.budget:
-                spent = Usage.total(scope.usages)
-                if scope.usages:
-                    require_price(scope, spent)
-                if budget.tokens is not None and spent.total_tokens >= budget.tokens:
-                    raise errors.BudgetError(f"The run has spent its {budget.tokens} tokens.")
-                if budget.dollars is not None and (spent.cost or 0) >= budget.dollars:
-                    raise errors.BudgetError(f"The run has spent its ${budget.dollars:g}.")
-
-
-def _with_unique_ids(reply: AssistantMessage, log: Log) -> AssistantMessage:
-    if len(reply.tool_calls) > MAX_CALLS_PER_TURN:
-        problem = f"it holds more than {MAX_CALLS_PER_TURN} calls"
-        return replace(reply, content=(), stop="incomplete", problem=problem)
-    return with_calls(reply, log.namer())
 
 
 def _check_reply(reply: AssistantMessage) -> None:
@@ -160,17 +131,7 @@ def _check_reply(reply: AssistantMessage) -> None:
     wrote = f" It wrote: {reply.text[-2000:]!r}" if reply.text else ""
     if reply.stop == "refusal":
         raise errors.RefusalError(f"The model refused to answer{why}.{wrote}", partial=reply.text)
-    advice = " Raise max_tokens in the settings." if reply.stop == "length" else ""
-    message = f"The model's reply was cut off{why}.{advice}{wrote}"
+    message = f"The model's reply is incomplete{why}.{wrote}"
+    if reply.stop == "length":
+        message = f"The model's reply was cut off{why}. Raise max_tokens in the settings.{wrote}"
     raise errors.TruncatedError(message, partial=reply.text)
-
-
-def require_price(log: Log, usage: Usage) -> None:
-    """A budget in dollars cannot be kept on a model with no price."""
-    if any(scope.budget and scope.budget.dollars is not None for scope in log.lineage()):
-        for call in usage.calls or (usage,):
-            if call.cost is None:
-                raise errors.ConfigError(
-                    f"The model {call.model or 'in use'} has no known price, so a budget in "
-                    "dollars cannot be kept. Give the budget in tokens."
-                )

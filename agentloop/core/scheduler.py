@@ -3,17 +3,25 @@
 import asyncio
 import hashlib
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from typing import Self
 
-from agentloop.core.effects import Executor, Job, Plan
+from agentloop.core.answers import annotated, interrupted, is_unknown
+from agentloop.core.effects import Executor, Hold, Job, Paused, Plan
 from agentloop.core.keys import ancestors, overlap
 from agentloop.core.log import Log
-from agentloop.data.events import ApprovalAsked, Entry, ToolFinished, ToolStarted, Wait
+from agentloop.core.state import CallState
+from agentloop.data.events import (
+    AnswerAsked,
+    ApprovalAsked,
+    Entry,
+    ToolFinished,
+    ToolStarted,
+    Wait,
+)
 from agentloop.data.messages import Outcome, Text, ToolCall, ToolResult
 
-Answer = ToolResult | None
-"""`None` while a call waits for a decision, its own or an earlier call's."""
-
+BLOCKED = "Not run: it had to wait for an earlier call that timed out and still runs."
 _FAILURES: dict[Outcome, str] = {
     "denied": "was denied",
     "skipped": "was not run",
@@ -27,79 +35,113 @@ def conflict(first: Plan, second: Plan) -> bool:
     return not (first.read_only and second.read_only) and overlap(first.keys, second.keys)
 
 
-@dataclass(slots=True)
-class _Step:
+@dataclass(slots=True, eq=False)
+class Scheduled:
+    """A call in its turn, and the `Scope` that its tool is given."""
+
     plan: Plan
-    task: asyncio.Task[Answer]
+    log: Log
+    executor: Executor
+    earlier: list["Scheduled"]
+    """The calls that it waits for."""
+    task: asyncio.Task[None] = field(init=False)
+    result: ToolResult | None = None
+    """Still `None` once its task is done, if it waits for a decision, its own or another's."""
+    void: bool = False
+    """It started early, and its reply was then thrown away."""
+
+    @property
+    def started_at(self) -> float:
+        return self.log.state.calls[self.plan.call.id].first_started_at
 
 
 class Turn:
-    """The calls of one reply, or of one script.
+    """The calls of one reply, or of one script. Leaving it cancels whatever still runs.
 
-    Calls may be added while their reply is still being written. Until `release`, only plain
-    reads run, and nothing is logged, so a turn that is never released leaves no trace.
+    Calls may start while their reply is still being written. Until `release`, only plain reads
+    run, and nothing is logged, so a reply that turns out to be void leaves no trace.
     """
 
-    def __init__(self, log: Log, executor: Executor, *, serial: bool = False) -> None:
-        self._log, self._executor, self._serial = log, executor, serial
-        self._steps: dict[str, _Step] = {}
-        self._writes: dict[str, _Step] = {}  # all that a read may have to wait for
+    def __init__(self, log: Log, executor: Executor) -> None:
+        self._log, self._executor = log, executor
+        self._tasks: list[asyncio.Task[None]] = []
+        self._released = asyncio.Event()
+        self._reset()
+
+    def _reset(self) -> None:
+        self._calls: dict[str, Scheduled] = {}
+        self._writes: dict[str, Scheduled] = {}  # all that a read may have to wait for
         self._keyed: set[str] | None = set()  # the turn's keys, until a call touches everything
         self._above: set[str] = set()  # their ancestors
-        self._released = asyncio.Event()
         self._held: list[Entry] = []
 
-    def add(self, plan: Plan) -> asyncio.Task[Answer]:
-        """Start a call as soon as the earlier calls that it conflicts with have ended."""
-        if self._serial:
-            plan = replace(plan, alone=True)
-        step = _Step(plan, asyncio.create_task(self._settle(plan, self._earlier(plan))))
-        self._steps[plan.call.id] = step
-        if plan.alone or not plan.read_only:
-            self._writes[plan.call.id] = step
-        return step.task
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        # An abandoned coroutine may not await.
+        if kind is not GeneratorExit and not all(task.done() for task in self._tasks):
+            self._cancel()
+            await asyncio.gather(*self._tasks, return_exceptions=True)
+
+    def _cancel(self) -> None:
+        for task in self._tasks:
+            if not task.cancelling():
+                task.cancel()
+
+    def start_early(self, plan: Plan | None) -> None:
+        """Take a call of a reply that is being written, or with `None`, drop those taken."""
+        if plan:
+            self._add(plan)
+        elif self._calls:
+            for each in self._calls.values():
+                each.void = True
+            self._cancel()
+            self._reset()
+
+    async def act(self) -> bool:
+        """Run the open turn's calls to their end. False if some wait for a decision."""
+        calls = [known.call for known in self._log.state.calls.values()]
+        if calls[: len(self._calls)] != [each.plan.call for each in self._calls.values()]:
+            self.start_early(None)
+        await self.start(calls[len(self._calls) :])
+        await asyncio.gather(*[each.task for each in self._calls.values()])
+        return all(each.result for each in self._calls.values())
+
+    async def start(self, calls: Sequence[ToolCall]) -> list[Scheduled]:
+        """Start each call as soon as the earlier calls that it conflicts with have ended."""
+        state = self._log.state
+        calls = [state.calls[call.id].call if call.id in state.calls else call for call in calls]
+        plans = await self._executor.prepare(calls, state.offered) if calls else ()
+        scheduled = [self._add(plan) for plan in plans]
+        self._released.set()
+        while self._held:
+            self._log.add(self._held.pop(0))
+        return scheduled
 
     def forget(self, call_id: str) -> None:
         """The caller has seen this call's result, so its failure skips no call made from now on."""
-        self._steps.pop(call_id, None)
+        self._calls.pop(call_id, None)
         self._writes.pop(call_id, None)
 
-    def release(self) -> None:
-        """Let everything run, now that the reply is whole and logged."""
-        self._released.set()
-        for entry in self._held:
-            self._log.add(entry)
+    def _add(self, plan: Plan) -> Scheduled:
+        each = Scheduled(plan, self._log, self._executor, self._earlier(plan))
+        each.task = asyncio.create_task(self._settle(each))
+        self._tasks.append(each.task)
+        self._calls[plan.call.id] = each
+        if plan.alone or not plan.read_only:
+            self._writes[plan.call.id] = each
+        return each
 
-    async def finish(self, calls: Sequence[ToolCall]) -> bool:
-        """Run these calls to their end. False if some wait for a decision."""
-        fresh = [call for call in calls if call.id not in self._steps]
-        for plan in await self._executor.prepare(fresh) if fresh else ():
-            self.add(plan)
-        self.release()
-        answers = await asyncio.gather(*[step.task for step in self._steps.values()])
-        return all(answer is not None for answer in answers)
-
-    def cancel(self) -> None:
-        for step in self._steps.values():
-            if not step.task.cancelling():
-                step.task.cancel()
-
-    async def close(self) -> None:
-        """Cancel whatever still runs, and wait until it has stopped."""
-        tasks = [step.task for step in self._steps.values()]
-        if not all(task.done() for task in tasks):
-            self.cancel()
-            await asyncio.gather(*tasks, return_exceptions=True)
-
-    def _earlier(self, plan: Plan) -> list[_Step]:
+    def _earlier(self, plan: Plan) -> list[Scheduled]:
         if self._is_apart(plan):
             return []
-        steps = self._writes if plan.read_only and not plan.alone else self._steps
+        candidates = self._writes if plan.read_only and not plan.alone else self._calls
         found = []
-        for step in reversed(steps.values()):
-            other = step.plan
+        for each in reversed(candidates.values()):
+            other = each.plan
             if plan.alone or other.alone or conflict(plan, other):
-                found.append(step)
+                found.append(each)
                 if other.keys is None and not (other.read_only or other.problem or plan.alone):
                     break  # it waits for all before it, and fails if any write before it does
         return found
@@ -115,109 +157,159 @@ class Turn:
         self._above |= above
         return apart
 
-    async def _settle(self, plan: Plan, earlier: list[_Step]) -> Answer:
-        log, call = self._log, plan.call
-        if not plan.read_only or plan.approval or plan.nested or plan.problem:
+    def _known(self, each: Scheduled) -> CallState:
+        """What the log has on a call. An early read, or a script's new call, is not in it yet."""
+        return self._log.state.calls.get(each.plan.call.id) or CallState(each.plan.call)
+
+    async def _settle(self, each: Scheduled) -> None:
+        """Take one call as far as it can go: to its answer, or to a wait for a decision."""
+        plan = each.plan
+        may_ask = plan.approval or plan.conditional or plan.external
+        if not plan.read_only or plan.nested or plan.problem or may_ask:
             await self._released.wait()
-        if call.id in log.finished:
-            return log.finished[call.id].result
+        known = self._known(each)
+        stale = plan.provisional and any(not other.plan.read_only for other in each.earlier)
+        if known.finished:
+            each.result = known.result
+            return None
+        if known.decided and known.decided.answer:
+            return await self._answer(each, known.decided.answer)
+        if plan.problem and not stale:
+            return await self._refuse(each, "invalid", plan.problem)
+        if known.started and not (plan.read_only or plan.idempotent or plan.nested):
+            return await self._answer(each, interrupted(known, self._log.root))
+
+        waits = await self._wait_for(each.earlier)
+        if not all(other.result for other in each.earlier):
+            return await self._ask_ahead(each, known)
+        if stale:
+            [plan] = [each.plan] = await self._executor.prepare([plan.call])
         if plan.problem:
-            return await self._refuse(call, "invalid", plan.problem)
-        if call.id in log.started and not (plan.read_only or plan.idempotent or plan.nested):
-            return await self._answer(log.unanswered(call))
+            return await self._refuse(each, "invalid", plan.problem)
+        if failure := self._failed_write(each):
+            return await self._refuse(each, "skipped", failure)
+        if known.decided and not known.decided.approved:
+            reason = known.decided.reason
+            return await self._refuse(each, "denied", "Not run: the user denied it.", reason)
+        if not (known.is_pending or await self._ask_approval(each, known)):
+            await self._run(each, known, waits)
+        return None
 
-        waits = await self._wait_for(earlier)
-        failure = self._failed_write(plan, earlier)
-        verdict = None if failure else await self._approval(plan)
-        if any(step.task.result() is None for step in earlier):
-            return None
-        if failure:
-            return await self._refuse(call, "skipped", failure)
-        if verdict is None:
-            return None
-        if not verdict:
-            reason = log.decided[call.id].reason
-            return await self._refuse(call, "denied", "Not run: the user denied it.", reason)
-        return await self._run(plan, waits)
-
-    async def _wait_for(self, earlier: list[_Step]) -> list[Wait]:
+    async def _wait_for(self, earlier: list[Scheduled]) -> list[Wait]:
         waits = []
-        for step in earlier:
-            if not step.task.done():
+        for other in earlier:
+            if not other.task.done():
                 since = self._log.clock()
-                await asyncio.shield(step.task)
-                waits.append(Wait("call", self._log.clock() - since, step.plan.call.id))
+                await asyncio.shield(other.task)
+                waits.append(Wait("call", self._log.clock() - since, other.plan.call.id))
         return waits
 
-    def _failed_write(self, plan: Plan, earlier: list[_Step]) -> str:
-        for step in () if plan.read_only else earlier:
-            result = step.task.result()
-            if result and result.is_error and not step.plan.read_only and conflict(plan, step.plan):
+    def _failed_write(self, each: Scheduled) -> str:
+        for other in () if each.plan.read_only else each.earlier:
+            result, plan = other.result, other.plan
+            if result and result.is_error and not plan.read_only and conflict(each.plan, plan):
                 return (
                     f"Not run: skipped because the earlier call {result.name} ({result.call_id}) "
                     f"{_FAILURES.get(result.outcome, 'failed')}, and this call may depend on it."
                 )
         return ""
 
-    async def _approval(self, plan: Plan) -> bool | None:
-        """Whether the call may run, or `None` once its approval has been asked for."""
-        log, call = self._log, plan.call
-        if call.id in log.decided:
-            return log.decided[call.id].approved
-        if call.id not in log.asked:
-            repeat = not plan.idempotent and log.doubt(plan.signature) is not None
-            if call.id in log.started or not (plan.approval or repeat):
-                return True
-            await self._record(ApprovalAsked(call, repeat))
-        return None
+    async def _ask_ahead(self, each: Scheduled, known: CallState) -> None:
+        """A call behind a pending one is shown with it, if it needs approval as things stand."""
+        if not (each.plan.problem or known.asked or known.started or self._failed_write(each)):
+            plan = each.plan
+            if plan.conditional:
+                each.plan = replace(plan, approval=(await self._executor.judge(plan.call)).approval)
+            await self._ask_approval(each, known)
 
-    async def _run(self, plan: Plan, waits: list[Wait]) -> Answer:
-        log, call = self._log, plan.call
-        root, doubt, before = log.lineage()[-1], log.doubt(plan.signature), log.started.get(call.id)
-        place = "/".join((root.start.run_id, *log.path, call.id))
-        key = hashlib.sha256(place.encode()).hexdigest()[:32]
-        if before:
-            key = before.idempotency_key
-        elif doubt and plan.idempotent:
-            key = doubt
-        if call.id in log.decided:
-            waits.append(Wait("approval", log.decided[call.id].at - log.asked[call.id].at))
+    async def _ask_approval(self, each: Scheduled, known: CallState) -> bool:
+        """Ask for approval, if the call needs it and has none. Gives whether it asked."""
+        plan = each.plan
+        repeat = not plan.idempotent and is_unknown(plan.signature, self._log.root)
+        if known.asked or known.started or not (plan.approval or repeat):
+            return False
+        await self._record(each, ApprovalAsked(plan.call, repeat))
+        return True
 
-        async def begin(queued: Sequence[Wait]) -> None:
-            entry = ToolStarted(call, plan.read_only, plan.signature, key, (*waits, *queued))
+    async def _run(self, each: Scheduled, known: CallState, waits: list[Wait]) -> None:
+        plan, root = each.plan, self._log.root
+        if known.asked and known.decided:
+            waits.append(Wait("approval", known.decided.at - known.asked.at))
+            plan = each.plan = replace(plan, approval=True, conditional=False)
+        unknown = tuple(filter(None, root.unknown_writes.values()))
+        job = Job(plan, self._idempotency_key(plan, known), unknown, tuple(waits))
+        try:
+            if (hold := await self._executor.acquire(job)) is None:
+                return await self._refuse(each, "skipped", BLOCKED)
             try:
-                await self._record(entry)
-            except BaseException:
-                if not before:
-                    notice = "Not run: the run stopped."
-                    log.add(ToolFinished(ToolResult(call.id, call.name, (), "cancelled", notice)))
-                raise
-
-        job = Job(plan, key, tuple(filter(None, root.doubts.values())), tuple(waits))
-        finished = await self._executor.run(log, job, begin)
-        if finished is None:
+                finished = await self._run_held(each, known, job, hold)
+            finally:
+                hold.release()
+        except Paused:
             return None
-        if (result := log.with_doubts(finished.result)) is not finished.result:
-            finished = replace(finished, result=result)
-        return await self._answer(finished)
+        return await self._answer(each, finished) if finished else None
+
+    async def _run_held(
+        self, each: Scheduled, known: CallState, job: Job, hold: Hold
+    ) -> ToolFinished | None:
+        """With its keys held, no other run can change what the call is judged on."""
+        plan, call = each.plan, each.plan.call
+        is_open = plan.conditional or (plan.provisional and hold.waits)
+        if is_open and not (known.started or known.decided):
+            judged = await self._executor.judge(call)
+            if judged.problem:
+                return ToolFinished(ToolResult(call.id, call.name, (), "invalid", judged.problem))
+            plan = each.plan = replace(plan, approval=judged.approval, conditional=False)
+            if await self._ask_approval(each, known):
+                return None
+        if plan.external:
+            await self._record(each, AnswerAsked(call, plan.read_only, plan.signature))
+            return None
+        job = Job(plan, job.idempotency_key, job.unknown_writes, (*job.waits, *hold.waits))
+        is_first, now = known.started is None, self._log.clock()
+        entry = ToolStarted(
+            call, plan.read_only, plan.signature, job.idempotency_key, job.waits, at=now
+        )
+        try:
+            await self._record(each, entry)
+        except BaseException:
+            if is_first:
+                notice = "Not run: the run stopped."
+                self._log.add(ToolFinished(ToolResult(call.id, call.name, (), "cancelled", notice)))
+            raise
+        return await self._executor.run(job, hold, each)
+
+    def _idempotency_key(self, plan: Plan, known: CallState) -> str:
+        log = self._log
+        if known.started:
+            return known.started.idempotency_key
+        if plan.idempotent and (earlier := log.root.unknown_writes.get(plan.signature)):
+            return earlier
+        place = "/".join((log.root.start.run_id, *log.path, plan.call.id))
+        return hashlib.sha256(place.encode()).hexdigest()[:32]
 
     async def _refuse(
-        self, call: ToolCall, outcome: Outcome, notice: str, reason: str = ""
-    ) -> ToolResult:
-        content = (Text(reason),) if reason else ()
+        self, each: Scheduled, outcome: Outcome, notice: str, reason: str = ""
+    ) -> None:
+        call, content = each.plan.call, (Text(reason),) if reason else ()
         result = ToolResult(call.id, call.name, content, outcome, notice)
-        return await self._answer(ToolFinished(result))
+        await self._answer(each, ToolFinished(result))
 
-    async def _answer(self, finished: ToolFinished) -> ToolResult:
-        start = self._log.started.get(finished.result.call_id)
-        if start and not start.read_only and not finished.attempts:
-            finished = self._log.unanswered(start.call)  # it did run, before a crash
-        await self._record(finished)
-        return finished.result
+    async def _answer(self, each: Scheduled, finished: ToolFinished) -> None:
+        known, root = self._known(each), self._log.root
+        if known.started and not known.started.read_only and not finished.attempts:
+            finished = interrupted(known, root)  # it did run, before a crash
+        result = annotated(finished.result, known, root)
+        now = self._log.clock()
+        attempts, cap, error = finished.attempts, finished.max_tokens, finished.error
+        await self._record(each, ToolFinished(result, attempts, cap, error, at=now))
+        each.result = result
 
-    async def _record(self, entry: Entry) -> None:
+    async def _record(self, each: Scheduled, entry: Entry) -> None:
+        if each.void:
+            return
         if self._released.is_set():
             self._log.add(entry)
             await self._log.save()
         else:
-            self._held.append(replace(entry, at=self._log.clock()))
+            self._held.append(entry)

@@ -4,10 +4,17 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from agentloop.data.jsontext import dumps
-from agentloop.data.messages import AssistantMessage, Json, Message, ToolCall, ToolResult
+from agentloop.data.messages import (
+    AssistantMessage,
+    Json,
+    Message,
+    ToolCall,
+    ToolResult,
+    UserMessage,
+)
 from agentloop.data.usage import Usage
 
-FORMAT = 1
+FORMAT = 2
 """The version of the JSON form of messages and log entries."""
 
 
@@ -57,22 +64,41 @@ class _Entry(_Event):
     """Unix time."""
 
 
-@dataclass(frozen=True, slots=True)
-class RunStarted(_Entry):
-    """A run began with these new messages, or with none if it was resumed."""
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Configured(_Entry):
+    """The steps from here on have another agent, model, instructions or tools."""
 
-    run_id: str
-    messages: tuple[Message, ...] = ()
-    resumed: bool = False
+    name: str = ""
+    """The agent that has the conversation."""
     model: str = ""
     instructions: str = ""
     setup: Json | None = None
     """The tools and settings, for replay. Kept in stores only, and only when they changed."""
     window: int | None = None
+    type: Literal["configured"] = field(default="configured", repr=False)
+
+
+@dataclass(frozen=True, slots=True)
+class RunStarted(_Entry):
+    """A run began with these new messages, or with none if it was resumed.
+
+    It also has the fields of `Configured`, as they are for the first step.
+    """
+
+    run_id: str
+    messages: tuple[Message, ...] = ()
+    resumed: bool = False
+    name: str = ""
+    model: str = ""
+    instructions: str = ""
+    setup: Json | None = None
+    window: int | None = None
     trace: str = ""
     """The run's span as a W3C `traceparent`, for a resumed run to link to."""
     has_deps: bool = False
     """It was given `deps`, which are not stored, so a resume needs them again."""
+    nonce: str = ""
+    """Random, so that a store can tell two workers that resume one pause from one that retries."""
     format: int = FORMAT
     type: Literal["run_started"] = field(default="run_started", repr=False)
 
@@ -83,7 +109,24 @@ class Replied(_Entry):
 
     message: AssistantMessage
     started: float = 0.0
+    offered: tuple[str, ...] | None = None
+    """The tools that the model was offered, if they were not all of the agent's."""
     type: Literal["replied"] = field(default="replied", repr=False)
+
+
+@dataclass(frozen=True, slots=True)
+class Received(_Entry):
+    """The user sent a message to the run. It waits in the inbox until the next step."""
+
+    message: UserMessage
+    type: Literal["received"] = field(default="received", repr=False)
+
+
+@dataclass(frozen=True, slots=True)
+class Delivered(_Entry):
+    """The messages in the inbox joined the conversation."""
+
+    type: Literal["delivered"] = field(default="delivered", repr=False)
 
 
 @dataclass(frozen=True, slots=True)
@@ -105,12 +148,25 @@ class ApprovalAsked(_Entry):
 
 
 @dataclass(frozen=True, slots=True)
+class AnswerAsked(_Entry):
+    """A call of an external tool waits for its result."""
+
+    call: ToolCall
+    read_only: bool = False
+    signature: str = ""
+    type: Literal["answer_asked"] = field(default="answer_asked", repr=False)
+
+
+@dataclass(frozen=True, slots=True)
 class Decided(_Entry):
-    """A call was approved or denied."""
+    """A pending call was approved, denied or answered."""
 
     call_id: str
     approved: bool
     reason: str = ""
+    arguments: Json | None = None
+    """All the arguments that it runs with, if the approval changed any."""
+    answer: "ToolFinished | None" = None
     type: Literal["decided"] = field(default="decided", repr=False)
 
 
@@ -144,6 +200,8 @@ class ToolFinished(_Entry):
     result: ToolResult
     attempts: int = 0
     max_tokens: int | None = None
+    error: str = ""
+    """The type of the exception that the tool raised."""
     type: Literal["tool_finished"] = field(default="tool_finished", repr=False)
 
 
@@ -204,9 +262,13 @@ class RunEnded(_Entry):
 
 Entry = (
     RunStarted
+    | Configured
+    | Received
+    | Delivered
     | Replied
     | Corrected
     | ApprovalAsked
+    | AnswerAsked
     | Decided
     | ToolStarted
     | ToolFinished
@@ -215,3 +277,20 @@ Entry = (
     | RunEnded
 )
 Event = TextDelta | ReasoningDelta | Retrying | Entry
+
+
+@dataclass(frozen=True, slots=True)
+class Snapshot:
+    """All that a new run needs of the entries before it."""
+
+    position: int
+    """How many entries it stands for."""
+    messages: tuple[Message, ...]
+    inbox: tuple[UserMessage, ...]
+    call_ids: tuple[str, ...]
+    forgotten_ids: int
+    unknown_writes: dict[str, str | None]
+    configured: Configured
+    window: int | None
+    format: int = FORMAT
+    type: Literal["snapshot"] = field(default="snapshot", repr=False)

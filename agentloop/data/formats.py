@@ -8,9 +8,12 @@ from pathlib import Path
 from typing import Annotated, Any
 
 from agentloop.data.errors import FormatError, StoreError
-from agentloop.data.events import FORMAT, Entry
+from agentloop.data.events import FORMAT, Entry, Snapshot
 from agentloop.data.jsontext import dumps
 from agentloop.data.messages import Json, Message
+
+_RENAMED = {"unknown_writes": "doubts"}
+"""The migration from format 1: each field's old name. Every other change was an addition."""
 
 
 def messages_to_json(messages: Iterable[Message]) -> str:
@@ -33,16 +36,23 @@ def messages_from_json(data: str | bytes | Json) -> list[Message]:
     ]
 
 
-def entries_from_json(lines: Iterable[str], source: str) -> list[Entry]:
+def entries_from_json(lines: Iterable[str], source: str, first: int = 0) -> list[Entry]:
     """Log entries, each from the line that its `to_json` gave. Blank lines are passed over."""
     entries = []
-    for number, line in enumerate(lines, 1):
+    for number, line in enumerate(lines, first + 1):
         if line.strip():
             what = f"Entry {number} of {source}"
             document = _parse(line, what)
             _check_format(document, what)
             entries.append(_validate(Entry, "type", document, what))
     return entries
+
+
+def snapshot_from_json(text: str, source: str) -> Snapshot:
+    what = f"The snapshot of {source}"
+    _check_format(document := _parse(text, what), what)
+    snapshot: Snapshot = _validate(Snapshot, "", document, what)
+    return snapshot
 
 
 def entries_from_file(path: str | os.PathLike[str]) -> list[Entry]:
@@ -67,16 +77,16 @@ def _parse(text: str | bytes, what: str) -> Any:
 
 
 def _check_format(document: Any, what: str) -> None:
-    if isinstance(document, dict) and document.get("format", FORMAT) != FORMAT:
+    if isinstance(document, dict) and document.get("format", FORMAT) not in (1, FORMAT):
         raise FormatError(
-            f"{what} has format {document['format']!r}, and this agentloop reads only {FORMAT}. "
+            f"{what} has format {document['format']!r}, and this agentloop reads 1 and {FORMAT}. "
             "If a newer version wrote it, upgrade."
         )
 
 
 def _validate(kind: Any, tag: str, document: Any, what: str) -> Any:
     try:
-        return _adapter(kind, tag).validate_python(document)
+        return adapter(kind, tag).validate_python(document)
     except ValueError as error:
         faults = error.errors()  # type: ignore[attr-defined]
         # A nested union reports on each of its kinds, and only the one that was meant matters.
@@ -87,9 +97,21 @@ def _validate(kind: Any, tag: str, document: Any, what: str) -> Any:
         raise FormatError(f"{what} is damaged: {place}: {fault['msg']}") from None
 
 
+def is_loaded() -> bool:
+    """Whether reading has begun in this process. The first read builds pydantic's validators."""
+    return adapter.cache_info().currsize > 0
+
+
 @functools.cache
-def _adapter(kind: Any, tag: str) -> Any:
+def adapter(kind: Any, tag: str = "") -> Any:
+    """Pydantic's validator for a stored type, or for a union whose kinds `tag` tells apart."""
     import pydantic  # slow to import, and most runs read nothing back
 
-    tagged = Annotated[kind, pydantic.Discriminator(tag)]
-    return pydantic.TypeAdapter(tagged, config=pydantic.ConfigDict(allow_inf_nan=False))
+    def names(name: str) -> Any:
+        return pydantic.AliasChoices(name, _RENAMED[name]) if name in _RENAMED else name
+
+    aliases = pydantic.AliasGenerator(validation_alias=names)
+    config = pydantic.ConfigDict(allow_inf_nan=False, alias_generator=aliases)
+    # Inside `Annotated` or a union, since a dataclass alone takes no config.
+    kind = Annotated[kind, pydantic.Discriminator(tag)] if tag else kind | None
+    return pydantic.TypeAdapter(kind, config=config)

@@ -17,6 +17,7 @@ from agentloop.data.usage import Usage
 
 Json = dict[str, Any]
 
+MAX_CALLS_PER_TURN = 2_000
 MAX_ARGUMENT_DEPTH = 64
 """Arguments are sent back and stored inside other JSON, whose readers stop at 200 levels."""
 
@@ -208,10 +209,10 @@ class ToolResult:
     """What the harness says, such as why the call did not run or where the result was cut."""
     whole: tuple[Content, ...] | None = field(default=None, repr=False)
     """All that the tool said, when `content` is only its beginning."""
-    doubts: dict[str, str | None] | None = field(default=None, repr=False)
+    unknown_writes: dict[str, str | None] | None = field(default=None, repr=False)
     """Writes of unknown outcome: a digest of each call, to its idempotency key.
 
-    `None` in place of a key settles an earlier doubt.
+    `None` in place of a key says that the write has since succeeded.
     """
     is_json: bool = False
     """The tool returned data, which `content` holds as JSON."""

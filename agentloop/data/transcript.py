@@ -51,7 +51,7 @@ class Call:
 class Step:
     """A reply with the calls that it proposed, or another change to the conversation."""
 
-    entry: events.Replied | events.Compacted | events.Corrected
+    entry: events.Replied | events.Compacted | events.Corrected | events.Configured
     started: float
     calls: list[Call] = field(default_factory=list)
 
@@ -113,9 +113,9 @@ def _add(entry: Entry, outer: Call, part: Part) -> None:
                 calls = [Call(call, (*outer.path, call.id)) for call in reply.tool_calls]
             outer.calls.update({call.proposed.id: call for call in calls})
             part.steps.append(Step(entry, entry.started or entry.at, calls))
-        case events.Compacted() | events.Corrected():
+        case events.Compacted() | events.Corrected() | events.Configured():
             part.steps.append(Step(entry, part.last_at))
-        case events.ApprovalAsked() | events.ToolStarted():
+        case events.ApprovalAsked() | events.AnswerAsked() | events.ToolStarted():
             calls = [_inside(outer, entry.call)]
         case events.Decided():
             calls = [_inside(outer, ToolCall(entry.call_id, ""))]

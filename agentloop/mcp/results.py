@@ -9,7 +9,7 @@ import httpx2
 from mcp import MCPError, types
 from mcp.shared.exceptions import ConnectionClosedError
 
-from agentloop.core.log import UNKNOWN
+from agentloop.core.answers import UNKNOWN
 from agentloop.data.errors import HarnessToolError, ToolError
 from agentloop.data.jsontext import dumps, loads
 from agentloop.data.messages import Content, Json, Media, Text, ToolResult

@@ -8,8 +8,6 @@ from agentloop.data.events import ReasoningDelta, Retrying, TextDelta
 from agentloop.data.messages import AssistantMessage, Json, Media, Message, Opaque, Text, ToolCall
 from agentloop.data.usage import Usage
 
-MAX_CALLS_PER_TURN = 2_000
-
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Settings:

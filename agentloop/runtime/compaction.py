@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from agentloop.core.compaction import FULL, estimate, request_tokens
-from agentloop.core.history import compacted
-from agentloop.core.log import Log
-from agentloop.core.results import NOTICE_TOKENS, clear, cut, fair_share, size_of
+from agentloop.core.state import State
+from agentloop.data.cuts import NOTICE_TOKENS, clear, cut, fair_share, size_of
 from agentloop.data.errors import Overflow
 from agentloop.data.events import Compacted, Cut
+from agentloop.data.history import compacted
 from agentloop.data.messages import Message, ToolResult
 from agentloop.runtime import shedding
 from agentloop.runtime.summary import HEADING, Ask, summarise
@@ -19,21 +19,21 @@ _PROGRESS = 0.95
 
 
 async def compact(
-    log: Log, overflowed: Overflow | None, can_read: bool, ask: Ask
+    state: State, overflowed: Overflow | None, can_read: bool, ask: Ask
 ) -> Compacted | None:
     """The mildest edit that frees enough room, or `None` if none makes real progress.
 
     `overflowed` is the limit that the last request met. `can_read` is whether the model has
     `read_result`.
     """
-    messages = log.messages
+    messages = state.messages
     if overflowed == "media":
         return await shedding.refused(messages, can_read, ask)
     size = estimate(messages)
     if overflowed == "bytes" and shedding.is_mostly_media(messages):
         return shedding.oldest(messages, can_read)
-    tokens = max(size if log.just_compacted else request_tokens(messages), 1)
-    window = min(log.window or tokens, tokens) if overflowed else log.window or tokens
+    tokens = max(size if state.just_compacted else request_tokens(messages), 1)
+    window = min(state.window or tokens, tokens) if overflowed else state.window or tokens
     fixed = max(tokens - size, 0)  # the instructions and the tools
     goal = int(size * TARGET * max(window - fixed, 0) / max(tokens - fixed, 1))
     last = _turn_start(messages, len(messages) - 1)

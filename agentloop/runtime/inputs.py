@@ -1,12 +1,15 @@
 """Checks what a run is started or resumed with, and turns it into log entries."""
 
-from collections.abc import Iterable, Mapping, Sequence
+import os
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Any
 
+from agentloop.core.answers import observe, unique_ids
 from agentloop.core.log import Log
+from agentloop.core.state import State
 from agentloop.data.errors import ConfigError, NoSessionError, PauseError
-from agentloop.data.events import Decided, RunStarted
+from agentloop.data.events import Configured, Decided, RunStarted
 from agentloop.data.messages import (
     AssistantMessage,
     Content,
@@ -17,15 +20,11 @@ from agentloop.data.messages import (
     UserMessage,
     with_calls,
 )
+from agentloop.runtime.decisions import Decisions, entries, pending
+from agentloop.runtime.pause import STALE, Position
 
 Prompt = str | Content | Sequence[str | Content] | None
 """Text, media, or a list of both. `None` goes on from a history that ends with a question."""
-
-Decisions = Mapping[str, bool | str]
-"""For each pending call's id: `True`, `False`, or a string that says why not."""
-
-ASSENT = frozenset(["true", "1", "on", "y", "yes", "ok", "approve", "approved"])
-"""Text that a form or a person sends without meaning to deny. It is refused as a reason."""
 
 
 def opening(prompt: Prompt, history: Iterable[Message] | None) -> tuple[Message, ...]:
@@ -53,7 +52,7 @@ def _with_unique_ids(messages: tuple[Message, ...]) -> tuple[Message, ...]:
     ids = [call.id for m in messages if isinstance(m, AssistantMessage) for call in m.tool_calls]
     if len(set(ids)) == len(ids):
         return messages
-    name, unique = Log().namer(), []
+    name, unique = unique_ids(State()), []
     waiting: dict[str, list[str]] = {}
     for message in messages:
         if isinstance(message, AssistantMessage):
@@ -67,32 +66,38 @@ def _with_unique_ids(messages: tuple[Message, ...]) -> tuple[Message, ...]:
     return tuple(unique)
 
 
+def check_name(session: object) -> str:
+    if not (isinstance(session, str) and session and session.isprintable()):
+        raise ConfigError(f"A session's name must be printable text, not {session!r}.")
+    return session
+
+
 def admit(
     log: Log,
     session: str | None,
     opening: Sequence[Message],
     decisions: Decisions | None,
-    position: tuple[str, int] | None,
+    position: Position | None,
 ) -> None:
     """Raise unless the log can take this new run, or this resume if there is no `opening`."""
     if opening:
-        if pending := log.pending():
+        if waiting := pending(log):
             raise PauseError(
-                f"The session {session!r} is paused for a decision on {', '.join(pending)}. "
+                f"The session {session!r} is paused for a decision on {', '.join(waiting)}. "
                 "Resume it first."
             )
-        if log.messages and len(opening) > 1:
+        if log.state.messages and len(opening) > 1:
             raise ConfigError(f"The session {session!r} has a history: pass no other.")
-    elif not log.entries:
+    elif not log.position:
         raise NoSessionError(f"There is no session {session!r} in the store.")
-    elif position not in (None, (log.start.run_id, len(log.entries))):
-        raise PauseError("This pause is stale: the run has been resumed since.")
-    verdicts(log, decisions)
+    elif position not in (None, (log.state.start.run_id, log.position)):
+        raise PauseError(STALE)
+    entries(log, decisions)
 
 
 def require_deps(log: Log, deps: Any) -> None:
     """A resume that lacks its run's deps would use an approval up on a call that must fail."""
-    if log.start.has_deps and deps is None:
+    if log.state.start.has_deps and deps is None:
         raise ConfigError(
             "This run was given deps, which are not stored. Pass them again, with deps= or the "
             "command's --deps. Nothing has been decided or run."
@@ -101,35 +106,34 @@ def require_deps(log: Log, deps: Any) -> None:
 
 def is_at_rest(log: Log, decisions: Decisions | None) -> bool:
     """Whether a resume has nothing to do, and so only reports how the run stands."""
-    if log.status == "paused":
-        return not (decisions or log.outer)  # a sub-agent's decisions are already in its log
-    return log.status == "done"
+    if log.state.status == "paused":
+        return not (decisions or log.path)  # a sub-agent's decisions are already in its log
+    return log.state.status == "done"
 
 
-def begin(log: Log, started: RunStarted, decisions: Decisions | None) -> None:
+def started(
+    log: Log, run_id: str, opening: tuple[Message, ...], first: Configured, trace: str, deps: Any
+) -> RunStarted:
+    """The entry that opens a run, or with no `opening` messages resumes one."""
+    return RunStarted(
+        run_id,
+        opening,
+        not opening,
+        first.name,
+        first.model,
+        first.instructions,
+        None if first.setup == log.state.configured.setup else first.setup,
+        first.window,
+        trace,
+        deps is not None,
+        os.urandom(8).hex(),
+    )
+
+
+def begin(log: Log, entry: RunStarted, decided: Sequence[Decided]) -> None:
     """Log the start of a run that was admitted."""
-    if not started.resumed:
-        log.observe()  # a crash may have left a turn open
-    log.add(started)
-    for inner, decided in verdicts(log, decisions):
-        inner.add(decided)
-
-
-def verdicts(log: Log, decisions: Decisions | None) -> list[tuple[Log, Decided]]:
-    """Each decision's entry, and the log that it belongs in. Nothing is applied yet."""
-    pending = log.pending()
-    found = []
-    for call_id, decision in (decisions or {}).items():
-        if call_id not in pending:
-            raise PauseError(
-                f"No call {call_id!r} is waiting for a decision. "
-                + (f"These are: {', '.join(pending)}." if pending else "The pause is over.")
-            )
-        reason = decision if isinstance(decision, str) else ""
-        if not isinstance(decision, bool | str) or reason.strip().lower() in ASSENT:
-            raise PauseError(
-                f"The decision on {call_id!r} must be True, False, or text that says why not."
-            )
-        inner, call = pending[call_id]
-        found.append((inner, Decided(call.id, decision is True, reason)))
-    return found
+    if not entry.resumed:
+        observe(log)  # a crash may have left a turn open
+    log.add(entry)
+    for each in decided:
+        log.add(each)

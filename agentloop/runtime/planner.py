@@ -1,20 +1,20 @@
 """Asks the model from this process, through the agent's middleware."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
-from agentloop.core.effects import Early, Plan
+from agentloop.core.answers import unique_ids
+from agentloop.core.effects import Early
 from agentloop.core.log import Log
-from agentloop.core.loop import require_price
 from agentloop.data.errors import ConfigError, Overflow
-from agentloop.data.events import Compacted, ReasoningDelta, Retrying, TextDelta
+from agentloop.data.events import Compacted, ReasoningDelta, Replied, Retrying, TextDelta
 from agentloop.data.messages import AssistantMessage, Content, Text, ToolCall, UserMessage
 from agentloop.data.usage import Usage
-from agentloop.models.protocol import Emit, Model, Request, billing_of, require_answer
+from agentloop.models.protocol import Emit, Model, Request, require_answer
 from agentloop.models.text import reading_text
 from agentloop.runtime.compaction import compact
-from agentloop.tools.context import Context
+from agentloop.tools.executor import LocalExecutor
 from agentloop.tools.middleware import Around, chain
 
 if TYPE_CHECKING:
@@ -29,67 +29,83 @@ def answer_text(reply: AssistantMessage) -> str:
 
 @dataclass(slots=True)
 class LocalPlanner:
-    """A `Planner` for one run."""
+    """A `Planner` for one agent."""
 
     model: Model
     template: Request
     """Each step's request, but for its messages."""
-    context: Context
-    plan: Callable[[ToolCall], Plan]
+    executor: LocalExecutor
     middleware: Sequence[Around[Request, AssistantMessage]] = ()
     output: "Output | None" = None
     parsed: list[Any] = field(default_factory=list)
     """The typed answer, once there is one, so that validators run only once."""
 
-    async def ask(self, log: Log, early: Early) -> AssistantMessage:
-        if not log.steps and (billing := billing_of(self.model)):
-            require_price(log, billing)  # before anything is spent
-        request = replace(self.template, messages=tuple(log.messages))
+    def check(self) -> None:
+        """Raise for settings that no request could be made with."""
+        choice = self.template.settings.tool_choice
+        if choice not in (None, "auto", "none", "required", *self.executor.tools):
+            raise ConfigError(
+                f'tool_choice {choice!r} is not "auto", "none", "required" or a tool.'
+            )
+
+    async def ask(self, log: Log, early: Early) -> Replied:
+        state = log.state
+        request = replace(self.template, messages=tuple(state.messages))
         forced = request.settings.tool_choice not in (None, "auto", "none")
-        if forced and log.steps > log.corrections:
+        if forced and state.steps > state.corrections:
             # A choice that stayed forced would never let the model answer.
             request = replace(request, settings=replace(request.settings, tool_choice=None))
-        name, listened = log.namer(), log.listener is not None
+        name, listened, offered = unique_ids(state), log.is_watched, self._offered(request)
 
         def emit(item: TextDelta | ReasoningDelta | Retrying | ToolCall) -> None:
             nonlocal name
             if isinstance(item, ToolCall):
                 if not self.middleware:  # which could still stop the call
-                    early(self.plan(name(item)))
+                    early(self.executor.plan(name(item), offered))
                 return
             if isinstance(item, Retrying):
-                name = log.namer()
+                name = unique_ids(state)
                 early(None)
             if listened:
                 log.announce(item)
 
-        reply = require_answer(await self._respond(request, emit))
+        reply, request = await self._respond(request, emit)
+        reply = require_answer(reply)
         if self.output and reply.stop == "end" and not reply.tool_calls:
             reply = self._validated(reply, self.output)
         if reply.stop == "malformed":
             emit(Retrying("malformed", self.model.name))
-        return reply
+        return Replied(reply, offered=self._offered(request))
 
-    async def _respond(self, request: Request, emit: Emit) -> AssistantMessage:
+    def _offered(self, request: Request) -> tuple[str, ...] | None:
+        """The tools that the model may call, or `None` if it may call them all."""
+        if request.settings.tool_choice == "none":
+            return ()
+        if request.tools is self.template.tools:
+            return None
+        names = tuple([spec.name for spec in request.tools])
+        return None if self.executor.tools.keys() <= set(names) else names
+
+    async def _respond(self, request: Request, emit: Emit) -> tuple[AssistantMessage, Request]:
+        """The reply, and the request that it answers, which middleware may have changed."""
         model = reading_text(self.model)
         if not self.middleware:
-            return await model.respond(request, emit)
+            return await model.respond(request, emit), request
+        requests: list[Request] = []
         replies: list[AssistantMessage] = []
-        asked = False
 
         async def proceed(request: Request) -> AssistantMessage:
-            nonlocal asked
-            if asked:
+            if requests:
                 emit(Retrying("middleware", self.model.name))
-            asked = True
+            requests.append(request)
             replies.append(await model.respond(request, emit))
             return replies[-1]
 
-        reply = await chain(self.middleware, self.context, proceed)(request)
+        reply = await chain(self.middleware, self.executor.context, proceed)(request)
         if not isinstance(reply, AssistantMessage):
             raise ConfigError("Model middleware must return the reply, an AssistantMessage.")
         if not replies or reply.text != replies[-1].text:
-            if asked:
+            if requests:
                 emit(Retrying("middleware", self.model.name))
             emit(TextDelta(reply.text))
         # All that the model wrote is paid for, whichever reply is kept.
@@ -98,7 +114,7 @@ class LocalPlanner:
             reply = replace(reply, usage=Usage.total(usages) if usages[1:] else usages[0])
         elif not replies:
             reply = replace(reply, usage=Usage(price=0.0))
-        return reply
+        return reply, requests[-1] if requests else request
 
     def _validated(self, reply: AssistantMessage, output: "Output") -> AssistantMessage:
         from agentloop.tools.parameters import Invalid
@@ -113,7 +129,7 @@ class LocalPlanner:
         return reply
 
     async def compact(self, log: Log, overflowed: Overflow | None) -> Compacted | None:
-        return await compact(log, overflowed, bool(self.template.tools), self._ask_aside)
+        return await compact(log.state, overflowed, bool(self.template.tools), self._ask_aside)
 
     async def _ask_aside(self, instructions: str, content: Content) -> AssistantMessage:
         settings = replace(self.template.settings, tool_choice=None, stop=())
@@ -123,4 +139,5 @@ class LocalPlanner:
         }
         message = UserMessage((content,), "harness")
         request = Request([message], settings=replace(settings, extra=extra), guidance=instructions)
-        return await self._respond(request, lambda _: None)
+        reply, _ = await self._respond(request, lambda _: None)
+        return reply

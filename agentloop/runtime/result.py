@@ -6,12 +6,37 @@ from typing import Any, Generic, Literal
 
 from typing_extensions import TypeVar
 
+from agentloop.core.answers import history
 from agentloop.core.log import Log
 from agentloop.data.errors import PauseError
+from agentloop.data.events import ApprovalAsked
 from agentloop.data.messages import Message, ToolCall
 from agentloop.data.usage import Usage
+from agentloop.runtime.decisions import pending
+from agentloop.runtime.pause import Pause
 
 OutputT = TypeVar("OutputT", default=str)
+
+
+@dataclass(frozen=True, slots=True)
+class PendingCall(ToolCall):
+    """A call that waits for a decision. Inside a sub-agent or script, its `id` is a path."""
+
+    kind: Literal["approval", "external"] = "approval"
+    repeat: bool = False
+    """It waits because an identical call may already have taken effect."""
+
+
+def pending_calls(log: Log) -> list[PendingCall]:
+    """Copies, so that what runs is what was shown, whatever is done to them."""
+    calls = []
+    for call_id, (_, known) in pending(log).items():
+        call = PendingCall(call_id, known.call.name, copy.deepcopy(known.call.arguments))
+        if isinstance(known.asked, ApprovalAsked):
+            calls.append(replace(call, repeat=known.asked.repeat))
+        else:
+            calls.append(replace(call, kind="external"))
+    return calls
 
 
 @dataclass(frozen=True, slots=True)
@@ -22,28 +47,27 @@ class Result(Generic[OutputT]):
     messages: list[Message] = field(repr=False)
     """The whole conversation, ready for `history=`."""
     usage: Usage
-    """All that the run has spent, before any pause and in sub-agents too."""
-    pending: list[ToolCall]
+    """All that the run has spent, in sub-agents too. A resumed run's includes the paused one's."""
+    pending: list[PendingCall]
     """The calls that wait for a decision."""
     session: str | None
     _output: Any
-    _position: tuple[str, int] = field(repr=False, compare=False)
-    """The run's id and the log's length, by which a stale pause is told."""
-    _log: Log | None = field(default=None, repr=False, compare=False)
+    pause: Pause | None = field(default=None, repr=False, compare=False)
+    """For `resume`, which tells by it whether this result is stale."""
 
     @classmethod
     def of(cls, log: Log, output: Any, session: str | None) -> "Result[Any]":
-        paused = log.answer is None
+        state, pause = log.state, None
+        if state.answer is None:
+            pause = Pause((state.start.run_id, log.position), log if session is None else None)
         return cls(
-            "paused" if paused else "done",
-            log.history(),
-            Usage.total(log.usages),
-            # Copies, so that what runs is what was shown, whatever is done to them.
-            [replace(copy.deepcopy(call), id=id) for id, (_, call) in log.pending().items()],
+            "paused" if pause else "done",
+            history(log),
+            Usage.total(state.usages),
+            pending_calls(log),
             session,
             output,
-            (log.start.run_id, len(log.entries)),
-            log if paused and session is None else None,
+            pause,
         )
 
     @property
@@ -51,10 +75,10 @@ class Result(Generic[OutputT]):
         """The answer. A paused run has none, and raises."""
         if self.status == "paused":
             error = PauseError(
-                f"The run is paused for approval of {', '.join(c.name for c in self.pending)}, so "
-                "it has no output yet. Call agent.resume(result, {call.id: True, ...})."
+                f"The run is paused for a decision on {', '.join(c.name for c in self.pending)}, "
+                "so it has no output yet. Call agent.resume(result, {call.id: True, ...})."
             )
-            error.messages, error.session = self.messages, self.session
+            error.messages, error.session, error.usage = self.messages, self.session, self.usage
             raise error
         output: OutputT = self._output
         return output

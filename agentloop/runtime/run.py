@@ -1,30 +1,31 @@
-"""One run in this process: opens its log, puts its parts together, and drives the loop."""
+"""One run in this process: opens its log, binds its agent, and drives the loop."""
 
+import asyncio
 import os
 import threading
-from collections.abc import Callable
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, suppress
 from dataclasses import dataclass, field
 from typing import Any
 
-from pydantic_core import to_jsonable_python
-
-from agentloop.core.log import Log
+from agentloop.core.answers import history
+from agentloop.core.effects import Step
+from agentloop.core.log import Inbox, Listener, Log
 from agentloop.core.loop import Loop
 from agentloop.data.errors import AgentError, ConfigError
-from agentloop.data.events import Event, RunStarted
-from agentloop.data.messages import Json, Message
-from agentloop.models.protocol import Request, filled
-from agentloop.runtime import config as setup
-from agentloop.runtime.inputs import Decisions, admit, begin, is_at_rest, require_deps
-from agentloop.runtime.planner import LocalPlanner, answer_text
+from agentloop.data.messages import Message
+from agentloop.data.usage import Usage
+from agentloop.runtime.bind import Binder, Binding, opened_on
+from agentloop.runtime.decisions import Decisions, checked
+from agentloop.runtime.inputs import admit, begin, check_name, is_at_rest, require_deps, started
+from agentloop.runtime.pause import Pause
+from agentloop.runtime.planner import answer_text
 from agentloop.runtime.result import Result
-from agentloop.stores.sessions import Journal, read_log
-from agentloop.tools.context import Context
-from agentloop.tools.definition import Tool
-from agentloop.tools.locks import Pool
-from agentloop.tracing.hook import UNTRACED, Trace, trace_run
+from agentloop.runtime.spec import ModelLike, Spec
+from agentloop.stores.sessions import open_log, save_snapshot
+from agentloop.tools.context import Context, Inherited
+from agentloop.tracing.hook import Trace, trace_run
 
+_CLEANUP_SECONDS = 5.0
 _starting = threading.Lock()  # a pause that is kept in memory is consumed by one thread only
 
 
@@ -32,111 +33,126 @@ _starting = threading.Lock()  # a pause that is kept in memory is consumed by on
 class Run:
     """A run about to start with the `opening` messages, or to be resumed if there are none."""
 
-    config: setup.Config[Any]
+    spec: Spec
     opening: tuple[Message, ...] = ()
     decisions: Decisions | None = None
     session: str | None = None
-    model: setup.ModelLike | None = None
+    model: ModelLike | None = None
     deps: Any = None
     log: Log = field(default_factory=Log)
-    position: tuple[str, int] | None = None
+    pause: Pause | None = None
     """Where the paused result that is being resumed left the log."""
-    outer_slots: tuple[Pool, ...] = ()
-    _begun: bool = False
-    _trace: Trace = UNTRACED
+    inherited: Inherited | None = None
+    inbox: Inbox = field(default_factory=Inbox)
+    has_begun: bool = False
 
     def history(self) -> list[Message]:
-        return self.log.history() + ([] if self._begun else list(self.opening))
+        unlogged = [] if self.has_begun else list(self.opening)
+        return [*history(self.log), *unlogged, *self.inbox.messages]
 
-    async def execute(self, listener: Callable[[Event], None] | None = None) -> Result[Any]:
+    async def execute(self, listener: Listener | None = None) -> Result[Any]:
+        """The run has a task of its own, so that only one cancel reaches it.
+
+        Web frameworks repeat a cancel at every await, which would leave the session open and busy.
+        """
+        task = asyncio.create_task(self.carry_out(listener))
         try:
-            with trace_run(self.config.name) as self._trace:
-                async with AsyncExitStack() as stack:
-                    return await self._execute(stack, listener)
-        except AgentError as error:
-            error.messages, error.session = self.history(), self.session
+            await asyncio.wait([task])
+        except asyncio.CancelledError:
+            loop = asyncio.get_running_loop()
+            is_ending = self.has_begun and self.log.state.status != "running"
+            due = loop.time() + (_CLEANUP_SECONDS if is_ending else 0)
+            while not task.done():
+                if loop.time() >= due:  # again only if the store or a toolset hangs
+                    task.cancel()
+                    due += _CLEANUP_SECONDS
+                with suppress(asyncio.CancelledError):
+                    await asyncio.wait([task], timeout=max(due - loop.time(), 0))
+            if not task.cancelled():
+                task.exception()  # the cancel is what the caller is told
             raise
+        return task.result()
 
-    async def _execute(
-        self, stack: AsyncExitStack, listener: Callable[[Event], None] | None
-    ) -> Result[Any]:
-        config = self.config
-        if not self.log.outer:  # a sub-agent's entries are stored with its parent's
-            await self._open_session(stack)
-        log = self.log
-        self._check()
-        if not self.opening:
-            if is_at_rest(log, self.decisions):
-                return self._result(None)
-            require_deps(log, self.deps)
+    async def carry_out(self, listener: Listener | None = None) -> Result[Any]:
+        """`execute`, in the caller's own task."""
+        try:
+            with trace_run(self.spec.name) as trace:
+                async with AsyncExitStack() as stack:
+                    if not self.log.path:  # a sub-agent's entries are stored with its caller's
+                        await self._open_session(stack)
+                    return await self._drive(stack, trace, listener)
+        except AgentError as error:
+            self.explain(error)
+            raise
+        finally:
+            self.inbox.messages = self.inbox.take(close=True)
 
-        model = setup.resolve_model(config, self.model)
-        context = Context(self.deps, self.session)
-        executor = await setup.build_executor(config, context, stack, model, self.outer_slots)
-        instructions = log.start.instructions
-        if self.opening or not callable(config.instructions):
-            instructions = await setup.resolve_instructions(config, context)
-        planner = setup.build_planner(config, model, instructions, executor)
-
-        self._begin(planner, listener)
-        seams = self._trace.planner(planner), self._trace.executor(executor)
-        await Loop(log, *seams, config.max_steps, config._budget, executor.serial).run()
-        return self._result(planner)
+    def explain(self, error: AgentError) -> None:
+        """Put what the run has said and spent on the error that ends it."""
+        error.messages, error.session = self.history(), self.session
+        if self.has_begun:
+            error.usage = Usage.total(self.log.state.usages)
 
     async def _open_session(self, stack: AsyncExitStack) -> None:
-        store = self.config._store
+        store = self.spec.store
         if self.session is None:
             if store is None or not self.opening:
                 return
             self.session = os.urandom(8).hex()
         if store is None:
             raise ConfigError('A session needs a store: Agent(store="sessions.db").')
-        if not (isinstance(self.session, str) and self.session and self.session.isprintable()):
-            raise ConfigError(f"A session's name must be printable text, not {self.session!r}.")
-        await stack.enter_async_context(store.lock(self.session))
-        self.log = await read_log(store, self.session)
-        self.log.journal = Journal(store, self.session, self.log.entries)
+        await stack.enter_async_context(store.lock(check_name(self.session)))
+        self.log = await open_log(store, self.session)
 
-    def _check(self) -> None:
-        admit(self.log, self.session, self.opening, self.decisions, self.position)
-
-    def _begin(self, planner: LocalPlanner, listener: Callable[[Event], None] | None) -> None:
+    async def _drive(
+        self, stack: AsyncExitStack, trace: Trace, listener: Listener | None
+    ) -> Result[Any]:
         log = self.log
-        described = describe(self.config, planner.template) if log.journal else None
+        self.admit()
+        if not self.opening:
+            if is_at_rest(log, self.decisions):
+                return self.result()
+            require_deps(log, self.deps)
+        context = Context(self.deps, self.session, inherited=self.inherited)
+        binder = Binder(self.spec, context, opened_on(stack), self.model)
+        binder.resumed, binder.describes = not self.opening, log.journal is not None
+        binding = await binder.bind(log)
+        binding.planner.check()
+        decided = await checked(log, self.decisions, binder.executor_at)
+        if self.opening:
+            await save_snapshot(log)
         with _starting:
-            self._check()
-            if not log.outer:
-                log.listener = listener
-            traceparent = self._trace.begin(log, self.session)
-            entry = RunStarted(
-                os.urandom(16).hex() if self.opening else log.start.run_id,
-                self.opening,
-                resumed=not self.opening,
-                model=planner.model.name,
-                instructions=planner.template.instructions,
-                setup=None if described == log.setup else described,
-                window=planner.model.window,
-                trace=traceparent,
-                has_deps=self.deps is not None,
-            )
-            begin(log, entry, self.decisions)
-        self._begun = True
+            self.admit()
+            if self.pause:
+                self.pause.consume()
+            if not log.path:
+                log.attach(listener, self.inbox)
+                stack.callback(log.attach, None)
+            run_id = os.urandom(16).hex() if self.opening else log.state.start.run_id
+            span = trace.begin(log, self.session)
+            entry = started(log, run_id, self.opening, binding.configured, span, self.deps)
+            self.has_begun = True
+            begin(log, entry, decided)
 
-    def _result(self, planner: LocalPlanner | None) -> Result[Any]:
+        async def bind(log: Log) -> Step:
+            nonlocal binding
+            binding = await binder.bind(log)
+            return trace.step(binding)
+
+        await Loop(log, bind, binder.limits).run()
+        return self.result(binding)
+
+    def admit(self) -> None:
+        position = self.pause.position if self.pause else None
+        admit(self.log, self.session, self.opening, self.decisions, position)
+
+    def result(self, binding: Binding | None = None) -> Result[Any]:
+        """How the log stands. `binding` has the typed answer, if this run validated one."""
         output: Any = None
-        if planner and planner.parsed:
-            output = planner.parsed[0]
-        elif self.log.answer:
-            output = answer_text(self.log.answer)
-            if self.config._output:
-                output = self.config._output.parse_stored(output)
+        if answer := self.log.state.answer:
+            output = answer_text(answer)
+            if binding and binding.planner.parsed:
+                output = binding.planner.parsed[0]
+            elif self.spec.output:
+                output = self.spec.output.parse_stored(output)
         return Result.of(self.log, output, self.session)
-
-
-def describe(config: setup.Config[Any], request: Request) -> Json:
-    """A run's `setup`: its tools and settings, and the names of the tools that toolsets gave."""
-    described = {"tools": {}, **request.users_part()}
-    plain = {item.name for item in config._tools if isinstance(item, Tool)}
-    described |= filled(from_toolsets=sorted(described["tools"].keys() - plain))
-    stored: Json = to_jsonable_python(described)
-    return stored

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from agentloop.core.compaction import estimate
-from agentloop.core.results import fair_share, head, size_of
 from agentloop.data.attachments import file_text, is_text, label, media_tokens
+from agentloop.data.cuts import fair_share, head, size_of
 from agentloop.data.errors import ContextOverflowError
 from agentloop.data.events import Compacted, LeftOut
 from agentloop.data.messages import AssistantMessage, Media, Message, UserMessage

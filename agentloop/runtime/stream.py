@@ -9,7 +9,9 @@ from typing import Generic, Self
 
 from agentloop.data.errors import ConfigError
 from agentloop.data.events import (
+    AnswerAsked,
     ApprovalAsked,
+    Configured,
     Event,
     Replied,
     RunEnded,
@@ -64,8 +66,7 @@ class Stream(Generic[OutputT]):
                 await asyncio.wait([task])
             except asyncio.CancelledError as error:
                 interrupted = error
-                if self._ending:
-                    task.cancel()
+                task.cancel()
         failure = None if task.cancelled() else task.exception()
         if interrupted:
             raise interrupted
@@ -93,13 +94,13 @@ class Stream(Generic[OutputT]):
         match event:
             case TextDelta():
                 pass
-            case RunStarted():
-                return  # events go to browsers, and it holds the instructions
+            case RunStarted() | Configured():
+                return  # events go to browsers, and these hold the instructions
             case RunEnded():
                 self._ending = not event.parent
             case Replied():
                 event = replace(event, message=with_calls(event.message, _copy))
-            case ApprovalAsked() | ToolStarted():
+            case ApprovalAsked() | AnswerAsked() | ToolStarted():
                 event = replace(event, call=_copy(event.call))
         self._events.append(event)
         self._arrived.set()

@@ -3,22 +3,23 @@
 from dataclasses import dataclass
 from typing import Any
 
+from agentloop.core.answers import writes_made
+from agentloop.core.effects import Paused
 from agentloop.data.messages import Text, ToolResult
 from agentloop.models.protocol import filled
-from agentloop.runtime.config import Config
 from agentloop.runtime.inputs import opening
 from agentloop.runtime.run import Run
-from agentloop.tools.attempts import Paused, logger
+from agentloop.runtime.spec import Spec
+from agentloop.tools.attempts import logger
 from agentloop.tools.context import Context
 from agentloop.tools.definition import Options, Tool
-from agentloop.tools.executor import Branch
 
 
 @dataclass(eq=False)
 class SubAgent:
     """The function of an agent's tool."""
 
-    config: Config[Any]
+    agent: Spec
 
     async def __call__(self, ctx: Context, prompt: str) -> Any:
         """Hand a task to another agent, and get its answer.
@@ -26,27 +27,19 @@ class SubAgent:
         Args:
             prompt: The whole task. That agent sees nothing else of this conversation.
         """
-        config = self.config
-        branch: Branch = ctx._branch
-        log = branch.child()
-        log.agent = config.name
+        spec = self.agent
+        assert ctx.scope is not None
+        log = ctx.scope.log.child(ctx.call_id, spec.name)
         if not prompt.strip():
             return _failure("The prompt is empty.")
-        run = Run(
-            config,
-            () if log.messages else opening(prompt, None),
-            session=ctx.session,
-            model=config.model or branch.executor.model,
-            deps=ctx.deps,
-            log=log,
-            outer_slots=branch.executor.slots,
-        )
+        messages = () if log.state.messages else opening(prompt, None)
+        run = Run(spec, messages, None, ctx.session, None, ctx.deps, log, None, ctx.inherited)
         try:
-            result = await run.execute()
+            result = await run.carry_out()
         except Exception as error:
-            logger.exception("The sub-agent %s failed", config.name)
-            stopped = f"The agent {config.name} stopped with {type(error).__name__}."
-            return _failure(f"{stopped} {log.writes_made()}".rstrip())
+            logger.exception("The sub-agent %s failed", spec.name)
+            stopped = f"The agent {spec.name} stopped with {type(error).__name__}."
+            return _failure(f"{stopped} {writes_made(log.state)}".rstrip())
         if result.status == "paused":
             raise Paused
         return result.output
@@ -56,8 +49,8 @@ def _failure(why: str) -> ToolResult:
     return ToolResult("", "", (Text(why, commentary=True),), "error")
 
 
-def agent_tool(config: Config[Any], options: Options) -> Tool:
-    read_only = all(isinstance(item, Tool) and item.policy.read_only for item in config._tools)
-    defaults = {"name": config.name, "read_only": read_only, "timeout": None}
+def agent_tool(spec: Spec, options: Options) -> Tool:
+    read_only = all(isinstance(item, Tool) and item.policy.read_only for item in spec.tools)
+    defaults = {"name": spec.name, "read_only": read_only, "timeout": None}
     declared = filled(kind="agent", description=options.get("description"))
-    return Tool(SubAgent(config), **{**defaults, **options}, nested=True, declared=declared)
+    return Tool(SubAgent(spec), **{**defaults, **options}, nested=True, declared=declared)

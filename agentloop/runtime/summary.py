@@ -4,8 +4,8 @@ import asyncio
 from collections import deque
 from collections.abc import Awaitable, Callable, Sequence
 
-from agentloop.core.results import attachments, fair_share, head, own_notice
 from agentloop.data.attachments import LABEL, file_text, label
+from agentloop.data.cuts import attachments, fair_share, head, own_notice
 from agentloop.data.errors import ContextOverflowError, ReplyError
 from agentloop.data.jsontext import dumps
 from agentloop.data.messages import (

@@ -6,12 +6,14 @@ from collections.abc import Awaitable, Callable, Iterable
 from contextlib import AsyncExitStack
 from typing import Any
 
+from agentloop.core.answers import observe, unique_ids
 from agentloop.core.log import Log
 from agentloop.core.scheduler import Turn
 from agentloop.data.errors import ConfigError
 from agentloop.data.events import Replied, RunStarted
 from agentloop.data.messages import AssistantMessage, Json, ToolCall, ToolResult
-from agentloop.runtime.inputs import verdicts
+from agentloop.runtime.decisions import entries
+from agentloop.runtime.result import pending_calls
 from agentloop.tools.context import Context
 from agentloop.tools.definition import ToolLike, by_name, gather_tools, open_tools
 from agentloop.tools.executor import LocalExecutor
@@ -43,25 +45,24 @@ class Toolbox:
     ) -> None:
         self._tools, self._max_concurrency = gather_tools([tools]), max_concurrency
         self._approve: Approve = approve or (lambda _: "It needs approval, and nobody can give it.")
-        self._doubts: dict[str, str | None] = {}
+        self._unknown_writes: dict[str, str | None] = {}
 
     async def run(self, calls: Calls, *, deps: Any = None) -> list[ToolResult]:
         """One whole result for each `ToolCall` or `(name, arguments)`, in the same order."""
         log = Log()
-        log.doubts = self._doubts
+        log.state.unknown_writes = self._unknown_writes
         log.add(RunStarted(os.urandom(16).hex()))
-        log.add(Replied(AssistantMessage(tuple(map(log.namer(), map(_as_call, calls))))))
+        log.add(Replied(AssistantMessage(tuple(map(unique_ids(log.state), map(_as_call, calls))))))
         async with AsyncExitStack() as stack:
             trace = stack.enter_context(trace_run(None))
             trace.begin(log, None)
             tools = by_name(await open_tools(self._tools, stack))
             executor = LocalExecutor(tools, Context(deps), (Slots(self._max_concurrency),))
-            stack.callback(log.observe)
+            stack.callback(observe, log)
             while True:
-                turn = Turn(log, trace.executor(executor))
-                stack.push_async_callback(turn.close)
-                if await turn.finish(log.calls):
-                    return [log.finished[call.id].result for call in log.calls]
+                async with Turn(log, trace.executor(executor)) as turn:
+                    if await turn.act():
+                        return [known.result for known in log.state.calls.values()]
                 await self._decide(log)
 
     def run_sync(self, calls: Calls, *, deps: Any = None) -> list[ToolResult]:
@@ -69,12 +70,11 @@ class Toolbox:
         return run_blocking(self.run(calls, deps=deps))
 
     async def _decide(self, log: Log) -> None:
-        call_id, (_, call) = next(iter(log.pending().items()))
-        decision = self._approve(ToolCall.parse(call_id, call.name, call.arguments))
+        call = pending_calls(log)[0]
+        decision = self._approve(call)
         if inspect.isawaitable(decision):
             decision = await decision
-        for inner, decided in verdicts(log, {call_id: decision}):
-            inner.add(decided)
+        log.add(*entries(log, {call.id: decision}))
 
 
 def _as_call(call: ToolCall | tuple[str, Json]) -> ToolCall:

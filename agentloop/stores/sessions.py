@@ -1,53 +1,129 @@
 """Reads a session's log from a store, and writes its new entries back."""
 
 import asyncio
-from collections.abc import Awaitable, Sequence
-from typing import TypeVar
+from collections.abc import AsyncIterator, Awaitable, Sequence
+from dataclasses import dataclass, field
+from typing import TypeVar, cast
 
 from agentloop.core.log import Log
+from agentloop.data import events, formats
 from agentloop.data.errors import AgentError, FormatError, StoreError
-from agentloop.data.events import Entry, ToolStarted
-from agentloop.data.formats import entries_from_json
-from agentloop.stores import Store
+from agentloop.data.events import Entry, Snapshot
+from agentloop.data.jsontext import dumps
+from agentloop.data.messages import Message
+from agentloop.stores import Snapshots, Store
 
 T = TypeVar("T")
 
+SNAPSHOT_EVERY = 32
+"""A run that would leave the next this many entries to read begins with a snapshot."""
+_PAGE = 500
+_INLINE_BYTES = 200_000
+"""More than this is parsed on a thread, so that the event loop stays free."""
+
+
+@dataclass(slots=True)
+class StoreJournal:
+    """A `Journal` in a store."""
+
+    store: Store
+    session: str
+    first: int
+    """The position of the log's first entry."""
+    saved: int
+    """How many of the log's entries are stored."""
+    _lock: asyncio.Lock = field(default_factory=asyncio.Lock)
+
+    async def save(self, entries: Sequence[Entry]) -> None:
+        async with self._lock:
+            if batch := entries[self.saved :]:
+                durable = any(isinstance(e, events.ToolStarted) and not e.read_only for e in batch)
+                lines = [entry.to_json() for entry in batch]
+                write = self.store.write(self.session, self.first + self.saved, lines, durable)
+                await _guarded(write, self.session)
+                self.saved += len(batch)
+
+    async def older(self, mention: str) -> AsyncIterator[Message]:
+        store, session = cast(Snapshots, self.store), self.session
+        for stop in range(self.first, 0, -_PAGE):
+            lines = await _guarded(store.read_range(session, max(stop - _PAGE, 0), stop), session)
+            found = [line for line in lines if mention in line]
+            for entry in reversed(formats.entries_from_json(found, f"the session {session!r}")):
+                for message in reversed(() if entry.parent else _messages_in(entry)):
+                    yield message
+            await asyncio.sleep(0)
+
+
+def _messages_in(entry: Entry) -> Sequence[Message]:
+    match entry:
+        case events.ToolFinished():
+            return [entry.result]
+        case events.Received():
+            return [entry.message]
+        case events.RunStarted():
+            return entry.messages
+    return ()
+
+
+async def open_log(store: Store, session: str) -> Log:
+    """A session from its latest snapshot on, to be continued. It is empty if it does not exist."""
+    if _has_snapshots(store):
+        ranges = cast(Snapshots, store)
+        if found := await _guarded(ranges.read_snapshot(session), session):
+            position, text = found
+            lines = await _guarded(ranges.read_range(session, position, None), session)
+            return await _parsed(store, session, lines, text)
+    return await read_log(store, session)
+
 
 async def read_log(store: Store, session: str) -> Log:
-    """A session as it stands. It has no entries if it does not exist."""
-    lines = await _guarded(store.read(session), session)
-    try:
-        return replayed(entries_from_json(lines, f"the session {session!r}"), session)
-    except FormatError as error:
-        raise StoreError(str(error)) from error
+    """A session with all its entries."""
+    return await _parsed(store, session, await _guarded(store.read(session), session), "")
 
 
-def replayed(entries: Sequence[Entry], session: str) -> Log:
+async def save_snapshot(log: Log) -> None:
+    """Before a new run, spare later ones the entries so far. The log stays the truth."""
+    journal = log.journal
+    is_due = len(log.entries) >= SNAPSHOT_EVERY and not (log.state.calls or log.path)
+    if is_due and isinstance(journal, StoreJournal) and _has_snapshots(journal.store):
+        text = dumps(log.state.snapshot(log.position)).decode()
+        write = cast(Snapshots, journal.store).write_snapshot(journal.session, log.position, text)
+        await _guarded(write, journal.session)
+
+
+def _has_snapshots(store: Store) -> bool:
+    return hasattr(store, "read_snapshot")
+
+
+async def _parsed(store: Store, session: str, lines: Sequence[str], snapshot: str) -> Log:
+    def parse() -> Log:
+        source = f"the session {session!r}"
+        try:
+            base = formats.snapshot_from_json(snapshot, source) if snapshot else None
+            entries = formats.entries_from_json(lines, source, base.position if base else 0)
+            journal = StoreJournal(store, session, base.position if base else 0, len(entries))
+            return replayed(entries, session, base, journal)
+        except FormatError as error:
+            raise StoreError(str(error)) from error
+
+    size = len(snapshot) + sum(map(len, lines))
+    is_quick = not size or (size < _INLINE_BYTES and formats.is_loaded())
+    return parse() if is_quick else await asyncio.to_thread(parse)
+
+
+def replayed(
+    entries: Sequence[Entry],
+    session: str,
+    snapshot: Snapshot | None = None,
+    journal: StoreJournal | None = None,
+) -> Log:
     """The log that these entries make."""
     try:
-        return Log(entries)
+        return Log(entries, snapshot, journal=journal)
     except KeyError as error:
         raise FormatError(
             f"The session {session!r} is damaged: an entry of the call {error} is missing."
         ) from None
-
-
-class Journal:
-    """Stores a log's new entries, in order, each time that it is called."""
-
-    def __init__(self, store: Store, session: str, entries: list[Entry]) -> None:
-        self._store, self._session, self._entries = store, session, entries
-        self._saved = len(entries)
-        self._lock = asyncio.Lock()
-
-    async def __call__(self) -> None:
-        async with self._lock:
-            if batch := self._entries[self._saved :]:
-                durable = any(isinstance(e, ToolStarted) and not e.read_only for e in batch)
-                lines = [entry.to_json() for entry in batch]
-                write = self._store.write(self._session, self._saved, lines, durable)
-                await _guarded(write, self._session)
-                self._saved += len(batch)
 
 
 async def _guarded(operation: Awaitable[T], session: str) -> T:

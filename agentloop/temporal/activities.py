@@ -4,7 +4,6 @@ import asyncio
 import logging
 import math
 from collections.abc import Awaitable, Callable, Mapping, Sequence
-from contextlib import AsyncExitStack
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -12,16 +11,18 @@ from temporalio import activity
 from temporalio.exceptions import ApplicationError
 from temporalio.service import RPCError
 
-from agentloop.core.effects import Plan
-from agentloop.core.log import UNKNOWN, Log
+from agentloop.core.answers import UNKNOWN
+from agentloop.core.effects import Executor, Job, Plan
+from agentloop.core.log import Log
+from agentloop.core.scheduler import BLOCKED
 from agentloop.data.errors import AgentError, ConfigError, StoreError
-from agentloop.data.events import Compacted, RunStarted, ToolFinished, Wait
-from agentloop.data.messages import ToolCall, ToolResult
+from agentloop.data.events import Compacted, RunStarted, ToolFinished
+from agentloop.data.messages import MAX_CALLS_PER_TURN, ToolCall, ToolResult
 from agentloop.data.usage import Budget, Usage
-from agentloop.models.protocol import MAX_CALLS_PER_TURN
-from agentloop.runtime import config as setup
-from agentloop.runtime.inputs import require_deps
-from agentloop.runtime.planner import LocalPlanner
+from agentloop.runtime.bind import Binder, Binding
+from agentloop.runtime.decisions import checked
+from agentloop.runtime.inputs import require_deps, started
+from agentloop.runtime.spec import Spec
 from agentloop.temporal.protocol import (
     Asked,
     Opened,
@@ -33,7 +34,7 @@ from agentloop.temporal.protocol import (
 )
 from agentloop.temporal.transfer import Handle, Mirror, Parcel, send
 from agentloop.tools.context import Context
-from agentloop.tools.definition import DEFAULT_TIMEOUT
+from agentloop.tools.definition import DEFAULT_TIMEOUT, Tool, Toolset
 from agentloop.tools.executor import LocalExecutor
 from agentloop.tools.locks import Claim
 from agentloop.tools.read_result import read_result_tool
@@ -52,88 +53,99 @@ _LONGEST_TIMER = 1e9
 @dataclass(slots=True)
 class _Cached:
     mirror: Mirror
-    planner: LocalPlanner | None = None
+    binder: Binder | None = None
     """It remembers what it has encoded, for as long as the run that `start` began."""
     start: RunStarted | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class _Scope:
+    log: Log
+    executor: Executor
+    started_at: float = 0.0
 
 
 class Activities:
     """One worker's activities. `grace` is how long it lets them run once it is told to stop."""
 
-    def __init__(self, agents: Mapping[str, setup.Config[Any]], deps: Any, grace: float) -> None:
-        self._agents, self._deps, self._grace = agents, deps, grace
+    def __init__(
+        self,
+        agents: Mapping[str, Spec],
+        toolsets: Mapping[int, Sequence[Tool]],
+        deps: Any,
+        grace: float,
+    ) -> None:
+        self._agents, self._toolsets, self._deps, self._grace = agents, toolsets, deps, grace
         self._cache: dict[str | None, _Cached] = {}  # the most recently used last
 
     def definitions(self) -> list[Callable[[bytes], Awaitable[Parcel]]]:
-        works = self.open, self.ask, self.compact, self.prepare, self.tool, self.trace
+        works = self.open, self.ask, self.compact, self.prepare, self.judge, self.tool, self.trace
         return [_define(work) for work in works]
 
     async def open(self, task: Task) -> Opened:
-        config, executor = self._config(task), await self._executor(task)
-        model = setup.resolve_model(config, task.model)
+        binder = self._binder(task)
         log = (await self._fetch(task)).mirror.log if task.resumed else Log()
         require_deps(log, self._deps)
-        instructions = log.start.instructions
-        if not (task.resumed and callable(config.instructions)):
-            instructions = await setup.resolve_instructions(config, executor.context)
-        setup.build_planner(config, model, instructions, executor)  # it checks the settings
+        binding = await binder.bind(log)
+        binding.planner.check()
+        decided = await checked(log, task.decisions, binder.executor_at)
         with self._traced(task):
             span, _ = remote.reserve()
-        started = RunStarted(
-            "",
-            (),
-            task.resumed,
-            model.name,
-            instructions,
-            window=model.window,
-            trace=span,
-            has_deps=self._deps is not None,
-        )
-        patience = {
+        entry = started(log, "", (), binding.configured, span, self._deps)
+        timeouts = {
             name: min(tool.policy.timeout or DEFAULT_TIMEOUT, _LONGEST_TIMER)
-            for name, tool in executor.tools.items()
+            for name, tool in binding.executor.tools.items()
         }
-        budget = config._budget and _portable(config._budget)
-        limits = config.max_steps, config.max_concurrency, executor.serial, budget
-        return Opened(started, *limits, patience, any(installed()))
+        spec, limits = binding.spec, binder.limits
+        return Opened(
+            replace(entry, resumed=task.resumed),
+            limits.max_steps,
+            spec.max_concurrency,
+            binding.executor.serial,
+            limits.budget and _portable(limits.budget),
+            timeouts,
+            any(installed()),
+            decided,
+        )
 
     async def ask(self, task: Task) -> Asked:
-        log, planner = await self._planner(task)
+        log, binding = await self._bound(task)
         with self._traced(task) as trace:
-            reply = await trace.planner(planner).ask(log, lambda _: None)
-        plans = _plans(planner.plan, reply.tool_calls[:MAX_CALLS_PER_TURN])
-        return Asked(replace(reply, usage=_priced(reply.usage, log)), plans)
+            replied = await trace.step(binding).planner.ask(log, lambda _: None)
+        reply, offered = replied.message, replied.offered
+        plans = await binding.executor.prepare(reply.tool_calls[:MAX_CALLS_PER_TURN], offered)
+        reply = replace(reply, usage=self._priced(task, reply.usage))
+        return Asked(reply, [*map(_without_call, plans)], offered)
 
     async def compact(self, task: Task) -> Compacted | None:
-        log, planner = await self._planner(task)
+        log, binding = await self._bound(task)
         with self._traced(task) as trace:
             overflowed = task.limit if task.overflowed else None
-            entry = await trace.planner(planner).compact(log, overflowed)
-        return entry and replace(entry, usage=_priced(entry.usage, log))
+            entry = await trace.step(binding).planner.compact(log, overflowed)
+        return entry and replace(entry, usage=self._priced(task, entry.usage))
 
     async def prepare(self, task: Task) -> list[Plan]:
         log = (await self._fetch(task)).mirror.log
-        return _plans((await self._executor(task)).plan, log.calls)
+        calls = [log.state.calls[call_id].call for call_id in task.calls or log.state.calls]
+        executor = await self._binder(task).executor_at(log)
+        return [*map(_without_call, await executor.prepare(calls, log.state.offered))]
+
+    async def judge(self, task: Task) -> Plan:
+        log = (await self._fetch(task)).mirror.log
+        executor = await self._binder(task).executor_at(log)
+        return _without_call(await executor.judge(log.state.calls[task.calls[0]].call))
 
     async def tool(self, task: Task) -> ToolFinished:
         job, log = task.job, Log()
         assert job is not None
         call, lost = job.plan.call, activity.info().attempt - 1
-        # The workflow has logged a start, so it reads no attempts as one that was lost.
-        unrun = int(not lost)
         if task.by_reference or call.name == read_result_tool().name:
             log = (await self._fetch(task)).mirror.log
-            [call] = [each for each in log.calls if each.id == call.id]
-            job = replace(job, plan=replace(job.plan, call=call))
-        executor = None if self._objection(task) else await self._executor(task)
-        if executor is None or not _is_as_planned(executor, job.plan):
-            notice = "Not run: the tool was changed after this call was checked. Call it again."
-            return ToolFinished(ToolResult(call.id, call.name, (), "error", notice), unrun)
+            job = replace(job, plan=replace(job.plan, call=log.state.calls[call.id].call))
         try:
-            with self._traced(task) as trace:
-                finished = await trace.executor(executor).run(log, job, _begun)
-            assert finished is not None
-            count = finished.attempts + lost if finished.attempts else unrun
+            finished = await self._run(task, job, log)
+            # The workflow has logged a start, so it reads no attempts as one that was lost.
+            count = finished.attempts + lost if finished.attempts else int(not lost)
             result = finished.result
             if lost and result.outcome == "error" and not job.plan.read_only:
                 # As a plain failure, the model's repeat of it would get a new idempotency key.
@@ -148,12 +160,32 @@ class Activities:
                 await self._outlast(job.idempotency_key)
             raise
 
+    async def _run(self, task: Task, job: Job, log: Log) -> ToolFinished:
+        call = job.plan.call
+        notice = "Not run: the tool, or what it was judged on, changed meanwhile. Call it again."
+        changed = ToolFinished(ToolResult(call.id, call.name, (), "error", notice))
+        executor = None if self._objection(task) else await self._binder(task).executor_at(log)
+        if executor is None or not _is_as_planned(executor, job.plan):
+            return changed
+        if (hold := await executor.acquire(job)) is None:
+            return ToolFinished(ToolResult(call.id, call.name, (), "skipped", BLOCKED))
+        try:
+            if executor.tools[call.name].policy.approval and not job.plan.approval:
+                judged = await executor.judge(call)  # now that this process's keys are held
+                if judged.approval or judged.problem:
+                    return changed
+            with self._traced(task) as trace:
+                traced, waits = trace.executor(executor), (*job.waits, *hold.waits)
+                return await traced.run(replace(job, waits=waits), hold, _Scope(log, traced))
+        finally:
+            hold.release()
+
     async def trace(self, task: Task) -> None:
         entries = (await self._fetch(task)).mirror.log.entries[: task.position]
-        remote.emit_run(entries, self._config(task).name, activity.info().workflow_id, task.trace)
+        remote.emit_run(entries, self._spec(task).name, activity.info().workflow_id, task.trace)
 
     def _traced(self, task: Task) -> Trace:
-        return remote.under(task.trace, self._config(task).name, activity.info().workflow_id)
+        return remote.under(task.trace, self._spec(task).name, activity.info().workflow_id)
 
     async def _report(self, finished: ToolFinished, key: str) -> None:
         """If the write does not stop at once, give its answer ahead of the activity's end."""
@@ -188,7 +220,7 @@ class Activities:
             return f"has another unnamed agent, which lacks the tool {min(missing)}"
         return ""
 
-    def _config(self, task: Task) -> setup.Config[Any]:
+    def _spec(self, task: Task) -> Spec:
         if objection := self._objection(task):
             raise ConfigError(
                 f"A worker on the task queue {activity.info().task_queue!r} {objection}. Give all "
@@ -196,19 +228,26 @@ class Activities:
             )
         return self._agents[task.agent]
 
-    async def _executor(self, task: Task) -> LocalExecutor:
+    def _binder(self, task: Task) -> Binder:
         context = Context(self._deps, activity.info().workflow_id)
-        # Nothing is put on the stack, because the worker holds the toolsets open.
-        return await setup.build_executor(self._config(task), context, AsyncExitStack())
+        return Binder(self._spec(task), context, self._opened, task.model, resumed=task.resumed)
 
-    async def _planner(self, task: Task) -> tuple[Log, LocalPlanner]:
-        config, cached = self._config(task), await self._fetch(task)
+    async def _opened(self, toolset: Toolset) -> Sequence[Tool]:
+        return self._toolsets[id(toolset)]
+
+    async def _bound(self, task: Task) -> tuple[Log, Binding]:
+        cached = await self._fetch(task)
         log = cached.mirror.log
-        if cached.planner is None or cached.start is not log.start:
-            model, executor = setup.resolve_model(config, task.model), await self._executor(task)
-            cached.planner = setup.build_planner(config, model, log.start.instructions, executor)
-            cached.start, log.budget = log.start, config._budget
-        return log, cached.planner
+        if cached.binder is None or cached.start is not log.state.start:
+            cached.binder, cached.start = self._binder(replace(task, resumed=True)), log.state.start
+        return log, await cached.binder.bind(log)
+
+    def _priced(self, task: Task, usage: Usage | None) -> Usage | None:
+        """Fix the price now. List prices change, and a replay must stop where the run did."""
+        if usage is None or not self._spec(task).limits.needs_prices:
+            return usage
+        priced = [replace(call, price=call.cost) for call in usage.calls or (usage,)]
+        return replace(usage, calls=tuple(priced)) if usage.calls else priced[0]
 
     async def _fetch(self, task: Task) -> _Cached:
         """The session's log, as far as the task needs it."""
@@ -268,25 +307,15 @@ def _handle() -> Handle:
     )
 
 
-async def _begun(waits: Sequence[Wait]) -> None:
-    """The workflow logged the start before it sent the call here."""
-
-
-def _plans(plan: Callable[[ToolCall], Plan], calls: Sequence[ToolCall]) -> list[Plan]:
-    return [replace(plan(call), call=ToolCall("", "")) for call in calls]  # the workflow has them
+def _without_call(plan: Plan) -> Plan:
+    return replace(plan, call=ToolCall("", ""))  # the workflow has it
 
 
 def _is_as_planned(executor: LocalExecutor, plan: Plan) -> bool:
     """During a deployment, one version of a tool may check a call and another be given it."""
     if (tool := executor.tools.get(plan.call.name)) is None:
         return False
-    policy = tool.policy
-    if (policy.read_only, policy.idempotent) != (plan.read_only, plan.idempotent):
-        return False
-    if plan.approval or not policy.approval:
-        return True
-    checked = executor.plan(plan.call)
-    return not (checked.approval or checked.problem)
+    return (tool.policy.read_only, tool.policy.idempotent) == (plan.read_only, plan.idempotent)
 
 
 def _portable(budget: Budget) -> Budget:
@@ -297,11 +326,3 @@ def _portable(budget: Budget) -> Budget:
         tokens=tokens and math.ceil(min(tokens, 2**62)),
         seconds=seconds and min(seconds, _LONGEST_TIMER),
     )
-
-
-def _priced(usage: Usage | None, log: Log) -> Usage | None:
-    """Fix the price now. List prices change, and a replay must stop where the run did."""
-    if usage is None or log.budget is None or log.budget.dollars is None:
-        return usage
-    priced = [replace(call, price=call.cost) for call in usage.calls or (usage,)]
-    return replace(usage, calls=tuple(priced)) if usage.calls else priced[0]

@@ -9,7 +9,8 @@ from temporalio.service import RPCError, RPCStatusCode
 from agentloop.agent import Agent
 from agentloop.data.errors import ConfigError, PauseError
 from agentloop.data.messages import Message
-from agentloop.runtime.inputs import Decisions, Prompt, opening
+from agentloop.runtime.decisions import Decisions
+from agentloop.runtime.inputs import Prompt, opening
 from agentloop.runtime.result import OutputT, Result
 from agentloop.runtime.stream import Stream
 from agentloop.temporal.protocol import queue_of
@@ -42,7 +43,8 @@ class Client(Generic[OutputT]):
         *,
         task_queue: str | None = None,
     ) -> None:
-        self._agent, self._remote = agent, Remote(temporal, task_queue or queue_of(agent))
+        self._spec = agent.spec
+        self._remote = Remote(temporal, task_queue or queue_of(agent.spec))
 
     async def run(self, prompt: Prompt = None, **options: Unpack[RunOptions]) -> Result[OutputT]:
         """Run until the model answers or a call needs approval.
@@ -83,7 +85,7 @@ class Client(Generic[OutputT]):
 
     def follow(self, session: str) -> Stream[OutputT]:
         """The events and result of a session's latest run. Leaving early does not cancel it."""
-        return Stream(RemoteRun(self._agent, session=session, remote=self._remote, follows=True))
+        return Stream(RemoteRun(self._spec, session=session, remote=self._remote, follows=True))
 
     async def cancel(self, session: str) -> None:
         """Ask a session's live run, if it has one, to stop. It can be resumed."""
@@ -109,18 +111,18 @@ class Client(Generic[OutputT]):
         keep_open: bool | None = None,
     ) -> RemoteRun:
         messages = opening(prompt, history)
-        run = RemoteRun(self._agent, messages, None, session, _name(model), remote=self._remote)
+        run = RemoteRun(self._spec, messages, None, session, _name(model), remote=self._remote)
         run.keep_open = session is not None if keep_open is None else bool(keep_open)
         return run
 
     def _resumed(
         self, paused: Result[OutputT] | str, decisions: Decisions | None, model: str | None
     ) -> RemoteRun:
-        run = RemoteRun(self._agent, (), decisions, model=_name(model), remote=self._remote)
+        run = RemoteRun(self._spec, (), decisions, model=_name(model), remote=self._remote)
         if isinstance(paused, str):
             run.session = paused
         elif paused.status == "paused" and paused.session:
-            run.session, run.position = paused.session, paused._position
+            run.session, run.pause = paused.session, paused.pause
         else:
             raise PauseError("This result is not paused on Temporal, so it cannot be resumed.")
         return run

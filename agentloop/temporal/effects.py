@@ -1,7 +1,7 @@
 """The loop's `Planner` and `Executor` inside a workflow, where each effect is an activity."""
 
 import asyncio
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from datetime import timedelta
@@ -11,16 +11,16 @@ from temporalio.common import RetryPolicy
 from temporalio.exceptions import ActivityError
 from typing_extensions import TypeForm
 
-from agentloop.core.effects import Begin, Early, Job, Plan
+from agentloop.core.answers import UNKNOWN
+from agentloop.core.effects import Early, Executor, Hold, Job, Plan, Scope, Step
 from agentloop.core.keys import Keys, overlap
-from agentloop.core.log import UNKNOWN, Log
-from agentloop.data.errors import AgentError, Overflow, UnavailableError
-from agentloop.data.events import Compacted, ToolFinished, Wait
+from agentloop.core.log import Log
+from agentloop.data.errors import AgentError, ConfigError, Overflow, UnavailableError
+from agentloop.data.events import Compacted, Replied, ToolFinished, Wait
 from agentloop.data.jsontext import dumps
-from agentloop.data.messages import AssistantMessage, Outcome, ToolCall, ToolResult
+from agentloop.data.messages import Outcome, ToolCall, ToolResult
 from agentloop.temporal.protocol import Asked, Opened, T, Task, from_failure, pack, unpack
 from agentloop.temporal.transfer import Parcel, require_room
-from agentloop.tools.executor import STUCK
 
 Activity = workflow.ActivityHandle[Parcel]
 
@@ -48,6 +48,17 @@ class Inbox:
         return unpack(parcel, kind)
 
 
+@dataclass(frozen=True, slots=True)
+class _Slot:
+    """A `Hold` on one of the run's `max_concurrency` slots."""
+
+    slots: asyncio.Semaphore
+    waits: Sequence[Wait]
+
+    def release(self) -> None:
+        self.slots.release()
+
+
 class Effects:
     """One run's effects."""
 
@@ -56,10 +67,10 @@ class Effects:
         self._report: Task | None = None
         self._plans: list[Plan] | None = None
 
-    async def open(self) -> Opened:
+    async def open(self, decisions: dict[str, bool | str] | None) -> Opened:
         """Have a worker set the run up. This comes before any other effect."""
-        opened = await self._call("open", Opened, self._task)
-        self._slots, self._patience = asyncio.Semaphore(opened.max_concurrency), opened.patience
+        opened = await self._call("open", Opened, replace(self._task, decisions=decisions))
+        self._slots, self._opened = asyncio.Semaphore(opened.max_concurrency), opened
         self._report = self._task if opened.traced else None
         self._task = replace(self._task, trace=opened.started.trace)
         return opened
@@ -70,34 +81,53 @@ class Effects:
             with suppress(AgentError):
                 await self._call("trace", type(None), self._report, attempts=1)
 
-    async def ask(self, log: Log, early: Early) -> AssistantMessage:
+    async def bind(self, log: Log) -> Step:
+        """Each activity binds the agent for itself, on its worker."""
+        return Step(log.state.configured, self, self)
+
+    async def ask(self, log: Log, early: Early) -> Replied:
         asked = await self._call("ask", Asked, self._task)
         self._plans = asked.plans
-        return asked.reply
+        return Replied(asked.reply, offered=asked.offered)
 
     async def compact(self, log: Log, overflowed: Overflow | None) -> Compacted | None:
         task = replace(self._task, overflowed=bool(overflowed), limit=overflowed or "tokens")
         return await self._call("compact", Compacted | None, task)
 
-    async def prepare(self, calls: Sequence[ToolCall]) -> list[Plan]:
-        plans = self._plans or await self._call("prepare", list[Plan], self._task)
-        return [replace(plan, call=call) for plan, call in zip(plans, calls, strict=True)]
+    async def prepare(
+        self, calls: Sequence[ToolCall], offered: Collection[str] | None = None
+    ) -> list[Plan]:
+        plans, self._plans = self._plans, None
+        ids = tuple(call.id for call in calls) if len(calls) < len(self._log.state.calls) else ()
+        plans = plans or await self._call("prepare", list[Plan], replace(self._task, calls=ids))
+        return [
+            replace(plan, call=call, alone=plan.alone or self._opened.serial)
+            for plan, call in zip(plans, calls, strict=True)
+        ]
 
-    async def run(self, log: Log, job: Job, begin: Begin) -> ToolFinished:
-        call, since = job.plan.call, log.clock()
-        if not await self._outwait(job.plan):
-            return _answer(call, "skipped", STUCK, attempts=0)
-        free = log.clock()
-        async with self._slots:
-            queued = [
-                Wait("unknown_outcome", free - since),
-                Wait("max_concurrency", log.clock() - free),
-            ]
+    async def judge(self, call: ToolCall) -> Plan:
+        plan = await self._call("judge", Plan, replace(self._task, calls=(call.id,)))
+        return replace(plan, call=call)
+
+    def inside(self, script: ToolCall) -> Executor:
+        raise ConfigError("Code mode does not run on Temporal.")
+
+    async def acquire(self, job: Job) -> Hold | None:
+        clock = self._log.clock
+        since = clock()
+        if not await self._wait_for_unknown_writes(job.plan):
+            return None
+        free = clock()
+        await self._slots.acquire()
+        try:
             check_room()
-            await begin([wait for wait in queued if wait.seconds])
-            return await self._run(replace(job, waits=log.started[call.id].waits))
+        except AgentError:
+            self._slots.release()
+            raise
+        waits = Wait("unknown_outcome", free - since), Wait("max_concurrency", clock() - free)
+        return _Slot(self._slots, [wait for wait in waits if wait.seconds])
 
-    async def _outwait(self, plan: Plan) -> bool:
+    async def _wait_for_unknown_writes(self, plan: Plan) -> bool:
         """Wait for conflicting writes that were given up on, whichever workers they run on."""
         lingering = self._inbox.lingering
         lingering[:] = [(keys, activity) for keys, activity in lingering if not activity.done()]
@@ -105,16 +135,16 @@ class Effects:
             try:
                 await workflow.wait_condition(
                     lambda: all(activity.done() for activity in ahead),
-                    timeout=self._patience.get(plan.call.name),
+                    timeout=self._opened.patience.get(plan.call.name),
                 )
             except TimeoutError:
                 return False
         return True
 
-    async def _run(self, job: Job) -> ToolFinished:
+    async def run(self, job: Job, hold: Hold, scope: Scope) -> ToolFinished:
         plan, call, reports = job.plan, job.plan.call, self._inbox.reports
         task = replace(self._task, job=job)
-        if len(dumps(call)) > _INLINE_BYTES / len(self._log.calls):
+        if len(dumps(call)) > _INLINE_BYTES / len(self._log.state.calls):
             bare = replace(plan, call=ToolCall(call.id, call.name))
             task = replace(task, job=replace(job, plan=bare), by_reference=True)
         attempts = ATTEMPTS if plan.read_only or plan.idempotent else 1
@@ -151,7 +181,7 @@ class Effects:
             activity.cancel()
 
     def _start(self, name: str, task: Task, attempts: int) -> Activity:
-        position, job = len(self._log.entries), task.job
+        position, job = self._log.position, task.job
         activity: Activity = workflow.start_activity(
             f"agentloop.{name}",
             pack(replace(task, position=position)),

@@ -3,23 +3,22 @@
 Histories hold these as JSON, so a new field needs a default, and no field may be renamed.
 """
 
-import functools
 import zlib
 from dataclasses import dataclass, field
 from typing import Any, TypeVar, cast
 
-import pydantic
 from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
 from typing_extensions import TypeForm
 
 from agentloop.core.effects import Job, Plan
 from agentloop.data import errors
 from agentloop.data.errors import Overflow
-from agentloop.data.events import RunStarted
+from agentloop.data.events import Decided, RunStarted
+from agentloop.data.formats import adapter
 from agentloop.data.jsontext import dumps
 from agentloop.data.messages import AssistantMessage, Json, Message
 from agentloop.data.usage import Budget
-from agentloop.runtime.config import Config
+from agentloop.runtime.spec import UNNAMED, Spec
 from agentloop.tools.definition import Tool
 
 T = TypeVar("T")
@@ -27,20 +26,20 @@ T = TypeVar("T")
 WORKFLOW = "agentloop"
 
 
-def queue_of(config: Config[Any]) -> str:
+def queue_of(spec: Spec) -> str:
     """An agent's default task queue. Unnamed agents on one queue would answer for each other."""
-    if config.name == Config.name:
+    if spec.name == UNNAMED:
         raise errors.ConfigError(
             "On Temporal, an agent is found by its name, and this one has none. Give it one, "
             "with Agent(name=...), or pass task_queue=."
         )
-    return f"agentloop-{config.name}"
+    return f"agentloop-{spec.name}"
 
 
-def needs_of(config: Config[Any]) -> tuple[str, ...]:
+def needs_of(spec: Spec) -> tuple[str, ...]:
     """The tools by which an unnamed agent is told from another that has strayed onto its queue."""
-    named = config.name != Config.name
-    return () if named else tuple(item.name for item in config._tools if isinstance(item, Tool))
+    named = spec.name != UNNAMED
+    return () if named else tuple(item.name for item in spec.tools if isinstance(item, Tool))
 
 
 @dataclass(frozen=True, slots=True)
@@ -75,6 +74,9 @@ class Task:
     job: Job | None = None
     by_reference: bool = False
     """The job's call is too large to repeat here, so it is looked up in the log."""
+    calls: tuple[str, ...] = ()
+    """The ids of the calls to check. With none, all of the turn's."""
+    decisions: dict[str, bool | str] | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -89,6 +91,7 @@ class Opened:
     patience: dict[str, float]
     """How long each tool waits behind a write that timed out and still runs."""
     traced: bool = False
+    decided: list[Decided] | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -97,6 +100,7 @@ class Asked:
 
     reply: AssistantMessage
     plans: list[Plan]
+    offered: tuple[str, ...] | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -156,10 +160,5 @@ def pack(value: Any) -> bytes:
 
 
 def unpack(data: bytes, kind: TypeForm[T]) -> T:
-    value: T = _adapter(cast(Any, kind)).validate_json(zlib.decompress(data))
+    value: T = adapter(cast(Any, kind)).validate_json(zlib.decompress(data))
     return value
-
-
-@functools.cache
-def _adapter(kind: Any) -> pydantic.TypeAdapter[Any]:
-    return pydantic.TypeAdapter(kind)

@@ -23,7 +23,7 @@ from agentloop.data.errors import (
 )
 from agentloop.data.events import Event
 from agentloop.data.messages import Message
-from agentloop.runtime.inputs import admit
+from agentloop.runtime.inputs import check_name
 from agentloop.runtime.result import Result
 from agentloop.runtime.run import Run
 from agentloop.temporal.protocol import (
@@ -111,8 +111,8 @@ class RemoteRun(Run):
     _ordered: bool = False
 
     def history(self) -> list[Message]:
-        begun = self.log.start.run_id == self._name
-        return self.log.history() + ([] if begun else list(self.opening))
+        self.has_begun = not self.opening or self.log.state.start.run_id == self._name
+        return Run.history(self)
 
     async def detach(self) -> str:
         """Order the run, and give its session's name once it is accepted."""
@@ -121,7 +121,7 @@ class RemoteRun(Run):
 
     async def execute(self, listener: Listener = None) -> Result[Any]:
         await self._supervise(listener, detached=False)
-        return self._result(None)
+        return self.result()
 
     async def _supervise(self, listener: Listener, detached: bool) -> None:
         self.session = uuid.uuid4().hex if self.session is None else self.session
@@ -130,7 +130,7 @@ class RemoteRun(Run):
                 handle = await self._workflow()
                 await self._cancellable(handle, self._attend(handle, listener, detached))
         except AgentError as error:
-            error.messages, error.session = self.history(), self.session
+            self.explain(error)
             raise
 
     async def _cancellable(self, handle: Handle, work: Coroutine[Any, Any, None]) -> None:
@@ -152,9 +152,7 @@ class RemoteRun(Run):
         task.result()
 
     async def _workflow(self) -> Handle:
-        session, remote = self.session, self.remote
-        if not (isinstance(session, str) and session and session.isprintable()):
-            raise ConfigError(f"A session's name must be printable text, not {session!r}.")
+        session, remote = check_name(self.session), self.remote
         if self.opening:
             return await remote.create(session, self.keep_open)
         return await remote.find(session)
@@ -189,12 +187,12 @@ class RemoteRun(Run):
 
     async def _refused(self, mirror: Mirror, error: Exception) -> None:
         """Raise, unless all that was asked for is the result of a run that is done."""
-        self.log.listener = None
+        self.log.attach(None)
         with self._explaining_silence():
             await mirror.catch_up()
         if not isinstance(error, SessionBusyError):
-            admit(self.log, self.session, self.opening, self.decisions, self.position)
-        if self.opening or self.log.status != "done":
+            self.admit()
+        if self.opening or self.log.state.status != "done":
             raise error from error.__cause__
 
     @contextmanager
@@ -213,8 +211,9 @@ class RemoteRun(Run):
         if not all(isinstance(k, str) and isinstance(v, bool | str) for k, v in decisions.items()):
             raise PauseError("Decisions map each call's id to True, False or a reason.")
         model = self.model if isinstance(self.model, str) else None
-        agent, (_, span), needs = self.config.name, reserve(), needs_of(self.config)
-        order = Order(agent, model, self.opening, decisions, self.position, span, needs)
+        agent, (_, span), needs = self.spec.name, reserve(), needs_of(self.spec)
+        position = self.pause.position if self.pause else None
+        order = Order(agent, model, self.opening, decisions, position, span, needs)
         parcel = await send(handle, order)
         stage = client.WorkflowUpdateStage.ACCEPTED
         return await patiently(
@@ -226,7 +225,7 @@ class RemoteRun(Run):
         found = await patiently(lambda: handle.query("locate", "" if self.follows else self._name))
         if found and listener:
             self._name, first = found
-            self.log.listener = lambda e: listener(e) if len(self.log.entries) > first else None
+            self.log.attach(lambda e: listener(e) if self.log.position > first else None)
         return bool(found)
 
     async def _outcome(self, update: Update, mirror: Mirror | None) -> Outcome:

@@ -8,9 +8,11 @@ from dataclasses import replace
 
 from temporalio import workflow
 
+from agentloop.core.limits import Limits
 from agentloop.core.log import Log
 from agentloop.core.loop import Loop
 from agentloop.data.errors import AgentError, StoreError
+from agentloop.runtime.decisions import entries
 from agentloop.runtime.inputs import admit, begin, is_at_rest
 from agentloop.stores.protocol import busy
 from agentloop.temporal.effects import Effects, Inbox, check_room
@@ -93,7 +95,7 @@ class Session:
         await effects.close()
         self._live = None
         self._spans[name] = slice(first, len(log.entries))
-        if not self._keep_open and log.status in ("done", "new"):
+        if not self._keep_open and log.state.status in ("done", "new"):
             self._closing = True
             if len(whole := page(log.entries, 0)) < PAGE_BYTES:
                 self._log_is_delivered = True
@@ -117,10 +119,11 @@ class Session:
             raise to_failure(error) from None
 
     async def _run(self, name: str, order: Order, effects: Effects) -> None:
-        log, opened = self._log, await effects.open()
-        run_id = name if order.opening else log.start.run_id
-        begin(log, replace(opened.started, run_id=run_id, messages=order.opening), order.decisions)
-        await Loop(log, effects, effects, opened.max_steps, opened.budget, opened.serial).run()
+        log, opened = self._log, await effects.open(order.decisions)
+        run_id = name if order.opening else log.state.start.run_id
+        decided = entries(log, order.decisions) if opened.decided is None else opened.decided
+        begin(log, replace(opened.started, run_id=run_id, messages=order.opening), decided)
+        await Loop(log, effects.bind, Limits(opened.max_steps, opened.budget)).run()
 
     @workflow.signal
     def cancel(self, run: str) -> None:

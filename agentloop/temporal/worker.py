@@ -2,9 +2,8 @@
 
 import asyncio
 import logging
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from contextlib import AsyncExitStack
-from dataclasses import replace
 from datetime import timedelta
 from typing import Any
 
@@ -18,7 +17,7 @@ from agentloop.mcp import Servers
 from agentloop.temporal.activities import HEARTBEAT_SECONDS, Activities
 from agentloop.temporal.protocol import queue_of
 from agentloop.temporal.session import Session
-from agentloop.tools.definition import Tool, open_tools
+from agentloop.tools.definition import Tool
 
 logger = logging.getLogger("agentloop")
 
@@ -39,17 +38,17 @@ class AgentPlugin(SimplePlugin):
 
     def __init__(self, *agents: Agent[Any], deps: Any = None) -> None:
         super().__init__("agentloop", workflows=[Session])
-        self._agents, self._deps = {agent.name: agent for agent in agents}, deps
+        self._agents, self._deps = {agent.name: agent.spec for agent in agents}, deps
         if len(self._agents) < len(agents):
             raise ConfigError("Agents on one worker need different names: Agent(name=...).")
         for agent in agents:
             _check(agent)
-        self._served: dict[str, Agent[Any]] = {}  # with their servers' tools in place of servers
+        self._toolsets: dict[int, Sequence[Tool]] = {}
 
     def configure_worker(self, config: WorkerConfig) -> WorkerConfig:
         settings: Any = super().configure_worker(config)
         grace = settings["graceful_shutdown_timeout"].total_seconds()
-        ours = Activities(self._served, self._deps, grace).definitions()
+        ours = Activities(self._agents, self._toolsets, self._deps, grace).definitions()
         settings["activities"] = [*settings["activities"], *ours]
         for name, longest in _LONGEST.items():
             settings[name] = min(settings[name], longest)
@@ -58,8 +57,11 @@ class AgentPlugin(SimplePlugin):
     async def run_worker(self, worker: Worker, next: Callable[[Worker], Awaitable[None]]) -> None:
         async with AsyncExitStack() as stack:
             try:
-                for name, agent in self._agents.items():
-                    self._served[name] = replace(agent, tools=await open_tools(agent._tools, stack))
+                for item in (item for spec in self._agents.values() for item in spec.tools):
+                    if not isinstance(item, Tool):
+                        self._toolsets[id(item)] = await stack.enter_async_context(
+                            item.open_tools()
+                        )
             except BaseException:
                 # `async with worker` would wait for ever for a worker that has never run to stop.
                 await asyncio.gather(worker.shutdown(), next(worker))
@@ -77,7 +79,7 @@ def worker(
     """A worker for one agent. Use it in `async with`, or await its `run()`."""
     return Worker(
         client,
-        task_queue=task_queue or queue_of(agent),
+        task_queue=task_queue or queue_of(agent.spec),
         plugins=[AgentPlugin(agent, deps=deps)],
         max_concurrent_activities=1_000,  # they mostly wait, for a model or for a pool
         graceful_shutdown_timeout=timedelta(seconds=30),
@@ -85,13 +87,13 @@ def worker(
 
 
 def _check(agent: Agent[Any]) -> None:
-    if agent._store is not None:
+    if agent.spec.store is not None:
         logger.warning(
             "The store of the agent %s is not used on Temporal: its sessions are not continued "
             "here, and new ones are kept in workflow histories.",
             agent.name,
         )
-    for item in agent._tools:
+    for item in agent.spec.tools:
         if isinstance(item, Servers):
             logger.warning(
                 "Each worker has its own connection to the MCP %r, and a run's calls go to any "

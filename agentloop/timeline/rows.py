@@ -110,6 +110,8 @@ def _of_step(step: Step) -> Row:
     entry = step.entry
     if isinstance(entry, events.Corrected):
         return _message(entry, "harness", entry.text)
+    if isinstance(entry, events.Configured):
+        return _message(entry, "harness", f"Now {entry.name}, on {entry.model}.")
     row = Row("model", "compaction", len(entry.parent), step.started, step.started, entry.at)
     if isinstance(entry, events.Compacted):
         return replace(row, text=entry.summary, usage=entry.usage)

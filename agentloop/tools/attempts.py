@@ -12,7 +12,8 @@ from collections.abc import Awaitable, Callable, Coroutine, Generator
 from dataclasses import replace
 from typing import Any
 
-from agentloop.core.log import UNKNOWN
+from agentloop.core.answers import UNKNOWN
+from agentloop.core.effects import Paused
 from agentloop.data.errors import HarnessToolError, ToolError
 from agentloop.data.jsontext import dumps
 from agentloop.data.messages import Content, Json, Media, Outcome, Text, ToolCall, ToolResult
@@ -27,10 +28,6 @@ logger = logging.getLogger("agentloop")
 
 RETRY_DELAYS = (0.2, 0.8)
 _GRACE_SECONDS = 0.25
-
-
-class Paused(BaseException):
-    """Raised by a nested tool whose inner call waits for a decision."""
 
 
 class Attempts:

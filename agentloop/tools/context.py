@@ -1,11 +1,27 @@
 """What tools, middleware and instructions are told about the run they are in."""
 
 from dataclasses import dataclass, field
-from typing import Any, Generic
+from typing import TYPE_CHECKING, Any, Generic
 
 from typing_extensions import TypeVar
 
+if TYPE_CHECKING:
+    from agentloop.core.effects import Scope
+    from agentloop.core.limits import Limits
+    from agentloop.core.state import State
+    from agentloop.models.protocol import Model
+    from agentloop.tools.locks import Slots
+
 Deps = TypeVar("Deps", default=Any, covariant=True)
+
+
+@dataclass(frozen=True, slots=True)
+class Inherited:
+    """What a sub-agent takes from the runs around it."""
+
+    model: "Model"
+    slots: "tuple[Slots, ...]"
+    budgets: "tuple[tuple[Limits, State], ...]"
 
 
 @dataclass(frozen=True, slots=True)
@@ -18,4 +34,6 @@ class Context(Generic[Deps]):
     call_id: str = ""
     idempotency_key: str = ""
     """Unique to this call, and the same across its retries and resumes."""
-    _branch: Any = field(default=None, repr=False)
+    scope: "Scope | None" = field(default=None, repr=False, compare=False)
+    """For agentloop's own tools, which work inside the run."""
+    inherited: Inherited | None = field(default=None, repr=False, compare=False)

@@ -38,6 +38,8 @@ class Policy:
     max_result_tokens: int | None = DEFAULT_RESULT_TOKENS
     nested: bool = False
     """It only makes other calls, so it holds nothing itself and is entered again on a resume."""
+    inner: "Mapping[str, Tool] | None" = None
+    """For a script, the tools that it calls."""
 
 
 class Options(TypedDict, total=False):

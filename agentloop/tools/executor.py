@@ -4,45 +4,39 @@ import copy
 import difflib
 import hashlib
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 from pydantic_core import to_jsonable_python
 
-from agentloop.core.effects import Begin, Executor, Job, Plan
+from agentloop.core.effects import Hold, Job, Paused, Plan, Scope
 from agentloop.core.keys import as_keys
-from agentloop.core.log import Log
-from agentloop.data.errors import HarnessToolError, ToolError
-from agentloop.data.events import ToolFinished
+from agentloop.data.errors import ConfigError, HarnessToolError, ToolError
+from agentloop.data.events import ToolFinished, Wait
 from agentloop.data.jsontext import dumps, mend_all
-from agentloop.data.messages import Json, ToolCall, ToolResult
-from agentloop.models.protocol import Model
+from agentloop.data.messages import Json, ToolCall
 from agentloop.tools.attempts import Attempts, logger
 from agentloop.tools.context import Context
 from agentloop.tools.definition import DEFAULT_TIMEOUT, Tool
 from agentloop.tools.locks import Claim, Pool, Slots, Stuck
 from agentloop.tools.middleware import Around, chain
 
-STUCK = "Not run: it had to wait for an earlier call that timed out and still runs."
 
+@dataclass(slots=True)
+class LocalHold:
+    """A `Hold` on the keys and pools of this process."""
 
-@dataclass(frozen=True, slots=True)
-class Branch:
-    """What one of agentloop's own tools gets, as `ctx._branch`, to work inside the run."""
+    claim: Claim
+    waits: Sequence[Wait] = ()
 
-    log: Log
-    executor: "LocalExecutor"
-    call_id: str
-
-    def child(self) -> Log:
-        """The log for this call's inner calls."""
-        return self.log.child(self.call_id)
+    def release(self) -> None:
+        self.claim.release(abandon=True)
 
 
 @dataclass(frozen=True, slots=True)
 class LocalExecutor:
-    """An `Executor` for the tools of one run."""
+    """An `Executor` for the tools of one agent or script."""
 
     tools: Mapping[str, Tool]
     context: Context
@@ -50,60 +44,91 @@ class LocalExecutor:
     """The `max_concurrency` of this run, and of those around it."""
     middleware: Sequence[Around[ToolCall, Any]] = ()
     serial: bool = False
-    model: Model | None = None
-    """For sub-agents that have none of their own."""
     _nested_slots: list[Pool] = field(default_factory=list, init=False)
 
-    async def prepare(self, calls: Sequence[ToolCall]) -> list[Plan]:
-        return [self.plan(call) for call in calls]
+    def require(self, name: str) -> Tool:
+        """The tool of a pending call, without which a resume would waste the decision."""
+        if name not in self.tools:
+            raise ConfigError(
+                f"The run is paused on the tool {name!r}, which this agent does not have. Resume "
+                "it with the agent that began it, or deny the call. Nothing has been decided."
+            )
+        return self.tools[name]
 
-    def plan(self, call: ToolCall) -> Plan:
-        """Validate one call, and work out its keys and whether it needs approval."""
-        from agentloop.tools.parameters import Invalid
+    def inside(self, script: ToolCall) -> "LocalExecutor":
+        return replace(self, tools=self.require(script.name).policy.inner or {})
 
+    async def prepare(
+        self, calls: Sequence[ToolCall], offered: Collection[str] | None = None
+    ) -> list[Plan]:
+        return [self.plan(call, offered) for call in calls]
+
+    def plan(self, call: ToolCall, offered: Collection[str] | None = None) -> Plan:
+        """`prepare`, for one call."""
         tool = self.tools.get(call.name)
-        if tool is None:
-            return Plan(call, problem=self._no_such_tool(call.name))
+        if tool is None or (offered is not None and call.name not in offered):
+            return Plan(call, alone=self.serial, problem=self._no_such_tool(call.name, offered))
         policy = tool.policy
         try:
-            if call.broken is not None:
-                raise Invalid([(["arguments"], f"not a JSON object: {call.broken[:300]}")])
-            arguments = tool.parameters.bind(call.arguments)
+            arguments = self._bind(tool, call)
             keys = () if policy.parallel_safe else None
             return Plan(
                 call,
                 policy.read_only,
                 as_keys(tool.keys_of(arguments, self.context)) if policy.resource_key else keys,
-                policy.parallel_safe is False,
-                bool(tool.needs_approval(arguments, self.context)),
+                self.serial or policy.parallel_safe is False,
+                not callable(policy.approval) and bool(policy.approval),
                 policy.idempotent,
                 policy.nested,
-                "" if policy.read_only else _signature(tool, call.arguments, arguments),
+                "" if policy.read_only else _signature(tool, call, arguments),
+                provisional=True,
+                conditional=callable(policy.approval),
             )
-        except Invalid as error:
+        except Exception as error:
+            return self._refused(tool, call, error)
+
+    async def judge(self, call: ToolCall) -> Plan:
+        if not (plan := self.plan(call)).conditional:
+            return plan
+        tool = self.tools[call.name]
+        try:
+            needed = tool.needs_approval(self._bind(tool, call), self.context)
+        except Exception as error:
+            return self._refused(tool, call, error)
+        return replace(plan, approval=bool(needed), conditional=False)
+
+    def _bind(self, tool: Tool, call: ToolCall) -> Json:
+        if call.broken is not None:
+            from agentloop.tools.parameters import Invalid
+
+            raise Invalid([(["arguments"], f"not a JSON object: {call.broken[:300]}")])
+        return tool.parameters.bind(call.arguments)
+
+    def _refused(self, tool: Tool, call: ToolCall, error: Exception) -> Plan:
+        from agentloop.tools.parameters import Invalid  # pydantic is slow to import
+
+        if isinstance(error, Invalid):
             schema = dumps(tool.spec.parameters).decode()
             hint = f" Its parameters are: {schema}" if len(schema) < 1500 else ""
-            problem = (
-                f"Invalid arguments for {call.name}: {error}. Fix them and call it again.{hint}"
-            )
-        except ToolError as error:
-            problem = f"Not run: {error}"
-        except Exception as error:
-            logger.exception("Checking a call of the tool %s raised", call.name)
-            problem = f"Not run: checking its arguments raised {type(error).__name__}."
-        return Plan(call, policy.read_only, problem=problem)
+            why = f"Invalid arguments for {call.name}: {error}. Fix them and call it again.{hint}"
+        elif isinstance(error, ToolError):
+            why = f"Not run: {error}"
+        else:
+            logger.error("Checking a call of the tool %s raised", call.name, exc_info=error)
+            why = f"Not run: checking its arguments raised {type(error).__name__}."
+        read_only, provisional = tool.policy.read_only, call.broken is None
+        return Plan(call, read_only, alone=self.serial, problem=why, provisional=provisional)
 
-    def _no_such_tool(self, name: str) -> str:
-        names = list(self.tools)
+    def _no_such_tool(self, name: str, offered: Collection[str] | None) -> str:
+        names = [each for each in self.tools if offered is None or each in offered]
         if len(names) > 30:
             names = difflib.get_close_matches(name[:100], names, n=30, cutoff=0)
         known = f"Use one of: {', '.join(names)}." if names else "Answer without tools."
         return f"Unknown tool {name[:100]!r}. {known}"
 
-    async def run(self, log: Log, job: Job, begin: Begin) -> ToolFinished | None:
-        plan, call = job.plan, job.plan.call
-        tool = self.tools[call.name]
-        policy = tool.policy
+    async def acquire(self, job: Job) -> LocalHold | None:
+        plan = job.plan
+        policy = self.tools[plan.call.name].policy
         if policy.nested:
             # Slots of their own, since the calls inside them need the run's.
             self._nested_slots[:] = self._nested_slots or [Slots(self.slots[0].limit)]
@@ -111,21 +136,34 @@ class LocalExecutor:
         else:
             pools = (policy.pool, *self.slots) if policy.pool else self.slots
             claim = Claim(plan.keys, not plan.read_only, pools, job.idempotency_key)
-        attempts = Attempts(tool, call, claim)
-        branch = Branch(log, self, call.id)
-        context = Context(
-            self.context.deps, self.context.session, call.id, job.idempotency_key, branch
-        )
         try:
-            await begin(await claim.acquire(job.doubts, policy.timeout or DEFAULT_TIMEOUT))
-            result = await attempts.supervise(lambda: self._call(plan, context, attempts))
-        except Stuck:
-            return ToolFinished(ToolResult(call.id, call.name, (), "skipped", STUCK))
-        finally:
+            waits = await claim.acquire(job.unknown_writes, policy.timeout or DEFAULT_TIMEOUT)
+        except BaseException as error:
             claim.release(abandon=True)
-        if result is None:
-            return None
-        return ToolFinished(result, attempts.count or 1, policy.max_result_tokens)
+            if isinstance(error, Stuck):
+                return None
+            raise
+        return LocalHold(claim, waits)
+
+    async def run(self, job: Job, hold: Hold, scope: Scope) -> ToolFinished:
+        assert isinstance(hold, LocalHold)
+        plan, call, outer = job.plan, job.plan.call, self.context
+        tool = self.tools[call.name]
+        attempts, raised = Attempts(tool, call, hold.claim), ""
+        key = job.idempotency_key
+        context = Context(outer.deps, outer.session, call.id, key, scope, outer.inherited)
+
+        async def work() -> Any:
+            nonlocal raised
+            try:
+                return await self._call(plan, context, attempts)
+            except (Exception, SystemExit) as error:
+                raised = type(error).__name__
+                raise
+
+        if (result := await attempts.supervise(work)) is None:
+            raise Paused
+        return ToolFinished(result, attempts.count or 1, tool.policy.max_result_tokens, raised)
 
     async def _call(self, plan: Plan, context: Context, attempts: Attempts) -> Any:
         parameters = self.tools[plan.call.name].parameters
@@ -133,7 +171,7 @@ class LocalExecutor:
 
         async def proceed(call: ToolCall) -> Any:
             if call is not plan.call and call != plan.call:
-                self._check_change(plan, call)
+                await self._check_change(plan, call)
             if plan.approval and attempts.count and not (plan.read_only or plan.idempotent):
                 raise HarnessToolError("It has run once, as approved, and was not run again.")
             return await attempts.call(lambda: parameters.bind(call.arguments) | injected)
@@ -142,9 +180,9 @@ class LocalExecutor:
             return await proceed(plan.call)
         return await chain(self.middleware, context, proceed)(copy.deepcopy(plan.call))
 
-    def _check_change(self, plan: Plan, call: ToolCall) -> None:
+    async def _check_change(self, plan: Plan, call: ToolCall) -> None:
         """Middleware may change arguments, but not get around an approval or a key."""
-        changed = self.plan(call)
+        changed = await self.judge(call)
         if changed.problem:
             raise HarnessToolError(changed.problem)
         if (
@@ -154,13 +192,12 @@ class LocalExecutor:
         ):
             raise HarnessToolError("Not run: middleware changed what was approved or scheduled.")
 
-    def within(self, tools: Mapping[str, Tool]) -> Executor:
-        """An executor for the calls that a script makes."""
-        return replace(self, tools=tools)
 
-
-def _signature(tool: Tool, written: Json, bound: Json) -> str:
+def _signature(tool: Tool, call: ToolCall, bound: Json) -> str:
     """The same for a repeat of a call, in any process, even if it spells a default out."""
+    from agentloop.tools.schemas import coerce
+
+    written = coerce(call.arguments, tool.spec.parameters)
     # A validated object will not do: it may hold a fresh id, a set's order or a masked secret.
     chosen = {
         name: bound[name] if type(bound.get(name)) in (str, int, float, bool) else value

@@ -5,11 +5,12 @@ import functools
 import re
 from collections.abc import Iterable
 
-from agentloop.core.history import every_message
 from agentloop.core.log import Log
-from agentloop.core.results import NOTICE_TOKENS, attachments, head, turn_cap, with_text_files
 from agentloop.data import attachments as files
+from agentloop.data.cuts import NOTICE_TOKENS, attachments, head, turn_cap, with_text_files
 from agentloop.data.errors import ToolError
+from agentloop.data.history import every_message
+from agentloop.data.jsontext import dumps
 from agentloop.data.messages import Media, Message, Text, ToolResult, UserMessage
 from agentloop.data.usage import BYTES_PER_TOKEN, estimate_tokens
 from agentloop.tools.context import Context
@@ -30,13 +31,24 @@ async def _read_result(
         search: Show only the places that contain this text.
         attachment: Get this image or file instead, counting from 1.
     """
-    log: Log = ctx._branch.log
+    assert ctx.scope is not None
+    log = ctx.scope.log
     wanted, _, page = call_id.partition("#page=")
-    found = find(every_message(log.messages), wanted)
+    found = find(every_message(log.state.messages), wanted) or await _find_stored(log, wanted)
     if found is None:
         raise ToolError(f"This conversation has no result with the call_id {call_id[:100]!r}.")
-    room = max(turn_cap(log.window) - NOTICE_TOKENS, NOTICE_TOKENS)
+    room = max(turn_cap(log.state.window) - NOTICE_TOKENS, NOTICE_TOKENS)
     return await asyncio.to_thread(read, found, offset, search, attachment, room, page)
+
+
+async def _find_stored(log: Log, wanted: str) -> ToolResult | Media | None:
+    """Look among the messages that a session's snapshot leaves out."""
+    if log.journal and not log.path:
+        mention = "media" if wanted.startswith(files.ID_PREFIX) else wanted
+        async for message in log.journal.older(dumps(mention).decode()):
+            if found := find([message], wanted):
+                return found
+    return None
 
 
 def find(messages: Iterable[Message], wanted: str) -> ToolResult | Media | None:

@@ -16,8 +16,8 @@ from agentloop import (
     messages_to_json,
     tool,
 )
-from agentloop.core.history import every_message
-from agentloop.core.results import apply_cut, clear, cut
+from agentloop.data.cuts import apply_cut, clear, cut
+from agentloop.data.history import every_message
 from agentloop.testing import HttpError, Reply, ScriptedModel, call
 from tests.histories import assert_valid, results
 

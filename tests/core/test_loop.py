@@ -74,8 +74,8 @@ async def test_time_spent_paused_is_not_charged():
     model = ScriptedModel([call("look"), "ok"])
     agent = Agent(model, tools=[tool(look, approval=True)], budget=Budget(seconds=60))
     paused = await agent.run("go")
-    clock = paused._log.clock
-    paused._log.clock = lambda: clock() + 86_400
+    clock = paused.pause.log.clock
+    paused.pause.log.clock = lambda: clock() + 86_400
     assert (await agent.resume(paused, approve_all(paused))).output == "ok"
 
 

@@ -1,7 +1,9 @@
 import asyncio
 import random
+from typing import Annotated
 
 import pytest
+from pydantic import AfterValidator
 
 from agentloop import Toolbox, tool
 from tests.histories import settle
@@ -109,3 +111,67 @@ async def test_a_parallel_safe_write_overlaps_others_but_not_one_that_runs_alone
     alone = tool(lambda: order.append("alone"), name="alone", read_only=True, parallel_safe=False)
     await Toolbox([notify, alone]).run([("notify", {}), ("notify", {}), ("alone", {})])
     assert order == ["notify", "notify", "alone"]
+
+
+def ledger(rng):
+    """Tools whose validator and approval function read what earlier calls have written."""
+    state = {"open": set(), "spent": dict.fromkeys("abc", 0)}
+    rolls = [rng.randint(0, 3) for _ in range(100)]
+
+    def is_open(name):
+        if name not in state["open"]:
+            raise ValueError("it is closed")
+        return name
+
+    async def dawdle():
+        for _ in range(rolls.pop()):
+            await asyncio.sleep(0)
+
+    async def toggle(name: str):
+        await dawdle()
+        state["open"] ^= {name}
+
+    async def spend(name: Annotated[str, AfterValidator(is_open)], cents: int):
+        await dawdle()
+        state["spent"][name] += cents
+
+    async def look(name: Annotated[str, AfterValidator(is_open)]):
+        return state["spent"][name]
+
+    key = {"resource_key": lambda name: name}
+    large = lambda name, cents: state["spent"][name] + cents > 10  # noqa: E731
+    tools = [tool(toggle, **key), tool(spend, approval=large, **key)]
+    return state, [*tools, tool(look, read_only=True, **key)]
+
+
+@pytest.mark.parametrize("seed", range(150))
+async def test_approvals_and_validators_see_what_they_would_if_calls_ran_one_by_one(seed):
+    rng = random.Random(seed)
+    calls = [("toggle", {"name": name}) for name in rng.sample("abc", 2)]
+    for kind in rng.choices(["toggle", "spend", "look"], [1, 6, 2], k=rng.randint(1, 10)):
+        cents = {"cents": rng.randint(1, 9)} if kind == "spend" else {}
+        calls.append((kind, {"name": rng.choice("aaabbc"), **cents}))
+
+    state, tools = ledger(rng)
+    results = await Toolbox(tools, approve=lambda call: call.arguments["cents"] % 2 == 0).run(calls)
+    opened, spent, failed, expected = set(), dict.fromkeys("abc", 0), set(), []
+    for (kind, arguments), result in zip(calls, results, strict=True):
+        name, cents = arguments["name"], arguments.get("cents", 0)
+        outcome = "ok"
+        if kind != "toggle" and name not in opened:
+            outcome = "invalid"
+        elif kind != "look" and name in failed:
+            outcome = "skipped"
+        elif kind != "look" and None in failed and result.outcome == "skipped":
+            outcome = "skipped"  # an invalid write has no key, unless it was valid at first
+        elif kind == "spend" and spent[name] + cents > 10 and cents % 2:
+            outcome = "denied"
+        if outcome == "ok":
+            opened ^= {name} if kind == "toggle" else set()
+            spent[name] += cents
+        elif kind != "look":
+            failed |= {name, None} if outcome == "invalid" else {name}
+        expected.append(spent[name] if (kind, outcome) == ("look", "ok") else outcome)
+
+    seen = [r.value if (r.name, r.outcome) == ("look", "ok") else r.outcome for r in results]
+    assert (seen, state) == (expected, {"open": opened, "spent": spent})

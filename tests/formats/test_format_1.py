@@ -30,6 +30,7 @@ EXPORT, HISTORY, CASSETTE = (
 ENTRIES = {"run_started", "replied", "corrected", "approval_asked", "decided", "tool_started"}
 ENTRIES |= {"tool_finished", "observed", "compacted", "run_ended"}
 PARTS = {"text", "media", "reasoning", "tool_call", "opaque"}
+RENAMED = {"doubts": "unknown_writes"}
 DONE = '{"text": "好"}'
 
 
@@ -47,7 +48,7 @@ def assert_holds(read, stored, place="the file"):
     """Each stored field was read as it stands. A later version may add fields of its own."""
     if is_dataclass(read):
         for name, value in stored.items():
-            assert_holds(getattr(read, name), value, f"{place}.{name}")
+            assert_holds(getattr(read, RENAMED.get(name, name)), value, f"{place}.{name}")
     elif isinstance(stored, list):
         for index, pair in enumerate(zip(read, stored, strict=True)):
             assert_holds(*pair, f"{place}[{index}]")
@@ -91,7 +92,7 @@ async def test_the_store_is_read_whole(database, lines):
     log = await read_log(store, shop.SESSION)
     assert_holds(log.entries, stored)
     # The last is the answer that a pending call gets in a history, in today's words.
-    assert_holds(log.messages, json.loads(HISTORY.read_bytes())["messages"][:-1])
+    assert_holds(log.state.messages, json.loads(HISTORY.read_bytes())["messages"][:-1])
 
 
 def test_the_history_is_read_whole():

@@ -2,8 +2,10 @@
 
 import asyncio
 import threading
+from pathlib import Path
 
 import pytest
+from pydantic import FilePath
 
 from agentloop import file_key, tool
 from agentloop.testing import call
@@ -101,3 +103,50 @@ async def test_keys_hold_between_concurrent_runs(runtime):
     runs = await asyncio.gather(*(agent.run("go") for _ in range(3)))
     assert sum(outcomes(run.messages).count("ok") for run in runs) == 6
     assert gauge.most == 1
+
+
+async def test_an_approval_is_judged_on_what_the_earlier_calls_have_done(runtime):
+    refunded = []
+
+    @tool(approval=lambda cents: sum(refunded) + cents > 1000)
+    def refund(cents: int) -> None:
+        refunded.append(cents)
+
+    calls = [call("refund", cents=cents) for cents in range(900, 905)]
+    paused = await (await runtime.agent([calls, "ok"], tools=[refund])).run("go")
+    assert (paused.status, refunded) == ("paused", [900])
+    assert paused.pending[0].arguments == {"cents": 901}
+
+
+async def test_an_approval_is_judged_on_what_other_runs_did_under_the_key(runtime):
+    refunded = []
+
+    @tool(resource_key=lambda: "till", approval=lambda cents: sum(refunded) + cents > 1000)
+    async def refund(cents: int) -> None:
+        await asyncio.sleep(0.05)
+        refunded.append(cents)
+
+    script = [call("refund", cents=900)] * 2 + ["ok"] * 2
+    agent = await runtime.agent(script, tools=[refund])
+    await asyncio.gather(agent.run("One."), agent.run("Two."), return_exceptions=True)
+    assert refunded == [900]
+
+
+async def test_arguments_are_judged_on_what_the_earlier_calls_have_done(runtime, tmp_path):
+    path = str(tmp_path / "note.txt")
+
+    def write(path: Path) -> None:
+        path.write_text("hello")
+
+    def remove(path: FilePath) -> None:
+        path.unlink()
+
+    @tool(read_only=True)
+    def read(path: FilePath) -> str:
+        return path.read_text()
+
+    calls = [call(name, path=path) for name in ("write", "read", "remove", "read")]
+    later = [call(name, path=path) for name in ("remove", "read")]
+    script = [calls, call("write", path=path), later, "ok"]
+    result = await (await runtime.agent(script, tools=[write, remove, read])).run("go")
+    assert outcomes(result.messages) == ["ok", "ok", "ok", "invalid", "ok", "ok", "invalid"]

@@ -1,6 +1,7 @@
 """Nothing half-received is run."""
 
 import threading
+from dataclasses import replace
 
 import pytest
 
@@ -96,3 +97,31 @@ async def test_no_read_starts_before_its_approval(runtime, ran):
     paused = await agent.run("go")
     assert ran == []
     assert outcomes((await agent.resume(paused, approve_all(paused))).messages) == ["ok", "ok"]
+
+
+async def test_a_tool_that_was_not_offered_is_unknown_even_after_a_pause(runtime):
+    ran = []
+
+    @model_middleware
+    async def hide(ctx, request, proceed):
+        offered = tuple(spec for spec in request.tools if spec.name != "wipe")
+        return await proceed(replace(request, tools=offered))
+
+    wipe = tool(lambda: ran.append("wipe"), name="wipe")
+    ask = tool(lambda: "seen", name="ask", read_only=True, approval=True)
+    script = [[call("ask"), call("wipe"), call("missing")], "ok"]
+    agent = await runtime.agent(script, tools=[ask, wipe], middleware=[hide])
+    paused = await agent.run("go")
+    result = await agent.resume(paused, {paused.pending[0].id: True})
+    assert (ran, outcomes(result.messages)) == ([], ["ok", "invalid", "invalid"])
+    assert "wipe" not in result.messages[-2].text
+
+
+async def test_no_tool_runs_when_the_choice_is_none(runtime):
+    ran = []
+    wipe = tool(lambda: ran.append("wipe"), name="wipe")
+    agent = await runtime.agent(
+        [call("wipe"), "ok"], tools=[wipe], settings={"tool_choice": "none"}
+    )
+    await agent.run("go")
+    assert ran == []

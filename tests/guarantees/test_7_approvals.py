@@ -1,11 +1,13 @@
 """A call that needs approval runs only with the arguments approved, and once."""
 
 import asyncio
+import copy
+import pickle
 from dataclasses import replace
 
 import pytest
 
-from agentloop import AgentError, ConfigError, MemoryStore, PauseError, tool, tool_middleware
+from agentloop import Agent, AgentError, ConfigError, MemoryStore, PauseError, tool, tool_middleware
 from agentloop.testing import call
 from tests.histories import approve_all, assert_valid, outcomes, results
 
@@ -126,3 +128,45 @@ async def test_middleware_cannot_get_around_an_approval(runtime, tools, paid, ce
     if result.status == "paused":
         result = await agent.resume(result, approve_all(result))
     assert (outcomes(result.messages), paid) == (["error"], [])
+
+
+@pytest.mark.in_process
+@pytest.mark.parametrize("duplicate", [copy.deepcopy, lambda it: pickle.loads(pickle.dumps(it))])
+async def test_the_copies_of_a_pause_are_consumed_once(runtime, tools, paid, duplicate):
+    agent = await runtime.agent([call("refund", order="a"), "ok"], tools=tools)
+    paused = await agent.run("go")
+    first, second = duplicate(paused), duplicate(await agent.resume(paused))
+    assert (await agent.resume(first, approve_all(paused))).output == "ok"
+    for stale in (second, paused, duplicate(paused)):
+        with pytest.raises(PauseError, match="stale"):
+            await agent.resume(stale, approve_all(paused))
+    assert paid == [("a", 500)]
+
+
+@pytest.mark.in_process
+async def test_a_pause_with_no_store_is_not_resumed_by_another_process(
+    runtime, tools, paid, monkeypatch
+):
+    agent = await runtime.agent([call("refund", order="a"), "ok"], tools=tools)
+    saved = pickle.dumps(paused := await agent.run("go"))
+    monkeypatch.setattr("agentloop.runtime.pause._copied", {})
+    with pytest.raises(PauseError, match="another process"):
+        await agent.resume(pickle.loads(saved), approve_all(paused))
+    assert paid == []
+
+
+@pytest.mark.in_process
+@pytest.mark.parametrize("nested", [False, True])
+async def test_an_agent_that_lacks_the_tool_leaves_the_pause_as_it_was(
+    runtime, tools, paid, nested
+):
+    def given(tools):
+        return [Agent(tools=tools, name="clerk").as_tool()] if nested else tools
+
+    script = [call("clerk", prompt="go")] * nested + [call("refund", order="a"), "ok", "ok"]
+    agent = await runtime.agent(script, tools=given(tools), store=MemoryStore())
+    paused = await agent.run("go", session="s")
+    with pytest.raises(ConfigError, match="'refund', which this agent does not have"):
+        await replace(agent, tools=given(tools[1:])).resume("s", approve_all(paused))
+    assert (await agent.resume(paused, approve_all(paused))).output == "ok"
+    assert paid == [("a", 500)]

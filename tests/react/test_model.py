@@ -7,7 +7,7 @@ import pytest
 from pydantic import BaseModel
 
 from agentloop import Agent, messages_to_json, model_middleware, tool
-from agentloop.core.loop import MAX_CORRECTIONS
+from agentloop.core.limits import MAX_CORRECTIONS
 from agentloop.data.errors import ConfigError, OutputError, TruncatedError
 from agentloop.models.fallback import Fallback
 from agentloop.models.react.prompt import Format

@@ -174,7 +174,7 @@ async def test_a_paused_session_refuses_a_run_and_its_pause_is_consumed_once(dur
     paused = await client.run("go", session=session)
     with pytest.raises(PauseError, match="paused"):
         await client.run("Hello?", session=session)
-    assert (await client.resume(session))._position == paused._position  # looking uses nothing up
+    assert (await client.resume(session)).pause == paused.pause  # looking uses nothing up
     assert (await client.resume(session, approve_all(paused))).output == "Paid."
     for stale in (session, paused):
         with pytest.raises(PauseError):

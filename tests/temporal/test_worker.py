@@ -154,7 +154,7 @@ async def test_a_write_that_still_runs_holds_back_its_rivals_on_any_worker(
 ):
     # Another worker would know nothing of this process's abandoned calls.
     monkeypatch.setattr(
-        "agentloop.temporal.effects.Job.doubts", property(lambda _: (), lambda *_: None)
+        "agentloop.temporal.effects.Job.unknown_writes", property(lambda _: (), lambda *_: None)
     )
     gate, order = threading.Event(), []
 
@@ -178,13 +178,14 @@ async def test_a_write_that_still_runs_holds_back_its_rivals_on_any_worker(
 @pytest.mark.parametrize("approval", [True, lambda: True], ids=["always", "function"])
 async def test_a_call_is_not_run_by_a_version_of_its_tool_that_needs_approval(durable, approval):
     ran = []
-    pay = tool(lambda: ran.append(1), name="pay")
 
-    def deploy() -> None:
-        vars(pay).update(vars(tool(pay, approval=approval)))
+    def deploy() -> str:  # while the call is being checked
+        vars(pay).update(vars(tool(pay.function, name="pay", approval=approval)))
+        return "till"
 
-    client = await durable([[call("deploy"), call("pay")], "Done."], tools=[deploy, pay])
-    assert "changed" in results((await client.run("go")).messages)[1].text
+    pay = tool(lambda: ran.append(1), name="pay", resource_key=deploy)
+    client = await durable([call("pay"), "Done."], tools=[pay])
+    assert "changed" in results((await client.run("go")).messages)[0].text
     assert ran == []
 
 

@@ -82,7 +82,7 @@ def difference(agent, **changes):
 
 
 def lines_of(agent):
-    return run_blocking(agent._store.read("s"))
+    return run_blocking(agent.store.read("s"))
 
 
 @pytest.fixture
@@ -342,7 +342,7 @@ def test_a_session_replays_wherever_a_crash_cut_it_and_however_it_went_on():
     for size in range(1, len(lines)):
         for resume in (True, False):
             agent = shop(tools=tools)
-            run_blocking(agent._store.write("s", 0, lines[:size], False))
+            run_blocking(agent.store.write("s", 0, lines[:size], False))
             replay(agent, "s")
             if resume:
                 agent.resume_sync("s", model=ScriptedModel(lambda _: "Over."))

@@ -137,10 +137,12 @@ async def test_an_early_read_whose_reply_fails_is_a_child_of_the_run(spans, fini
 
 
 async def test_the_calls_of_a_script_nest_under_it_whether_they_run_or_not(spans):
-    @tool(nested=True)
+    @tool(nested=True, inner={"slow": tool(slow)})
     async def script(ctx: Context) -> None:
-        turn = Turn(ctx._branch.child(), ctx._branch.executor.within({"slow": tool(slow)}))
-        await turn.finish([ToolCall("1", "slow"), ToolCall("2", "missing")])
+        executor = ctx.scope.executor.inside(ToolCall(ctx.call_id, "script"))
+        async with Turn(ctx.scope.log.child(ctx.call_id), executor) as turn:
+            for each in await turn.start([ToolCall("1", "slow"), ToolCall("2", "missing")]):
+                await each.task
 
     await Toolbox([script]).run([("script", {})])
     inner = ["execute_tool slow", "execute_tool missing"]

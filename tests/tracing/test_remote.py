@@ -1,6 +1,6 @@
 import asyncio
 import contextvars
-from contextlib import AsyncExitStack, suppress
+from contextlib import suppress
 
 import pytest
 from opentelemetry.sdk.trace import sampling
@@ -9,7 +9,7 @@ from agentloop import Agent, Context, MaxStepsError
 from agentloop.core.log import Log
 from agentloop.core.loop import Loop
 from agentloop.events import RunStarted
-from agentloop.runtime import config
+from agentloop.runtime.bind import Binder
 from agentloop.runtime.inputs import opening
 from agentloop.testing import ScriptedModel, call
 from agentloop.tracing import remote
@@ -27,11 +27,15 @@ async def run_elsewhere(max_steps=5):
 
     async def work():
         model = ScriptedModel([[call("look"), call("missing")], "Done."])
-        agent = Agent(model, tools=[look])
-        executor = await config.build_executor(agent, Context(None), AsyncExitStack())
-        planner = config.build_planner(agent, model, "", executor)
+        binder = Binder(Agent(model, tools=[look], max_steps=max_steps).spec, Context(None), None)
+        binding = await binder.bind(log)
+        log.add(binding.configured)
+
+        async def bind(log):
+            return trace.step(binding)
+
         with remote.under(reserved, "clerk", "s1") as trace, suppress(MaxStepsError):
-            await Loop(log, trace.planner(planner), trace.executor(executor), max_steps).run()
+            await Loop(log, bind, binder.limits).run()
         remote.emit_run(log.entries, "clerk", "s1", parent)
 
     await asyncio.create_task(work(), context=contextvars.Context())
@@ -63,7 +67,7 @@ async def test_the_sampling_decision_is_made_once(spans):
 
 async def test_with_no_provider_there_is_no_traceparent():
     log = await run_elsewhere()
-    assert (log.start.trace, log.status) == ("", "done")
+    assert (log.state.start.trace, log.state.status) == ("", "done")
 
 
 async def test_a_vendors_own_tracer_is_not_altered_and_still_gives_one_tree(spans, monkeypatch):

@@ -1,16 +1,16 @@
 """Replays a stored session against today's agent."""
 
 import os
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypedDict, Unpack
 
-from agentloop.data import events
+from agentloop.agent import Agent
+from agentloop.data import events, transcript
 from agentloop.data.errors import ConfigError, FormatError, NoSessionError
 from agentloop.data.events import Entry
 from agentloop.data.formats import entries_from_file
-from agentloop.runtime.config import Config
 from agentloop.stores.sessions import read_log, replayed
 from agentloop.testing.differences import Mask, Masks, MismatchError, printable
 from agentloop.testing.sessions.record import Record
@@ -40,7 +40,7 @@ class Replayed:
     """The last answer, as today's `output` type reads it. `None` if there was none."""
 
 
-def replay(agent: Config[Any], session: Session, **options: Unpack[ReplayOptions]) -> Replayed:
+def replay(agent: Agent[Any], session: Session, **options: Unpack[ReplayOptions]) -> Replayed:
     """Check that today's agent does what a session recorded, or raise `MismatchError`.
 
     Replies and results come from the session: no model is asked, and no tool or middleware runs.
@@ -56,7 +56,7 @@ def replay(agent: Config[Any], session: Session, **options: Unpack[ReplayOptions
 
 
 async def replay_async(
-    agent: Config[Any],
+    agent: Agent[Any],
     session: Session,
     *,
     live: bool | Collection[str] = False,
@@ -71,13 +71,17 @@ async def replay_async(
     problems: list[str] = []
     difference, cause = "", None
     # Each start or resume is played from the true history, so no interruption has to be staged.
-    for start, end in _spans(entries):
-        runs += not getattr(entries[start], "resumed", False)
-        record = Record(runs, entries[start:end], mask)
+    positions = {id(entry): position for position, entry in enumerate(entries)}
+    recorded = transcript.read(entries)
+    for runs, part in ((n, part) for n, run in enumerate(recorded, 1) for part in run.parts):
+        begun = positions[id(part.start)] + 1
+        while begun < len(entries) and isinstance(entries[begun], events.Decided):
+            begun += 1
+        record = Record(runs, part, mask)
         run = ReplayRun(record, Context(deps, name), live)
-        await run.check(agent, replayed(entries[: start + record.opening], name))
+        await run.check(agent.spec, replayed(entries[:begun], name))
         live_calls, output = live_calls + len(record.live), run.output
-        problems += filter(None, (record.live.get(path) for path in record.finished))
+        problems += filter(None, (record.live.get(path) for path in record.calls))
         if difference := record.difference:
             cause = run.cause
             break
@@ -91,17 +95,17 @@ async def replay_async(
     return Replayed(runs, steps, calls, live_calls, output)
 
 
-async def _read(agent: Config[Any], session: Session) -> tuple[str, Sequence[Entry]]:
+async def _read(agent: Agent[Any], session: Session) -> tuple[str, Sequence[Entry]]:
     if not isinstance(session, str | os.PathLike):
         raise ConfigError(f"A session is a name or a .jsonl file, not a {type(session).__name__}.")
     if not isinstance(session, str) or session.lower().endswith(".jsonl"):
         return Path(session).stem, entries_from_file(session)
-    if agent._store is None:
+    if agent.spec.store is None:
         raise ConfigError(
             f"The agent has no store to find the session {session!r} in. Give it one, or pass an "
             "exported .jsonl file."
         )
-    if entries := (await read_log(agent._store, session)).entries:
+    if entries := (await read_log(agent.spec.store, session)).entries:
         return session, entries
     raise NoSessionError(f"There is no session {session!r} in the agent's store.")
 
@@ -117,8 +121,3 @@ def _check(name: str, entries: Sequence[Entry], live: Collection[str]) -> None:
             f"{', '.join(sorted(unknown))} cannot be run live: the session ran only "
             f"{printable(', '.join(sorted(called)), 500) or 'the model'}."
         )
-
-
-def _spans(entries: Sequence[Entry]) -> Iterator[tuple[int, int]]:
-    starts = [n for n, e in enumerate(entries) if isinstance(e, events.RunStarted) and not e.parent]
-    return zip(starts, [*starts[1:], len(entries)], strict=True)

@@ -2,90 +2,134 @@
 
 from collections.abc import Awaitable, Callable, Collection, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
 
-from agentloop.core.effects import Begin, Job, Plan
+from agentloop.core.effects import Executor, Hold, Job, Paused, Plan, Scope, WrappedExecutor
 from agentloop.core.log import Log
-from agentloop.data.events import ToolFinished
+from agentloop.data.events import AnswerAsked, ApprovalAsked, ToolFinished, ToolStarted, Wait
 from agentloop.data.messages import Json, ToolCall, ToolResult
-from agentloop.runtime.config import Config
-from agentloop.runtime.subagent import SubAgent
+from agentloop.data.transcript import Path
+from agentloop.runtime.spec import Spec, sub_agent
 from agentloop.testing.differences import comparable, diff, media_in
-from agentloop.testing.sessions.record import Record, outcome_of
+from agentloop.testing.sessions.record import Record, outcome_of, was_interrupted
 from agentloop.tools.definition import Tool
 from agentloop.tools.executor import LocalExecutor
-from agentloop.tools.middleware import Around
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class ReplayExecutor(LocalExecutor):
+class NoHold:
+    """A recorded result needs no keys or slots."""
+
+    waits: Sequence[Wait] = ()
+
+    def release(self) -> None:
+        pass
+
+
+@dataclass(frozen=True, slots=True)
+class _RecordedScope:
+    """A script reads the time at which it was started."""
+
+    log: Log
+    executor: Executor
+    started_at: float
+
+
+@dataclass(frozen=True, slots=True)
+class ReplayExecutor(WrappedExecutor):
     """Plans calls as today's agent does, and runs only scripts and live tools."""
 
+    inner: LocalExecutor
+    log: Log
     record: Record
     live: bool | Collection[str]
-    around_live: Sequence[Around[ToolCall, Any]]
-    """The tool middleware. A recorded result has been through it already."""
     unopened: Collection[str]
     """The tools of toolsets, of which only the record tells."""
-    play: Callable[[Config[Any], Log], Awaitable[object]]
+    play: Callable[[Spec, Log], Awaitable[object]]
     """Replays a sub-agent in its log."""
 
-    def plan(self, call: ToolCall) -> Plan:
-        if call.name not in self.unopened:
-            return LocalExecutor.plan(self, call)
-        return Plan(call, read_only=True, keys=(), approval=call in self.record.asked.values())
+    def inside(self, script: ToolCall) -> Executor:
+        return replace(self, inner=self.inner.inside(script), log=self.log.child(script.id))
 
-    async def run(self, log: Log, job: Job, begin: Begin) -> ToolFinished | None:
-        record, call = self.record, job.plan.call
-        path = (*log.path, call.id)
-        place, recorded = record.place(path, call), record.finished.get(path)
-        self._check(log, job, place)
-        if record.difference or path not in record.started:
-            return None if record.difference else recorded and replace(recorded)
+    async def prepare(
+        self, calls: Sequence[ToolCall], offered: Collection[str] | None = None
+    ) -> list[Plan]:
+        return [self._plan(call, offered) for call in calls]
 
-        tool = self.tools.get(call.name)
-        bare = tool and tool.unwrapped()
-        plain = not self.around_live and not _is_decorated(tool)
-        if tool and recorded and self._is_live(tool):
-            live = replace(self, middleware=self.around_live)
-            today = await LocalExecutor.run(live, log, job, begin)
-            changed = diff(*(record.mask(_said(e.result)) for e in (recorded, today or recorded)))
-            record.live[path] = changed and record.finding(place, "its result changed", changed)
-        elif bare and _is_script(bare) and (path in record.parents or plain):
-            # Middleware or a decorator may have answered in its place, if it made no call.
-            executor = replace(self, tools={call.name: bare})
-            today = await LocalExecutor.run(executor, log, job, begin)
-            if plain and today and recorded and recorded.result.outcome in ("ok", "error"):
-                results = (_said(each.result) for each in (recorded, today))
-                record.compare(place, "the script gives another result", *results)
-        else:
-            await begin(())
-            if bare and isinstance(bare.function, SubAgent) and path in record.parts:
-                await self.play(bare.function.config, log.child(call.id))
-            else:
-                record.opaque.add(path)
-        if record.difference or not recorded:
+    def _plan(self, call: ToolCall, offered: Collection[str] | None) -> Plan:
+        if call.name not in self.unopened or (offered is not None and call.name not in offered):
+            return self.inner.plan(call, offered)
+        asked = self.record.last((*self.log.path, call.id), ApprovalAsked)
+        return Plan(call, read_only=True, keys=(), approval=asked is not None)
+
+    async def acquire(self, job: Job) -> Hold | None:
+        record, path = self.record, (*self.log.path, job.plan.call.id)
+        recorded, started = record.finished(path), record.last(path, ToolStarted)
+        if recorded and not started and self._was_blocked(recorded.result, job):
             return None
-        cap = tool.policy.max_result_tokens if tool else recorded.max_tokens
-        return replace(recorded, max_tokens=cap)
+        return NoHold()
 
-    def _check(self, log: Log, job: Job, place: str) -> None:
-        """Note a difference if this call, which today's agent would run, did not run then."""
+    async def run(self, job: Job, hold: Hold, scope: Scope) -> ToolFinished:
         record, call = self.record, job.plan.call
-        path = (*log.path, call.id)
-        recorded = record.finished.get(path)
-        if before := record.calls.get(path):
-            made = ({each.name: each.arguments} for each in (before, call))
+        path = (*self.log.path, call.id)
+        place, recorded = record.place(path, call), record.finished(path)
+        self._check(path, call, place)
+        started, tool = record.last(path, ToolStarted), self.inner.tools.get(call.name)
+        if started and tool and not record.difference:
+            await self._play(job, tool, scope, started, place)
+        elif started:
+            record.opaque.add(path)
+        if record.difference or not recorded:
+            raise Paused
+        return replace(recorded, max_tokens=tool.policy.max_result_tokens) if tool else recorded
+
+    async def _play(
+        self, job: Job, tool: Tool, scope: Scope, started: ToolStarted, place: str
+    ) -> None:
+        """Run what is safe to run of a call, and compare what comes of it."""
+        record, call = self.record, job.plan.call
+        path = (*self.log.path, call.id)
+        recorded, bare, agent = record.finished(path), tool.unwrapped(), sub_agent(tool)
+        plain = not self.inner.middleware and not _is_decorated(tool)
+        made_calls = any(each[:-1] == path for each in record.calls)
+        if recorded and self._is_live(tool):
+            today = await _run(self.inner, job, scope) or recorded
+            changed = diff(*(record.mask(_said(e.result)) for e in (recorded, today)))
+            record.live[path] = changed and record.finding(place, "its result changed", changed)
+        elif tool.policy.inner and (made_calls or plain):
+            # Middleware or a decorator may have answered in its place, if it made no call.
+            at = min(started.at, scope.started_at)  # an earlier part may have started it
+            executor = replace(self.inner, tools={call.name: bare}, middleware=())
+            result = await _run(executor, job, _RecordedScope(scope.log, scope.executor, at))
+            if plain and result and recorded and recorded.result.outcome in ("ok", "error"):
+                results = (_said(each.result) for each in (recorded, result))
+                record.compare(place, "the script gives another result", *results)
+        elif agent and path in record.parts:
+            await self.play(agent, self.log.child(call.id, agent.name))
+        else:
+            record.opaque.add(path)
+
+    def _check(self, path: Path, call: ToolCall, place: str) -> None:
+        """Note a difference if this call, which today's agent would run, did not run then."""
+        record = self.record
+        asked = record.last(path, ApprovalAsked) or record.last(path, AnswerAsked)
+        started, recorded = record.last(path, ToolStarted), record.finished(path)
+        if before := started or asked:
+            made = ({each.name: each.arguments} for each in (before.call, call))
             record.compare(place, "the script makes another call", *made)
-        if path in record.asked:
-            record.differs(place, "it no longer needs approval")
-        elif path in record.started or path in record.cancelled or self.unopened:
+        if asked:
+            kind = "approval" if isinstance(asked, ApprovalAsked) else "an answer"
+            record.differs(place, f"it no longer needs {kind}")
+        elif started or self.unopened:
             return
         elif recorded is None:
-            if not record.parts[()].interrupted:
+            if not (was_interrupted(record.parts[()]) or record.last(path, ToolFinished)):
                 record.differs(place, "it would now run, and did not then")
-        elif not (recorded.attempts or _was_stuck(recorded.result, log, job)):
+        elif not recorded.attempts:
             record.differs(place, f"it would now run, and was {outcome_of(recorded.result)}")
+
+    def _was_blocked(self, result: ToolResult, job: Job) -> bool:
+        """Whether it was skipped for a write that still ran, rather than one that had failed."""
+        failed = any(c.finished and c.result.is_error for c in self.log.state.calls.values())
+        return result.outcome == "skipped" and (bool(job.unknown_writes) or not failed)
 
     def _is_live(self, tool: Tool) -> bool:
         if tool.policy.nested or tool.spec.builtin:
@@ -95,22 +139,22 @@ class ReplayExecutor(LocalExecutor):
         return tool.name in self.live
 
 
-def _is_script(tool: Tool) -> bool:
-    """A script touches nothing but through its calls, which come back here."""
-    return (tool.spec.declared or {}).get("kind") == "code"
+async def _run(executor: LocalExecutor, job: Job, scope: Scope) -> ToolFinished | None:
+    if (hold := await executor.acquire(job)) is None:
+        return None
+    try:
+        return await executor.run(job, hold, scope)
+    except Paused:
+        return None
+    finally:
+        hold.release()
 
 
-def _is_decorated(tool: Tool | None) -> bool:
+def _is_decorated(tool: Tool) -> bool:
     """Whether the user's own code stands around another tool."""
-    while tool and isinstance(tool.function, Tool):
+    while isinstance(tool.function, Tool):
         tool = tool.function
-    return tool is not None and tool.unwrapped() is not tool
-
-
-def _was_stuck(result: ToolResult, log: Log, job: Job) -> bool:
-    """Whether it was skipped for a write that still ran, rather than for one that had failed."""
-    failed = any(entry.result.is_error for entry in log.finished.values())
-    return result.outcome == "skipped" and (bool(job.doubts) or not failed)
+    return tool.unwrapped() is not tool
 
 
 def _said(result: ToolResult) -> Json:

@@ -1,16 +1,17 @@
 """Answers the loop with a session's replies, and checks them against today's output type."""
 
-from dataclasses import dataclass, field, replace
+from collections import deque
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from agentloop.core.effects import Early
 from agentloop.core.log import Log
 from agentloop.data.errors import ContextOverflowError, Overflow
-from agentloop.data.events import Compacted
-from agentloop.data.messages import AssistantMessage, Text
+from agentloop.data.events import Compacted, Configured, Corrected, Replied
+from agentloop.data.messages import Text
 from agentloop.runtime.planner import answer_text
 from agentloop.testing.differences import printable
-from agentloop.testing.sessions.record import Part, Record
+from agentloop.testing.sessions.record import Record
 
 if TYPE_CHECKING:
     from agentloop.runtime.output import Output
@@ -24,32 +25,37 @@ class Over(Exception):
 class ReplayPlanner:
     """A `Planner` that asks no model."""
 
-    part: Part
+    steps: deque[Any]
     record: Record
-    output: "Output | None"
-    answer: Any = field(default=None, init=False)
+    output: "Output | None" = None
+    answer: Any = None
 
-    async def ask(self, log: Log, early: Early) -> AssistantMessage:
-        steps = self.part.steps
-        if self.record.difference or not steps:
+    def catch_up(self, log: Log) -> None:
+        """Log the changes of agent or tools that came before the next reply."""
+        while self.steps and isinstance(self.steps[0], Configured | Corrected):
+            if isinstance(entry := self.steps.popleft(), Configured):
+                log.add(entry)
+
+    async def ask(self, log: Log, early: Early) -> Replied:
+        if self.record.difference or not self.steps:
             raise Over
-        if isinstance(step := steps[0], Compacted):
+        if not isinstance(step := self.steps[0], Replied):
             raise ContextOverflowError("The session was compacted here.")
-        steps.popleft()
+        self.steps.popleft()
         reply = step.message
         # ReAct keeps the text of a reply that it cannot read as commentary.
         answered = any(isinstance(part, Text) and not part.commentary for part in reply.content)
         was_refused = reply.stop == "malformed" and answered and self.output is not None
         if (was_refused or reply.stop == "end") and not reply.tool_calls:
-            self._check_answer(step_place(log, log.steps + 1), answer_text(reply), was_refused)
-        return reply
+            place = step_place(log, log.state.steps + 1)
+            self._check_answer(place, answer_text(reply), was_refused)
+        return step
 
     async def compact(self, log: Log, overflowed: Overflow | None) -> Compacted | None:
-        steps = self.part.steps
-        if not steps or not isinstance(entry := steps[0], Compacted):
+        if not self.steps or not isinstance(entry := self.steps[0], Compacted):
             return None
-        steps.popleft()
-        return replace(entry)
+        self.steps.popleft()
+        return entry
 
     def _check_answer(self, place: str, text: str, was_refused: bool) -> None:
         from agentloop.tools.parameters import Invalid
@@ -67,5 +73,5 @@ class ReplayPlanner:
 
 def step_place(log: Log, step: int) -> str:
     """Names a model call for the user."""
-    inside = f" of the sub-agent {log.agent} (call {printable('/'.join(log.path))})"
+    inside = f" of the sub-agent {log.state.start.agent} (call {printable('/'.join(log.path))})"
     return f"step {step}{inside if log.path else ''}"

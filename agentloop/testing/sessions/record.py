@@ -1,54 +1,28 @@
-"""A session from one start or resume to the next, indexed for replay, and what replay finds."""
+"""One part of a recorded run, from its start or a resume on, and what its replay finds."""
 
-import itertools
-from collections import defaultdict, deque
-from collections.abc import Sequence
-from dataclasses import dataclass, field
-from typing import Any
+from collections import deque
+from collections.abc import Iterator
+from typing import Any, TypeVar
 
 from agentloop.data import events
 from agentloop.data.events import Entry
 from agentloop.data.jsontext import dumps
 from agentloop.data.messages import ToolCall, ToolResult
+from agentloop.data.transcript import Part, Path
 from agentloop.testing.differences import Mask, diff, printable
 
-Path = tuple[str, ...]
-"""The ids of the calls around something, outermost first, and for a call then its own."""
-
-
-@dataclass(slots=True)
-class Part:
-    """What the agent, or one sub-agent, did until it stopped."""
-
-    start: events.RunStarted
-    steps: deque[events.Replied | events.Compacted] = field(default_factory=deque)
-    end: events.RunEnded | None = None
-    """`None` if the process died."""
-
-    @property
-    def interrupted(self) -> bool:
-        return self.end is None or self.end.status in ("failed", "cancelled")
+_Kind = TypeVar("_Kind", bound=Entry)
 
 
 class Record:
-    """Those entries, with the ones of sub-agents and scripts."""
+    """That part, with those of its sub-agents."""
 
-    def __init__(self, run: int, entries: Sequence[Entry], mask: Mask) -> None:
+    def __init__(self, run: int, part: Part, mask: Mask) -> None:
         self.run, self.mask = run, mask
-        decisions = itertools.takewhile(lambda e: isinstance(e, events.Decided), entries[1:])
-        self.opening = 1 + len(list(decisions))
-        """How many of the entries are the user's doing."""
-        self.parts: dict[Path, Part] = {}
-        self.calls: dict[Path, ToolCall] = {}
-        self.asked: dict[Path, ToolCall] = {}
-        self.started: dict[Path, float] = {}
-        self.finished: dict[Path, events.ToolFinished] = {}
-        self.parents = {entry.parent for entry in entries}
-        self.cancelled: set[Path] = set()
-        self.observed: dict[Path, deque[events.Observed]] = defaultdict(deque)
-        for entry in entries:
-            self._index(entry)
-
+        self.parts = {each.start.parent: each for each in _with_subagents(part)}
+        self.calls = {c.path: c.during(p) for p in self.parts.values() for c in p.calls}
+        self.steps = {path: deque(s.entry for s in p.steps) for path, p in self.parts.items()}
+        """Those that have yet to be played."""
         self.difference = ""
         """The first that was found."""
         self.live: dict[Path, str] = {}
@@ -56,28 +30,13 @@ class Record:
         self.opaque: set[Path] = set()
         """The calls whose inner calls were not played."""
 
-    def _index(self, entry: Entry) -> None:
-        path, part = entry.parent, self.parts.get(entry.parent)
-        match entry:
-            case events.RunStarted():
-                self.parts[path] = Part(entry)
-            case events.Replied() | events.Compacted() if part:
-                part.steps.append(entry)
-                if isinstance(entry, events.Replied):
-                    self.calls.update({(*path, c.id): c for c in entry.message.tool_calls})
-            case events.RunEnded() if part:
-                part.end = entry
-            case events.ApprovalAsked():
-                self.calls[*path, entry.call.id] = self.asked[*path, entry.call.id] = entry.call
-            case events.ToolStarted():
-                self.calls[*path, entry.call.id] = entry.call
-                self.started[*path, entry.call.id] = entry.at
-            case events.ToolFinished() if entry.result.outcome == "cancelled":
-                self.cancelled.add((*path, entry.result.call_id))  # which the agent did not decide
-            case events.ToolFinished():
-                self.finished[*path, entry.result.call_id] = entry
-            case events.Observed():
-                self.observed[path].append(entry)
+    def last(self, path: Path, kind: type[_Kind]) -> _Kind | None:
+        return self.calls[path].last(kind) if path in self.calls else None
+
+    def finished(self, path: Path) -> events.ToolFinished | None:
+        """A call's answer, unless a stop gave it, which the agent did not decide."""
+        entry = self.last(path, events.ToolFinished)
+        return entry if entry and entry.result.outcome != "cancelled" else None
 
     def differs(self, place: str, what: str, detail: str = "") -> None:
         """Note a difference, unless there is an earlier one."""
@@ -94,10 +53,20 @@ class Record:
     def place(self, path: Path, call: ToolCall | None = None) -> str:
         """Names a call for the user."""
         where = f"call {printable('/'.join(path))}"
-        if not (call := call or self.calls.get(path)):
+        if not (call := call or (self.calls[path].proposed if path in self.calls else None)):
             return where
         arguments = printable(call.broken or dumps(call.arguments).decode(), 80)
         return f"{where}, {printable(call.name)}({arguments})"
+
+
+def _with_subagents(part: Part) -> Iterator[Part]:
+    yield part
+    for inner in part.subagents.values():
+        yield from _with_subagents(inner)
+
+
+def was_interrupted(part: Part) -> bool:
+    return part.end is None or part.end.status in ("failed", "cancelled")
 
 
 def outcome_of(result: ToolResult) -> str:

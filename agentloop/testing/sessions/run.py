@@ -1,24 +1,31 @@
 """Drives today's loop through one `Record`, and checks each decision that it takes."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from contextlib import AsyncExitStack
 from dataclasses import dataclass, field, replace
-from typing import Any, cast
+from typing import Any
 
+from agentloop.core.effects import Step
 from agentloop.core.log import Log
 from agentloop.core.loop import Loop
 from agentloop.data import events
-from agentloop.data.errors import ConfigError, FormatError
+from agentloop.data.errors import AgentError, ConfigError, FormatError
 from agentloop.data.messages import Json, ToolResult
-from agentloop.models.protocol import Model
-from agentloop.runtime import config as setup
-from agentloop.runtime.run import describe
+from agentloop.data.transcript import Part, Path
+from agentloop.runtime.bind import Binder, Binding, opened_on
+from agentloop.runtime.spec import Spec
 from agentloop.testing.differences import printable
+from agentloop.testing.scripted import ScriptedModel
 from agentloop.testing.sessions.executor import ReplayExecutor
 from agentloop.testing.sessions.planner import Over, ReplayPlanner, step_place
-from agentloop.testing.sessions.record import Part, Path, Record, outcome_of
+from agentloop.testing.sessions.record import Record, outcome_of, was_interrupted
 from agentloop.tools.context import Context
-from agentloop.tools.definition import Tool
+from agentloop.tools.definition import Tool, Toolset
+
+
+async def _unopened(toolset: Toolset) -> Sequence[Tool]:
+    """Opening a toolset would start or call its server."""
+    return ()
 
 
 @dataclass(slots=True)
@@ -33,100 +40,100 @@ class ReplayRun:
     """The error that today's agent ended with, if the recorded one did not."""
     _reached: set[Path] = field(default_factory=set)
 
-    async def check(self, config: setup.Config[Any], log: Log) -> None:
+    async def check(self, spec: Spec, log: Log) -> None:
         """Go on from a log that ends where the user started or resumed the run."""
         record = self.record
-        log.listener = self._watch
-        self.output = await self._play(config, log)
-        for path in (*record.asked, *record.finished):
+        log.attach(self._watch)
+        self.output = await self._play(spec, log)
+        for path in record.calls:
             hidden = any(path[:depth] in record.opaque for depth in range(1, len(path)))
-            if path not in self._reached and not hidden:
+            decided = record.finished(path) or record.last(path, events.ApprovalAsked)
+            if decided and path not in self._reached and not hidden:
                 record.differs(record.place(path), "it is no longer reached")
 
-    async def _play(self, config: setup.Config[Any], log: Log) -> Any:
+    async def _play(self, spec: Spec, log: Log) -> Any:
         record, part = self.record, self.record.parts[log.path]
-        if log.outer:
-            log.agent = config.name
-            log.add(replace(part.start))
+        if log.path:
+            log.add(part.start)
+        planner, limits = ReplayPlanner(record.steps[log.path], record), spec.limits
+        limits = replace(limits, budget=limits.budget and replace(limits.budget, seconds=None))
+        compared: list[object] = []
+
+        async def bind(log: Log) -> Step:
+            planner.catch_up(log)
+            binding = await binder.bind(log)
+            if compared != [binding, log.state.configured]:
+                compared[:] = binding, log.state.configured
+                self._compare_setup(binding, log)
+            planner.output = binding.spec.output
+            return Step(log.state.configured, planner, self._executor(binding, log))
+
         async with AsyncExitStack() as stack:
-            executor = await self._set_up(config, log, stack)
-            planner = ReplayPlanner(part, record, config._output)
-            budget = config._budget and replace(config._budget, seconds=None)
+            open_toolset = opened_on(stack) if self.live else _unopened
+            binder = Binder(spec, self.context, open_toolset, only_model=ScriptedModel([]))
+            binder.resumed, binder.describes = part.start.resumed, True
+            await self._first_step(binder, log)
             error = None
             try:
-                await Loop(log, planner, executor, config.max_steps, budget, executor.serial).run()
+                await Loop(log, bind, limits).run()
+            except FormatError:
+                raise
             except Exception as raised:
                 error = raised
-        self._check_end(config, log, part, error)
-        return planner.answer if log.answer else None
+        self._check_end(spec, log, part, error)
+        return planner.answer if log.state.answer else None
 
-    async def _set_up(
-        self, config: setup.Config[Any], log: Log, stack: AsyncExitStack
-    ) -> ReplayExecutor:
-        """Today's executor. Notes a difference if the model would be asked something else."""
-        # Opening a toolset starts or calls its server.
-        plain = [item for item in config._tools if isinstance(item, Tool)]
-        closed = not self.live and len(plain) < len(config._tools)
-        opened = replace(config, tools=plain, settings=None) if closed else config
-        local = await setup.build_executor(opened, self.context, stack)
-        instructions = await self._instructions(config, log.start)
-        template = setup.build_planner(opened, cast(Model, None), instructions, local).template
-        recorded, theirs = _asked(log.start.instructions, log.setup)
-        today, _ = _asked(
-            instructions, describe(opened, replace(template, settings=config._settings))
-        )
-        theirs = theirs if closed else {}
-        today["tools"] = theirs | today["tools"]
-        self.record.compare(
-            step_place(log, log.steps + 1), "the model would be asked otherwise", recorded, today
-        )
-        return ReplayExecutor(
-            local.tools,
-            local.context,
-            local.slots,
-            serial=local.serial,
-            record=self.record,
-            live=self.live,
-            around_live=local.middleware,
-            unopened={*theirs, "read_result"} - local.tools.keys() if closed else (),
-            play=self._play,
-        )
-
-    async def _instructions(self, config: setup.Config[Any], start: events.RunStarted) -> str:
-        if start.resumed and callable(config.instructions):
-            return start.instructions
+    async def _first_step(self, binder: Binder, log: Log) -> None:
         try:
-            return await setup.resolve_instructions(config, self.context)
+            await binder.bind(log)
+        except AgentError:
+            raise
         except Exception as error:
             raise ConfigError(
-                f"The instructions of {config.name} raised {error!r}. If they need deps, call "
+                f"The instructions of {binder.spec.name} raised {error!r}. If they need deps, call "
                 "replay(agent, session, deps=...)."
             ) from error
+
+    def _closed_tools(self, binding: Binding, log: Log) -> Json | None:
+        """The recorded tools of the toolsets that this replay does not open, if there are any."""
+        if self.live or all(isinstance(item, Tool) for item in binding.spec.tools):
+            return None
+        return _asked(log.state.configured)[1]
+
+    def _compare_setup(self, binding: Binding, log: Log) -> None:
+        """Note a difference if the model would be asked something else."""
+        recorded, today = _asked(log.state.configured)[0], _asked(binding.configured)[0]
+        today["tools"] = (self._closed_tools(binding, log) or {}) | today["tools"]
+        place = step_place(log, log.state.steps + 1)
+        self.record.compare(place, "the model would be asked otherwise", recorded, today)
+
+    def _executor(self, binding: Binding, log: Log) -> ReplayExecutor:
+        closed, local = self._closed_tools(binding, log), binding.executor
+        unopened = () if closed is None else {*closed, "read_result"} - local.tools.keys()
+        return ReplayExecutor(local, log, self.record, self.live, unopened, self._play)
 
     def _watch(self, event: events.Event) -> None:
         record = self.record
         match event:
-            case events.ApprovalAsked():
+            case events.ApprovalAsked() | events.AnswerAsked():
                 self._reached.add(path := (*event.parent, event.call.id))
-                if path not in record.asked and (path in record.finished or path in record.started):
-                    record.differs(record.place(path, event.call), "it now needs approval")
-            case events.ToolStarted():
-                # A script reads the time from the entry of its start.
-                at = record.started.get((*event.parent, event.call.id), event.at)
-                object.__setattr__(event, "at", at)
+                ran = record.finished(path) or record.last(path, events.ToolStarted)
+                if ran and not record.last(path, type(event)):
+                    kind = "approval" if isinstance(event, events.ApprovalAsked) else "an answer"
+                    record.differs(record.place(path, event.call), f"it now needs {kind}")
             case events.ToolFinished() if event.result.outcome != "cancelled":
                 self._reached.add(path := (*event.parent, event.result.call_id))
                 self._check_refusal(path, event.result)
-            case events.Observed() if record.observed[event.parent]:
-                self._check_cuts(record.observed[event.parent].popleft(), event)
+            case events.Observed() if record.parts[event.parent].observed:
+                self._check_cuts(record.parts[event.parent].observed.pop(0), event)
 
     def _check_refusal(self, path: Path, today: ToolResult) -> None:
         """Results come from the record, so this finds the calls that are no longer run."""
         record = self.record
-        recorded = record.finished.get(path)
+        recorded = record.finished(path)
         if recorded and recorded.result.outcome != today.outcome:
             was = outcome_of(recorded.result)
-        elif not recorded and path in record.asked:
+        elif not recorded and record.last(path, events.ApprovalAsked):
             was = "waiting for approval"
         else:
             return
@@ -142,35 +149,38 @@ class ReplayRun:
                 what = "the model was shown {} of its result, and now {}".format(*sizes)
                 self.record.differs(self.record.place((*today.parent, call_id)), what)
 
-    def _check_end(
-        self, config: setup.Config[Any], log: Log, part: Part, error: Exception | None
-    ) -> None:
-        record, place = self.record, step_place(log, log.steps + bool(error))
-        failure = part.end.error if part.end else ""
+    def _check_end(self, spec: Spec, log: Log, part: Part, error: Exception | None) -> None:
+        record, status = self.record, log.state.status
+        place = step_place(log, log.state.steps + bool(error))
+        failure, interrupted = part.end.error if part.end else "", was_interrupted(part)
+        unplayed = any(
+            isinstance(e, events.Replied | events.Compacted) for e in record.steps[log.path]
+        )
         was = f"was {part.end.status}" if part.end else "was interrupted"
         was = f"failed with {printable(failure)}" if failure else was
         if isinstance(error, Over):
-            if not part.interrupted or _is_limit(failure, config):
+            if not interrupted or _is_limit(failure, spec):
                 record.differs(place, f"the run {was}, and now asks the model again")
         elif error:
-            if type(error).__name__ != failure or part.steps:
+            if type(error).__name__ != failure or unplayed:
                 self.cause = None if record.difference else error
                 what = f"the run went on and {was}, and now fails with {type(error).__name__}"
                 record.differs(place, what, f"  {printable(str(error), 500)}")
-        elif part.steps or (part.end and not part.interrupted and log.status != part.end.status):
-            record.differs(place, f"the run went on and {was}, and now stops here, {log.status}")
+        elif unplayed or (part.end and not interrupted and status != part.end.status):
+            record.differs(place, f"the run went on and {was}, and now stops here, {status}")
 
 
-def _is_limit(failure: str, config: setup.Config[Any]) -> bool:
+def _is_limit(failure: str, spec: Spec) -> bool:
     """Whether this failure comes from the agent's own limits, and so should happen again."""
-    timed = config._budget and config._budget.seconds is not None
+    timed = spec.limits.budget and spec.limits.budget.seconds is not None
     return failure in ("MaxStepsError", "OutputError") or (failure == "BudgetError" and not timed)
 
 
-def _asked(instructions: str, described: Any) -> tuple[Json, Json]:
+def _asked(configured: events.Configured) -> tuple[Json, Json]:
     """What is compared, and the definitions of the tools that came from toolsets."""
+    setup: Any = configured.setup
     try:
-        asked = {"instructions": instructions, **described, "tools": {**described["tools"]}}
+        asked = {"instructions": configured.instructions, **setup, "tools": {**setup["tools"]}}
         return asked, {name: asked["tools"][name] for name in asked.pop("from_toolsets", ())}
     except (TypeError, KeyError):
         raise FormatError("The session is damaged: it does not say what tools it had.") from None

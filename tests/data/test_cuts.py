@@ -4,7 +4,7 @@ import re
 import pytest
 
 from agentloop import Agent, Media, Text, ToolError, ToolResult, tool
-from agentloop.core.results import apply_cut, cut
+from agentloop.data.cuts import apply_cut, cut
 from agentloop.testing import ScriptedModel, call
 from agentloop.tools.read_result import read
 from tests.histories import results

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
-from agentloop.core.results import apply_cut
+from agentloop.data.cuts import apply_cut
 from agentloop.data.events import Compacted, Cut, LeftOut
 from agentloop.data.messages import Message, Text, ToolResult, UserMessage
 

@@ -1,0 +1,168 @@
+"""Binds an agent to a step: its model, instructions and tools, as they are at that moment.
+
+A local run, a Temporal worker and a replay all put an agent together here.
+"""
+
+import inspect
+from collections.abc import Awaitable, Callable, Sequence
+from contextlib import AsyncExitStack
+from dataclasses import dataclass, field, replace
+
+from pydantic_core import to_jsonable_python
+
+from agentloop.core.effects import Step
+from agentloop.core.limits import Limits
+from agentloop.core.log import Log
+from agentloop.data.events import Configured
+from agentloop.data.messages import Json
+from agentloop.models.protocol import Model, Request, billing_of, filled
+from agentloop.runtime.planner import LocalPlanner
+from agentloop.runtime.spec import ModelLike, Spec, sub_agent
+from agentloop.tools.context import Context, Inherited
+from agentloop.tools.definition import Tool, Toolset, by_name
+from agentloop.tools.executor import LocalExecutor
+from agentloop.tools.locks import Slots
+from agentloop.tools.read_result import read_result_tool
+
+OpenToolset = Callable[[Toolset], Awaitable[Sequence[Tool]]]
+
+
+def opened_on(stack: AsyncExitStack) -> OpenToolset:
+    """Opens toolsets for as long as `stack` stays open."""
+    return lambda toolset: stack.enter_async_context(toolset.open_tools())
+
+
+@dataclass(frozen=True, slots=True)
+class Binding(Step):
+    """A step in this process."""
+
+    planner: LocalPlanner
+    executor: LocalExecutor
+    spec: Spec
+
+
+@dataclass(slots=True)
+class Binder:
+    """Binds the steps of one run. What has not changed since the last step is used again."""
+
+    spec: Spec
+    context: Context
+    """With `inherited`, if this is a sub-agent's run."""
+    open_toolset: OpenToolset
+    model: ModelLike | None = None
+    """In place of the model of the agent that was called."""
+    only_model: Model | None = None
+    """In place of every agent's model."""
+    resumed: bool = False
+    describes: bool = False
+    """The log is stored, so it needs the tools and settings for a replay to compare."""
+    limits: Limits = field(init=False)
+    _slots: tuple[Slots, ...] = field(init=False)
+    _toolsets: dict[int, Sequence[Tool]] = field(init=False, default_factory=dict)
+    _bindings: dict[Spec, tuple[list[Tool], Binding]] = field(init=False, default_factory=dict)
+
+    def __post_init__(self) -> None:
+        self.limits, self._slots = self.spec.limits, (Slots(self.spec.max_concurrency),)
+        if outer := self.context.inherited:
+            self.limits = replace(self.limits, outer=outer.budgets)
+            self._slots += outer.slots
+
+    async def bind(self, log: Log) -> Binding:
+        """The step that comes next in the log."""
+        spec = self.spec
+        tools = await self._tools(spec)
+        known, binding = self._bindings.get(spec, (None, None))
+        if binding is None or tools != known:
+            instructions = binding.configured.instructions if binding else None
+            if instructions is None:
+                instructions = await self._instructions(spec, log)
+            binding = self._bound(spec, tools, instructions, log)
+            self._bindings[spec] = tools, binding
+        return binding
+
+    async def executor_at(self, log: Log, path: Sequence[str] = ()) -> LocalExecutor:
+        """Only the executor: the agent's, or that inside the calls which `path` names."""
+        executor = self._executor(self.spec, await self._tools(self.spec))
+        for call_id in path:
+            call, log = log.state.calls[call_id].call, log.child(call_id)
+            if spec := sub_agent(executor.require(call.name)):
+                executor = await Binder(spec, self.context, self.open_toolset).executor_at(log)
+            else:
+                executor = executor.inside(call)
+        return executor
+
+    async def _tools(self, spec: Spec) -> list[Tool]:
+        """A toolset may change its list in place, so it is read again for each step."""
+        tools: list[Tool] = []
+        for item in spec.tools:
+            if isinstance(item, Tool):
+                tools.append(item)
+            else:
+                if id(item) not in self._toolsets:
+                    self._toolsets[id(item)] = await self.open_toolset(item)
+                tools += self._toolsets[id(item)]
+        return tools
+
+    async def _instructions(self, spec: Spec, log: Log) -> str:
+        if not callable(spec.instructions):
+            return spec.instructions or ""
+        logged = log.state.configured
+        if self.resumed and logged.name in ("", spec.name):  # the function is called once a run
+            return logged.instructions
+        text = spec.instructions(self.context)
+        return (await text if inspect.isawaitable(text) else text) or ""
+
+    def _model(self, spec: Spec) -> Model:
+        outer = self.context.inherited
+        called = self.model or self.spec.model or (outer.model if outer else None)
+        own = None if spec is self.spec else spec.model
+        model = spec.resolve_model(self.only_model or own or called)
+        if self.limits.needs_prices and (billing := billing_of(model)):
+            self.limits.require_price(billing)  # before anything is spent
+        return model
+
+    def _executor(
+        self, spec: Spec, tools: list[Tool], inherited: Inherited | None = None
+    ) -> LocalExecutor:
+        return LocalExecutor(
+            by_name([*tools, read_result_tool()] if tools else ()),
+            Context(self.context.deps, self.context.session, inherited=inherited),
+            self._slots,
+            [item.tool for item in spec.middleware if item.tool],
+            not spec.parallel_tool_calls,
+        )
+
+    def _bound(self, spec: Spec, tools: list[Tool], instructions: str, log: Log) -> Binding:
+        model, output = self._model(spec), spec.output
+        budgets = (*self.limits.outer, (self.limits, log.state))
+        executor = self._executor(spec, tools, Inherited(model, self._slots, budgets))
+        toolsets = (self._toolsets.get(id(item)) for item in spec.tools)
+        guidance = [getattr(each, "instructions", "") for each in toolsets if each is not None]
+        template = Request(
+            (),
+            instructions,
+            tuple([tool.spec for tool in executor.tools.values()]),
+            spec.settings,
+            spec.parallel_tool_calls,
+            output.schema if output else None,
+            "\n\n".join(filter(None, [*guidance, output.guidance if output else ""])),
+        )
+        middleware = [item.model for item in spec.middleware if item.model]
+        configured = Configured(
+            name=spec.name,
+            model=model.name,
+            instructions=instructions,
+            setup=_described(spec, template) if self.describes else None,
+            window=model.window,
+        )
+        planner = LocalPlanner(model, template, executor, middleware, output)
+        return Binding(configured, planner, executor, spec)
+
+
+def _described(spec: Spec, request: Request) -> Json:
+    """A step's `setup`: its tools and settings, and the names of the tools that toolsets gave."""
+    described = {"tools": {}, **request.users_part()}
+    plain = {item.name for item in spec.tools if isinstance(item, Tool)}
+    described |= filled(from_toolsets=sorted(described["tools"].keys() - plain))
+    stored: Json = to_jsonable_python(described)
+    return stored

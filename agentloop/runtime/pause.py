@@ -1,0 +1,44 @@
+"""Tells a paused result from a stale one, and from a copy of one that was resumed."""
+
+import os
+from dataclasses import dataclass, field
+from typing import Any
+
+from agentloop.core.log import Log
+from agentloop.data.errors import PauseError
+
+Position = tuple[str, int]
+"""A run's id, and the length of its log."""
+
+STALE = "This pause is stale: the run has been resumed since."
+_copied: dict[Position, bool] = {}
+"""The pauses with no store that were pickled or deep-copied, and whether each has been resumed."""
+
+
+@dataclass
+class Pause:
+    """Where a run stopped. With no store, it has the only log that there is."""
+
+    position: Position
+    log: Log | None = None
+    _process: int = field(default_factory=os.getpid)
+    _is_copy: bool = False
+
+    def __getstate__(self) -> dict[str, Any]:
+        if self.log and not self._is_copy:
+            _copied.setdefault(self.position, False)
+        return vars(self) | {"_is_copy": True}
+
+    def consume(self) -> None:
+        """Raise unless this is the first resume of the pause, or of any copy of it."""
+        if self.log is None:
+            return
+        if self._process != os.getpid() or (self._is_copy and self.position not in _copied):
+            raise PauseError(
+                "This run paused in another process, and with no store nothing could keep its "
+                'calls from running twice. Give the agent one: Agent(store="sessions.db").'
+            )
+        if _copied.get(self.position):
+            raise PauseError(STALE)
+        if self.position in _copied:
+            _copied[self.position] = True
