@@ -10,7 +10,17 @@ import pytest
 from temporalio import activity
 from temporalio.worker import Worker
 
-from agentloop import Agent, AgentError, ConfigError, Context, MemoryStore, ToolError, mcp, tool
+from agentloop import (
+    Agent,
+    AgentError,
+    ConfigError,
+    Context,
+    MemoryStore,
+    ToolError,
+    mcp,
+    model_middleware,
+    tool,
+)
 from agentloop.cli.temporal import task_queue
 from agentloop.temporal import AgentPlugin, Client, worker
 from agentloop.testing import ScriptedModel, call
@@ -184,7 +194,8 @@ async def test_a_call_is_not_run_by_a_version_of_its_tool_that_needs_approval(du
         return "till"
 
     pay = tool(lambda: ran.append(1), name="pay", resource_key=deploy)
-    client = await durable([call("pay"), "Done."], tools=[pay])
+    no_early_check = model_middleware(lambda ctx, request, proceed: proceed(request))
+    client = await durable([call("pay"), "Done."], tools=[pay], middleware=[no_early_check])
     assert "changed" in results((await client.run("go")).messages)[0].text
     assert ran == []
 
