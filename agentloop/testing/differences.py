@@ -9,22 +9,52 @@ import re
 import unicodedata
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from fnmatch import fnmatchcase
-from typing import Any
+from typing import Any, Literal
 
 from agentloop.data.errors import AgentError, ConfigError
 from agentloop.data.jsontext import dumps
-from agentloop.data.messages import Media, Part, Text, ToolResult
+from agentloop.data.messages import Json, Media, Part, Text, ToolResult
 
 Masks = str | re.Pattern[str] | Iterable[str | re.Pattern[str]]
 """Regular expressions for text that changes from run to run, such as dates."""
 
+Ignorable = Literal["instructions", "tools", "settings", "model"]
+Ignore = Ignorable | Iterable[Ignorable]
+"""The kinds of difference that do not count."""
+
+IGNORABLE = {
+    "instructions": ("instructions", "react_prompt"),
+    "tools": ("tools",),
+    "settings": ("settings", "parallel_tool_calls", "output_schema"),
+    "model": ("model", "mode"),
+}
 MASKED, SECRET = "<masked>", "<secret>"
+REDACTED = re.compile(r"<redacted-\d+>")
 _MOST_PLACES, _MOST_LINES, _WIDTH = 4, 4, 160
 _ABSENT = object()
 
 
 class MismatchError(AgentError):
     """Today's agent does not do what a cassette or a session recorded."""
+
+
+class Ignored:
+    """Leaves out the parts of a request that `ignore=` names."""
+
+    def __init__(self, ignore: Iterable[str]) -> None:
+        kinds = [ignore] if isinstance(ignore, str) else ignore
+        try:
+            self.fields = {name for kind in kinds for name in IGNORABLE[kind]}
+        except (KeyError, TypeError):
+            raise ConfigError(f"ignore takes {', '.join(IGNORABLE)}, not {ignore!r}.") from None
+
+    def __call__(self, request: Json) -> Json:
+        return {name: value for name, value in request.items() if name not in self.fields}
+
+
+def is_redacted(value: Any) -> bool:
+    """Whether some text was taken out of this data."""
+    return REDACTED.search(dumps(value).decode()) is not None
 
 
 class Mask:
@@ -85,6 +115,8 @@ def places(old: Any, new: Any, place: str = "") -> Iterator[tuple[str, Any, Any]
 
 def _fits(recorded: str, today: str) -> bool:
     """A credential that was taken out stands for whichever is in use today, within one word."""
+    if REDACTED.search(recorded):  # it stands for any text
+        return fnmatchcase(today, REDACTED.sub("*", glob.escape(recorded)))
     if SECRET not in recorded:
         return False
     old, new = re.split(r"(\s)", recorded), re.split(r"(\s)", today)

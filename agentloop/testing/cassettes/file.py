@@ -1,8 +1,6 @@
 """A cassette on disk: vcrpy's YAML layout, with each request written as a step from the last."""
 
-import contextlib
 import json
-import os
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, field
@@ -18,6 +16,7 @@ from agentloop.data.jsontext import loads, mend_all
 from agentloop.data.messages import Json
 from agentloop.models.protocol import filled
 from agentloop.testing.differences import Mask, printable
+from agentloop.testing.files import replace_file
 
 FORMAT = 1
 DONE = "[DONE]"
@@ -78,17 +77,7 @@ def write(path: Path, exchanges: Sequence[Exchange], origin: str) -> None:
     text = yaml.dump(
         mend_all(document), None, _Dumper, allow_unicode=True, sort_keys=False, width=100
     )
-    path = path.resolve()
-    draft = path.with_name(f".{os.urandom(8).hex()}.tmp")
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        draft.write_bytes(text.encode())
-        os.replace(draft, path)
-    except OSError as error:
-        raise ConfigError(f"The cassette {path} cannot be written: {error.strerror}.") from None
-    finally:
-        with contextlib.suppress(OSError):
-            draft.unlink()
+    replace_file(path, text.encode())
 
 
 def _place(exchange: Exchange) -> tuple[str, int, str]:

@@ -12,7 +12,7 @@ from agentloop.data.errors import ConfigError, FormatError, NoSessionError
 from agentloop.data.events import Entry
 from agentloop.data.formats import entries_from_file
 from agentloop.stores.sessions import read_log, replayed
-from agentloop.testing.differences import Mask, Masks, MismatchError, printable
+from agentloop.testing.differences import Ignore, Ignored, Mask, Masks, MismatchError, printable
 from agentloop.testing.sessions.record import Record
 from agentloop.testing.sessions.run import ReplayRun
 from agentloop.tools.context import Context
@@ -26,6 +26,7 @@ class ReplayOptions(TypedDict, total=False):
     live: bool | Collection[str]
     deps: Any
     masks: Masks
+    ignore: Ignore
 
 
 @dataclass(frozen=True, slots=True)
@@ -51,20 +52,31 @@ def replay(agent: Agent[Any], session: Session, **options: Unpack[ReplayOptions]
             of names runs just those tools, even if they write.
         deps: For the agent's instructions, its approval and key functions, and live tools.
         masks: Regular expressions for text that changes from run to run, such as dates.
+        ignore: What may differ, of "instructions", "tools", "settings" and "model".
     """
     return run_blocking(replay_async(agent, session, **options))
 
 
 async def replay_async(
+    agent: Agent[Any], session: Session, **options: Unpack[ReplayOptions]
+) -> Replayed:
+    """`replay`, for a store or live tools that belong to the running event loop."""
+    return (await replay_entries(agent, *await _read(agent, session), **options))[0]
+
+
+async def replay_entries(
     agent: Agent[Any],
-    session: Session,
+    name: str,
+    entries: Sequence[Entry],
     *,
     live: bool | Collection[str] = False,
     deps: Any = None,
     masks: Masks = (),
-) -> Replayed:
-    """`replay`, for a store or live tools that belong to the running event loop."""
-    name, entries = await _read(agent, session)
+    ignore: Ignore = (),
+) -> tuple[Replayed, dict[int, events.Configured]]:
+    """What was checked, and today's set-up by the position of the entry that recorded it."""
+    ignored = Ignored(ignore)
+    setups: dict[int, events.Configured] = {}
     live = [live] if isinstance(live, str) else live
     _check(name, entries, () if isinstance(live, bool) else live)
     mask, runs, live_calls, output = Mask(masks), 0, 0, None
@@ -77,10 +89,11 @@ async def replay_async(
         begun = positions[id(part.start)] + 1
         while begun < len(entries) and isinstance(entries[begun], events.Decided):
             begun += 1
-        record = Record(runs, part, mask)
+        record = Record(runs, part, mask, ignored)
         run = ReplayRun(record, Context(deps, name), live)
         await run.check(agent.spec, replayed(entries[:begun], name))
         live_calls, output = live_calls + len(record.live), run.output
+        setups |= {positions[entry]: setup for entry, setup in record.setups.items()}
         problems += filter(None, (record.live.get(path) for path in record.calls))
         if difference := record.difference:
             cause = run.cause
@@ -92,7 +105,7 @@ async def replay_async(
         raise MismatchError("\n".join([heading, *problems, difference]).rstrip()) from cause
     steps = sum(isinstance(entry, events.Replied) for entry in entries)
     calls = sum(isinstance(entry, events.ToolFinished) for entry in entries)
-    return Replayed(runs, steps, calls, live_calls, output)
+    return Replayed(runs, steps, calls, live_calls, output), setups
 
 
 async def _read(agent: Agent[Any], session: Session) -> tuple[str, Sequence[Entry]]:

@@ -9,7 +9,7 @@ from agentloop.data.events import AnswerAsked, ApprovalAsked, ToolFinished, Tool
 from agentloop.data.messages import Json, ToolCall, ToolResult
 from agentloop.data.transcript import Path
 from agentloop.runtime.spec import Spec, sub_agent
-from agentloop.testing.differences import comparable, diff, media_in
+from agentloop.testing.differences import comparable, diff, is_redacted, media_in
 from agentloop.testing.sessions.record import Record, outcome_of, was_interrupted
 from agentloop.tools.definition import Tool
 from agentloop.tools.executor import LocalExecutor
@@ -55,7 +55,10 @@ class ReplayExecutor(WrappedExecutor):
         return [self._plan(call, offered) for call in calls]
 
     def _plan(self, call: ToolCall, offered: Collection[str] | None) -> Plan:
-        if call.name not in self.unopened or (offered is not None and call.name not in offered):
+        # Redacted arguments cannot be validated or judged again, so the record decides.
+        redacted = call.name in self.inner.tools and is_redacted(call.arguments)
+        as_recorded = redacted or call.name in self.unopened
+        if not as_recorded or (offered is not None and call.name not in offered):
             return self.inner.plan(call, offered)
         asked = self.record.last((*self.log.path, call.id), ApprovalAsked)
         return Plan(call, read_only=True, keys=(), approval=asked is not None)
@@ -90,11 +93,11 @@ class ReplayExecutor(WrappedExecutor):
         recorded, bare, agent = record.finished(path), tool.unwrapped(), sub_agent(tool)
         plain = not self.inner.middleware and not _is_decorated(tool)
         made_calls = any(each[:-1] == path for each in record.calls)
-        if recorded and self._is_live(tool):
+        if recorded and self._is_live(tool) and not is_redacted(call.arguments):
             today = await _run(self.inner, job, scope) or recorded
             changed = diff(*(record.mask(_said(e.result)) for e in (recorded, today)))
             record.live[path] = changed and record.finding(place, "its result changed", changed)
-        elif tool.policy.inner and (made_calls or plain):
+        elif tool.policy.inner and (made_calls or plain) and not record.redacted_within(path):
             # Middleware or a decorator may have answered in its place, if it made no call.
             at = min(started.at, scope.started_at)  # an earlier part may have started it
             executor = replace(self.inner, tools={call.name: bare}, middleware=())
@@ -118,7 +121,7 @@ class ReplayExecutor(WrappedExecutor):
         if asked:
             kind = "approval" if isinstance(asked, ApprovalAsked) else "an answer"
             record.differs(place, f"it no longer needs {kind}")
-        elif started or self.unopened:
+        elif started or self.unopened or is_redacted(call.arguments):
             return
         elif recorded is None:
             if not (was_interrupted(record.parts[()]) or record.last(path, ToolFinished)):

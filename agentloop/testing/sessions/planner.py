@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING, Any
 from agentloop.core.effects import Early
 from agentloop.core.log import Log
 from agentloop.data.errors import ContextOverflowError, Overflow
-from agentloop.data.events import Compacted, Configured, Corrected, Replied
+from agentloop.data.events import Compacted, Configured, Corrected, Replied, RunStarted
 from agentloop.data.messages import Text
 from agentloop.runtime.planner import answer_text
-from agentloop.testing.differences import printable
+from agentloop.testing.differences import is_redacted, printable
 from agentloop.testing.sessions.record import Record
 
 if TYPE_CHECKING:
@@ -27,6 +27,8 @@ class ReplayPlanner:
 
     steps: deque[Any]
     record: Record
+    configured_by: RunStarted | Configured
+    """The recorded entry whose set-up is in force."""
     output: "Output | None" = None
     answer: Any = None
 
@@ -35,6 +37,7 @@ class ReplayPlanner:
         while self.steps and isinstance(self.steps[0], Configured | Corrected):
             if isinstance(entry := self.steps.popleft(), Configured):
                 log.add(entry)
+                self.configured_by = entry
 
     async def ask(self, log: Log, early: Early) -> Replied:
         if self.record.difference or not self.steps:
@@ -47,6 +50,9 @@ class ReplayPlanner:
         answered = any(isinstance(part, Text) and not part.commentary for part in reply.content)
         was_refused = reply.stop == "malformed" and answered and self.output is not None
         if (was_refused or reply.stop == "end") and not reply.tool_calls:
+            if self.output and is_redacted(reply.text):  # today's type may refuse a placeholder
+                self.answer = None
+                return step
             place = step_place(log, log.state.steps + 1)
             self._check_answer(place, answer_text(reply), was_refused)
         return step

@@ -9,7 +9,7 @@ from agentloop.data.events import Entry
 from agentloop.data.jsontext import dumps
 from agentloop.data.messages import ToolCall, ToolResult
 from agentloop.data.transcript import Part, Path
-from agentloop.testing.differences import Mask, diff, printable
+from agentloop.testing.differences import Ignored, Mask, diff, is_redacted, printable
 
 _Kind = TypeVar("_Kind", bound=Entry)
 
@@ -17,8 +17,8 @@ _Kind = TypeVar("_Kind", bound=Entry)
 class Record:
     """That part, with those of its sub-agents."""
 
-    def __init__(self, run: int, part: Part, mask: Mask) -> None:
-        self.run, self.mask = run, mask
+    def __init__(self, run: int, part: Part, mask: Mask, ignored: Ignored) -> None:
+        self.run, self.mask, self.ignored = run, mask, ignored
         self.parts = {each.start.parent: each for each in _with_subagents(part)}
         self.calls = {c.path: c.during(p) for p in self.parts.values() for c in p.calls}
         self.steps = {path: deque(s.entry for s in p.steps) for path, p in self.parts.items()}
@@ -29,6 +29,8 @@ class Record:
         """The calls that ran for real, each with how its result changed, if it did."""
         self.opaque: set[Path] = set()
         """The calls whose inner calls were not played."""
+        self.setups: dict[int, events.Configured] = {}
+        """Today's instructions and set-up, by the `id` of the entry that recorded them."""
 
     def last(self, path: Path, kind: type[_Kind]) -> _Kind | None:
         return self.calls[path].last(kind) if path in self.calls else None
@@ -37,6 +39,11 @@ class Record:
         """A call's answer, unless a stop gave it, which the agent did not decide."""
         entry = self.last(path, events.ToolFinished)
         return entry if entry and entry.result.outcome != "cancelled" else None
+
+    def redacted_within(self, path: Path) -> bool:
+        """Whether text was taken out of a call, its result, or those of the calls inside it."""
+        inside = (each for each in self.calls if each[: len(path)] == path)
+        return any(is_redacted([self.calls[each].proposed, self.finished(each)]) for each in inside)
 
     def differs(self, place: str, what: str, detail: str = "") -> None:
         """Note a difference, unless there is an earlier one."""

@@ -1,5 +1,6 @@
 """Drives today's loop through one `Record`, and checks each decision that it takes."""
 
+import os
 from collections.abc import Collection, Sequence
 from contextlib import AsyncExitStack
 from dataclasses import dataclass, field, replace
@@ -14,13 +15,15 @@ from agentloop.data.messages import Json, ToolResult
 from agentloop.data.transcript import Part, Path
 from agentloop.runtime.bind import Binder, Binding, opened_on
 from agentloop.runtime.spec import Spec
-from agentloop.testing.differences import printable
+from agentloop.testing.differences import diff, printable
 from agentloop.testing.scripted import ScriptedModel
 from agentloop.testing.sessions.executor import ReplayExecutor
 from agentloop.testing.sessions.planner import Over, ReplayPlanner, step_place
 from agentloop.testing.sessions.record import Record, outcome_of, was_interrupted
 from agentloop.tools.context import Context
 from agentloop.tools.definition import Tool, Toolset
+
+NOT_ASKED = "A replay asks no model. To try one on this session, use `agentloop compare`."
 
 
 async def _unopened(toolset: Toolset) -> Sequence[Tool]:
@@ -55,7 +58,7 @@ class ReplayRun:
         record, part = self.record, self.record.parts[log.path]
         if log.path:
             log.add(part.start)
-        planner, limits = ReplayPlanner(record.steps[log.path], record), spec.limits
+        planner, limits = ReplayPlanner(record.steps[log.path], record, part.start), spec.limits
         limits = replace(limits, budget=limits.budget and replace(limits.budget, seconds=None))
         compared: list[object] = []
 
@@ -64,7 +67,7 @@ class ReplayRun:
             binding = await binder.bind(log)
             if compared != [binding, log.state.configured]:
                 compared[:] = binding, log.state.configured
-                self._compare_setup(binding, log)
+                record.setups.setdefault(id(planner.configured_by), self._setup(binding, log))
             planner.output = binding.spec.output
             return Step(log.state.configured, planner, self._executor(binding, log))
 
@@ -100,12 +103,19 @@ class ReplayRun:
             return None
         return _asked(log.state.configured)[1]
 
-    def _compare_setup(self, binding: Binding, log: Log) -> None:
-        """Note a difference if the model would be asked something else."""
-        recorded, today = _asked(log.state.configured)[0], _asked(binding.configured)[0]
-        today["tools"] = (self._closed_tools(binding, log) or {}) | today["tools"]
+    def _setup(self, binding: Binding, log: Log) -> events.Configured:
+        """Today's set-up. Notes a difference if another model, or anything else, would be asked."""
+        record, then, now = self.record, log.state.configured, binding.configured
+        if now.setup and (closed := self._closed_tools(binding, log)):
+            added = {"tools": closed | now.setup["tools"], "from_toolsets": sorted(closed)}
+            now = replace(now, setup=now.setup | added)
         place = step_place(log, log.state.steps + 1)
-        self.record.compare(place, "the model would be asked otherwise", recorded, today)
+        asked = (record.ignored(_asked(each)[0]) for each in (then, now))
+        record.compare(place, "the model would be asked otherwise", *asked)
+        model = "" if "model" in record.ignored.fields else _model_name(binding.spec, log)
+        if model and (changed := diff({"model": then.model}, {"model": model})):
+            record.differs(place, "the agent has another model", f"{changed}\n{NOT_ASKED}")
+        return now
 
     def _executor(self, binding: Binding, log: Log) -> ReplayExecutor:
         closed, local = self._closed_tools(binding, log), binding.executor
@@ -141,13 +151,16 @@ class ReplayRun:
 
     def _check_cuts(self, recorded: events.Observed, today: events.Observed) -> None:
         before, now = ({cut.call_id: len(cut.text) for cut in e.cuts} for e in (recorded, today))
+        # A turn's results share their room, and redaction changes their sizes.
+        resized = before != now and self.record.redacted_within(today.parent)
         for call_id in before | now:
-            if before.get(call_id) != now.get(call_id):
+            path = (*today.parent, call_id)
+            if before.get(call_id) != now.get(call_id) and not resized:
                 sizes = (
                     f"{n[call_id]} characters" if call_id in n else "all" for n in (before, now)
                 )
                 what = "the model was shown {} of its result, and now {}".format(*sizes)
-                self.record.differs(self.record.place((*today.parent, call_id)), what)
+                self.record.differs(self.record.place(path), what)
 
     def _check_end(self, spec: Spec, log: Log, part: Part, error: Exception | None) -> None:
         record, status = self.record, log.state.status
@@ -168,6 +181,17 @@ class ReplayRun:
                 record.differs(place, what, f"  {printable(str(error), 500)}")
         elif unplayed or (part.end and not interrupted and status != part.end.status):
             record.differs(place, f"the run went on and {was}, and now stops here, {status}")
+
+
+def _model_name(spec: Spec, log: Log) -> str:
+    """The model that the agent would ask today. Empty if it has none, or inherits its caller's."""
+    choice = spec.model or ("" if log.path else os.environ.get("AGENTLOOP_MODEL", "").strip())
+    if not choice or isinstance(choice, ScriptedModel):
+        return ""
+    try:
+        return spec.resolve_model(choice).name
+    except ConfigError:  # a replay needs neither its SDK nor its address
+        return str(choice)
 
 
 def _is_limit(failure: str, spec: Spec) -> bool:
