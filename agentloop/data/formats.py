@@ -51,7 +51,7 @@ def entries_from_json(lines: Iterable[str], source: str, first: int = 0) -> list
 def snapshot_from_json(text: str, source: str) -> Snapshot:
     what = f"The snapshot of {source}"
     _check_format(document := _parse(text, what), what)
-    snapshot: Snapshot = _validate(Snapshot, "", document, what)
+    snapshot: Snapshot = _validate(Snapshot, "", document or {}, what)
     return snapshot
 
 

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import AsyncIterator, Awaitable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import TypeVar, cast
 
@@ -9,6 +10,7 @@ from agentloop.core.log import Log
 from agentloop.data import events, formats
 from agentloop.data.errors import AgentError, FormatError, StoreError
 from agentloop.data.events import Entry, Snapshot
+from agentloop.data.history import every_message
 from agentloop.data.jsontext import dumps
 from agentloop.data.messages import Message
 from agentloop.stores import Snapshots, Store
@@ -61,7 +63,7 @@ def _messages_in(entry: Entry) -> Sequence[Message]:
         case events.Received():
             return [entry.message]
         case events.RunStarted():
-            return entry.messages
+            return list(every_message(entry.messages))
     return ()
 
 
@@ -72,7 +74,10 @@ async def open_log(store: Store, session: str) -> Log:
         if found := await _guarded(ranges.read_snapshot(session), session):
             position, text = found
             lines = await _guarded(ranges.read_range(session, position, None), session)
-            return await _parsed(store, session, lines, text)
+            # A snapshot says nothing of the latest run, so it is no use without that run's lines.
+            if lines and text:
+                with suppress(StoreError):  # the log is the truth, and has the last word on damage
+                    return await _parsed(store, session, lines, text)
     return await read_log(store, session)
 
 
@@ -92,7 +97,10 @@ async def save_snapshot(log: Log) -> None:
 
 
 def _has_snapshots(store: Store) -> bool:
-    return hasattr(store, "read_snapshot")
+    """Not if they would go around a `read` or `write` of the user's, which may encrypt lines."""
+    classes = (vars(each).keys() & {"read", "write", "read_range"} for each in type(store).__mro__)
+    is_whole = hasattr(store, "read_snapshot") and hasattr(store, "write_snapshot")
+    return is_whole and "read_range" in next(filter(None, classes), ())
 
 
 async def _parsed(store: Store, session: str, lines: Sequence[str], snapshot: str) -> Log:

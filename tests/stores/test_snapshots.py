@@ -7,7 +7,7 @@ import pytest
 
 from agentloop import Agent, MemoryStore, Text, ToolError, tool
 from agentloop.core.answers import history
-from agentloop.stores.sessions import open_log, read_log
+from agentloop.stores.sessions import open_log, read_log, save_snapshot
 from agentloop.testing import Call, ScriptedModel, call, replay_async
 from tests.histories import outcomes, results
 
@@ -131,3 +131,69 @@ async def test_a_cancel_that_is_repeated_at_every_tick_still_closes_the_session(
         await task
     assert (await read_log(store, "s")).state.status == "cancelled"
     assert outcomes((await agent.resume("s")).messages) == ["unknown"]
+
+
+class Encoded:
+    """Changes lines on their way, as a store that encrypts them does."""
+
+    async def read(self, session):
+        return [bytes.fromhex(line).decode() for line in await self.plain.read(session)]
+
+    async def write(self, session, start, lines, durable):
+        await self.plain.write(session, start, [line.encode().hex() for line in lines], durable)
+
+
+class EncodedSubclass(Encoded, MemoryStore):
+    @property
+    def plain(self):
+        return super(Encoded, self)
+
+
+class EncodedWrapper(Encoded):
+    def __init__(self):
+        self.plain = MemoryStore()
+
+    def __getattr__(self, name):
+        return getattr(self.plain, name)
+
+
+@pytest.mark.parametrize("kind", [EncodedSubclass, EncodedWrapper])
+async def test_snapshots_never_go_around_a_stores_own_read_and_write(kind):
+    assert (await converse(clerk(store := kind()), 20)).output == "Done."
+    assert await store.read_snapshot("s") is None
+
+
+async def test_a_store_with_some_of_the_optional_methods_is_read_whole():
+    class Partial(FiveMethods):
+        async def read_snapshot(self, session):
+            return None
+
+    assert (await converse(clerk(Partial()), 20)).output == "Done."
+
+
+@pytest.mark.parametrize("text", ["{", "", "null", '{"position": 1}', '{"format": 99}'])
+async def test_a_damaged_snapshot_is_passed_over_and_replaced(text):
+    await converse(agent := clerk(store := MemoryStore()), 20)
+    expected = history(await read_log(store, "s"))
+    await store.write_snapshot("s", len(await store.read("s")) - 1, text)
+    assert history(await open_log(store, "s")) == expected
+    await agent.run("look 20", session="s")
+    assert (await open_log(store, "s")).first > 0
+
+
+async def test_a_crash_just_after_a_snapshot_leaves_the_last_run_as_it_ended():
+    await converse(agent := clerk(store := MemoryStore()), 10)
+    await save_snapshot(await read_log(store, "s"))
+    agent.model.requests.clear()
+    assert (await agent.resume("s")).output == "Done."
+    assert agent.model.requests == []
+
+
+async def test_a_result_that_came_in_a_summarised_history_is_still_reached():
+    given = (await converse(clerk(FiveMethods(), "first"), 60)).messages
+    agent = clerk(MemoryStore())
+    await agent.run("look 1", history=given, session="s")
+    for number in range(2, 40):
+        await agent.run(f"look {number}", session="s")
+    found = await agent.run("read_result first", session="s")
+    assert results(found.messages)[-1].text.startswith("fact 0 filler")
