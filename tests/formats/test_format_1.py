@@ -21,7 +21,7 @@ from agentloop.stores.sessions import read_log
 from agentloop.testing import Replayed, call, cassette, replay_async
 from agentloop.testing.cassettes import file
 from agentloop.testing.differences import Mask
-from tests.formats import shop
+from tests.formats import nested, shop
 
 SAMPLES = Path(__file__).with_name("format_1")
 EXPORT, HISTORY, CASSETTE = (
@@ -157,3 +157,16 @@ async def test_the_cassette_replays():
         paused = await shop.converse(replace(shop.agent, store=MemoryStore()))
         assert await shop.chat() == ("Γειά", "One")
     assert [(each.name, each.arguments) for each in paused.pending] == [("refund", {"cents": 450})]
+
+
+async def test_a_pause_inside_a_sub_agent_and_a_script_is_resumed():
+    text = (SAMPLES.with_name("format_1_paused") / "nested.jsonl").read_text("utf-8")
+    await (store := MemoryStore()).write("s", 0, text.splitlines(), False)
+    agent = nested.agent_of(store, done := [], ["All paid."], ["Paid."])
+    result = await agent.resume("s")
+    assert sorted(each.arguments["cents"] for each in result.pending) == [1, 3, 4]
+    while result.pending:
+        result = await agent.resume("s", {each.id: True for each in result.pending})
+    assert sorted(done) == [1, 2, 3, 4]  # each once, and neither note again
+    assert agent.model.requests[0].results == ["4", "Paid.", "[1,2]"]
+    assert (await replay_async(agent, "s")).output == "All paid."

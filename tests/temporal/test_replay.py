@@ -1,11 +1,11 @@
 """Saved histories still replay. If one does not, the change would break runs in flight.
 
 Guard such a change with `workflow.patched`, and keep the old histories. To add one:
-`python -m tests.temporal.test_replay NAME`, with `temporal` on PATH.
+`python -m tests.temporal.test_replay NAME`, with `temporal` on PATH. Those named for a release
+were written by that release, with write_histories.py.
 """
 
 import asyncio
-import json
 import sys
 import threading
 from pathlib import Path
@@ -17,10 +17,12 @@ from temporalio.workflow import NondeterminismError
 
 from agentloop import Agent, QuotaError, tool
 from agentloop.core import scheduler
+from agentloop.core.state import State
 from agentloop.temporal import Client, worker
 from agentloop.temporal.session import Session
 from agentloop.testing import HttpError, ScriptedModel, call
 from tests.temporal.server import dev_server
+from tests.temporal.write_histories import save
 
 FOLDER = Path(__file__).parent / "histories"
 
@@ -33,6 +35,15 @@ async def replay(path):
 @pytest.mark.parametrize("path", sorted(FOLDER.glob("*.json")), ids=lambda path: path.stem)
 async def test_a_saved_history_replays(path):
     await replay(path)
+
+
+@pytest.mark.parametrize(("seed", "pending"), [(35, ["call_27"]), (41, ["call_5_2", "call_5_6"])])
+async def test_a_new_worker_finds_the_pause_that_an_old_one_left(monkeypatch, seed, pending):
+    states, apply = [], State.apply
+    monkeypatch.setattr(State, "apply", lambda s, entry: (states.append(s), apply(s, entry)))
+    await replay(FOLDER / f"0.1.0-seed-{seed}.json")
+    assert states[-1].status == "paused"
+    assert [each.call.id for _, each in states[-1].pending()] == pending
 
 
 async def test_a_change_of_ordering_is_caught(monkeypatch):
@@ -69,13 +80,6 @@ async def record(address):
     return await temporal.get_workflow_handle("saved").fetch_history()
 
 
-def without_paths(fields):
-    return {name: value for name, value in fields.items() if name != "stackTrace"}
-
-
 if __name__ == "__main__":
     with dev_server("temporal") as server:
-        text = asyncio.run(record(server)).to_json()
-    events = json.loads(text, object_hook=without_paths)["events"]
-    lines = ",\n".join(json.dumps(event, separators=(",", ":")) for event in events)
-    (FOLDER / f"{sys.argv[1]}.json").write_text(f'{{"events":[\n{lines}\n]}}\n')
+        save(asyncio.run(record(server)), FOLDER / f"{sys.argv[1]}.json")
