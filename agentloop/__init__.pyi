@@ -13,6 +13,7 @@ from .data.errors import (
     FormatError as FormatError,
     MaxStepsError as MaxStepsError,
     ModelError as ModelError,
+    NoRunError as NoRunError,
     NoSessionError as NoSessionError,
     OutputError as OutputError,
     PauseError as PauseError,
@@ -23,6 +24,7 @@ from .data.errors import (
     RequestError as RequestError,
     SessionBusyError as SessionBusyError,
     StoreError as StoreError,
+    StuckError as StuckError,
     ToolError as ToolError,
     TruncatedError as TruncatedError,
     UnavailableError as UnavailableError,
@@ -43,6 +45,9 @@ from .data.messages import (
 )
 from .data.usage import Budget as Budget, Usage as Usage
 from .models.protocol import Model as Model, Request as Request, Settings as Settings
+from .runtime.decisions import Answer as Answer, Approve as Approve
+from .runtime.handoff import handoff as handoff
+from .runtime.sessions import Session as Session
 from .runtime.result import PendingCall as PendingCall, Result as Result
 from .runtime.stream import Stream as Stream
 from .runtime.toolbox import Toolbox as Toolbox

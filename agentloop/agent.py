@@ -4,17 +4,20 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Any, Generic, Literal, TypedDict, Unpack
 
-from typing_extensions import TypeForm
+from typing_extensions import TypeForm, TypeVar
 
 from agentloop.core.log import Log
 from agentloop.data.errors import PauseError
 from agentloop.data.messages import Message
 from agentloop.data.usage import Budget
 from agentloop.models.protocol import Settings
+from agentloop.runtime import sessions
 from agentloop.runtime.decisions import Decisions
+from agentloop.runtime.handoff import handoff_tool
 from agentloop.runtime.inputs import Prompt, opening
 from agentloop.runtime.result import OutputT, Result
 from agentloop.runtime.run import Run
+from agentloop.runtime.sessions import Session
 from agentloop.runtime.spec import UNNAMED, Instructions, ModelLike, Spec
 from agentloop.runtime.stream import Stream
 from agentloop.runtime.subagent import agent_tool
@@ -23,19 +26,21 @@ from agentloop.tools.definition import Options, Tool, ToolLike
 from agentloop.tools.middleware import Middleware
 from agentloop.tools.threads import run_blocking
 
+DepsT = TypeVar("DepsT", default=Any)
 
-class ResumeOptions(TypedDict, total=False):
+
+class ResumeOptions(TypedDict, Generic[DepsT], total=False):
     model: ModelLike | None
-    deps: Any
+    deps: DepsT
 
 
-class RunOptions(ResumeOptions, total=False):
+class RunOptions(ResumeOptions[DepsT], Generic[DepsT], total=False):
     history: Iterable[Message] | None
     session: str | None
 
 
 @dataclass(frozen=True, eq=False)
-class Agent(Generic[OutputT]):
+class Agent(Generic[OutputT, DepsT]):
     """A model with tools. It keeps no state, so one agent serves any number of runs at once.
 
     Args:
@@ -52,7 +57,10 @@ class Agent(Generic[OutputT]):
         budget: A `Budget`, or a dict of its fields.
         store: The path of a SQLite file, or a `Store`.
         middleware: From `@model_middleware` and `@tool_middleware`, the outermost first.
-        name: Names it in spans, and as a sub-agent.
+        name: Names it in spans, as a sub-agent and in hand-offs.
+        at_limit: With "answer", a run that reaches `max_steps`, or its budget in tokens or
+            dollars, has one last step in which to answer. Left out, only a sub-agent has.
+        deps_type: The type of `deps`, for type checkers and for a check before the first request.
     """
 
     model: ModelLike | None = None
@@ -69,6 +77,8 @@ class Agent(Generic[OutputT]):
     store: StoreLike | None = None
     middleware: Sequence[Middleware] = ()
     name: str = UNNAMED
+    at_limit: Literal["raise", "answer"] | None = None
+    deps_type: TypeForm[DepsT] | None = None
     spec: Spec = field(init=False, repr=False)
     """The same, checked and normalised, for agentloop's own modules."""
 
@@ -77,8 +87,10 @@ class Agent(Generic[OutputT]):
         # An iterator has been used up, and `dataclasses.replace` would pass it on.
         vars(self).update(spec=spec, tools=spec.tools, middleware=spec.middleware)
 
-    async def run(self, prompt: Prompt = None, **options: Unpack[RunOptions]) -> Result[OutputT]:
-        """Run until the model answers or a call needs approval.
+    async def run(
+        self, prompt: Prompt = None, **options: Unpack[RunOptions[DepsT]]
+    ) -> Result[OutputT]:
+        """Run until the model answers or a call needs a decision.
 
         Args:
             prompt: Text, `Media`, or a list of both.
@@ -89,11 +101,15 @@ class Agent(Generic[OutputT]):
         """
         return await self._new(prompt, **options).execute()
 
-    def run_sync(self, prompt: Prompt = None, **options: Unpack[RunOptions]) -> Result[OutputT]:
+    def run_sync(
+        self, prompt: Prompt = None, **options: Unpack[RunOptions[DepsT]]
+    ) -> Result[OutputT]:
         """`run`, from any thread, even one with a running event loop."""
         return run_blocking(self.run(prompt, **options))
 
-    def stream(self, prompt: Prompt = None, **options: Unpack[RunOptions]) -> Stream[OutputT]:
+    def stream(
+        self, prompt: Prompt = None, **options: Unpack[RunOptions[DepsT]]
+    ) -> Stream[OutputT]:
         """`run`, as events: `async with agent.stream(...) as events: async for event in events`."""
         return Stream(self._new(prompt, **options))
 
@@ -101,13 +117,14 @@ class Agent(Generic[OutputT]):
         self,
         paused: Result[OutputT] | str,
         decisions: Decisions | None = None,
-        **options: Unpack[ResumeOptions],
+        **options: Unpack[ResumeOptions[DepsT]],
     ) -> Result[OutputT]:
         """Go on with a run that paused, or with a session that was cancelled, failed or crashed.
 
         Args:
             paused: A paused result, or a session's name.
-            decisions: For pending calls' ids: `True`, `False`, or a string that says why not.
+            decisions: For pending calls' ids: `True`, `False`, or a string that says why not,
+                `Approve` with changed arguments, or the `Answer` to an external call.
         """
         return await self._resumed(paused, decisions, **options).execute()
 
@@ -115,7 +132,7 @@ class Agent(Generic[OutputT]):
         self,
         paused: Result[OutputT] | str,
         decisions: Decisions | None = None,
-        **options: Unpack[ResumeOptions],
+        **options: Unpack[ResumeOptions[DepsT]],
     ) -> Result[OutputT]:
         """`resume`, from any thread."""
         return run_blocking(self.resume(paused, decisions, **options))
@@ -124,7 +141,7 @@ class Agent(Generic[OutputT]):
         self,
         paused: Result[OutputT] | str,
         decisions: Decisions | None = None,
-        **options: Unpack[ResumeOptions],
+        **options: Unpack[ResumeOptions[DepsT]],
     ) -> Stream[OutputT]:
         """`resume`, as events."""
         return Stream(self._resumed(paused, decisions, **options))
@@ -135,6 +152,26 @@ class Agent(Generic[OutputT]):
         It shares its caller's `deps`, budget and session, and its model if it has none.
         """
         return agent_tool(self.spec, options)
+
+    def as_handoff(self, **options: Unpack[Options]) -> Tool:
+        """A tool, `transfer_to_NAME`, with which another agent passes its conversation to this one.
+
+        Give it a `description` of what this agent handles. To hand back, see `handoff`.
+        """
+        return handoff_tool(self.name, self.spec, options)
+
+    async def read(self, session: str) -> Session:
+        """A stored session as it stands. This takes no lock, and runs nothing."""
+        return await sessions.read(self.spec.require_store(), session, self.name)
+
+    async def fork(self, session: str, new_name: str, before_run: int | None = None) -> str:
+        """Copy a session under a new name, which is returned, for "edit" and "regenerate".
+
+        Args:
+            before_run: Copy the conversation as it was before this run, counted from 1.
+        """
+        await sessions.fork(self.spec.require_store(), session, new_name, before_run)
+        return new_name
 
     def _new(
         self,

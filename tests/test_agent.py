@@ -137,7 +137,7 @@ async def test_a_stream_left_early_has_messages_but_no_result():
         async for event in stream:
             if isinstance(event, events.TextDelta):
                 break
-    assert [message.text for message in stream.messages] == ["go"]
+    assert [message.text for message in stream.messages][:2] == ["go", "Once upon"]
     with pytest.raises(ConfigError, match="no result"):
         stream.result  # noqa: B018
 

@@ -21,7 +21,7 @@ from agentloop.cli.screen import console_on, mark
 from agentloop.cli.text import safe
 from agentloop.cli.watching import watch
 from agentloop.demo import script, shop
-from agentloop.runtime.decisions import Decisions
+from agentloop.runtime.decisions import Decision, Decisions
 from agentloop.runtime.result import PendingCall
 from agentloop.stores import MemoryStore
 from agentloop.stores.sessions import read_log
@@ -65,7 +65,7 @@ def _scripted(console: Console) -> None:
         "The loop, the vendors' SDKs and the tools are real. Each tool has an added delay.",
         style="yellow",
     )
-    decisions: list[bool | str] = []
+    decisions: list[Decision] = []
 
     def decide(pending: list[PendingCall]) -> Decisions:
         decisions[:] = decisions or _ask(console, pending).values()

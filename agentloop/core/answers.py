@@ -3,14 +3,16 @@
 import itertools
 from collections.abc import Callable
 from dataclasses import replace
+from typing import Any
 
 from agentloop.core.log import Log
+from agentloop.core.repeats import GOING_ROUND, TOLD_AT, cycle
 from agentloop.core.state import CallState, State, from_harness
 from agentloop.data.cuts import cut_turn
-from agentloop.data.events import Observed, ToolFinished
+from agentloop.data.events import AnswerAsked, HandedOff, Observed, ToolFinished
 from agentloop.data.history import with_cuts
 from agentloop.data.jsontext import dumps
-from agentloop.data.messages import Message, Text, ToolCall, ToolResult
+from agentloop.data.messages import Message, Outcome, Text, ToolCall, ToolResult
 
 UNKNOWN = (
     "Outcome unknown: {why}. It may have taken effect, or may yet. Check before you repeat it."
@@ -31,33 +33,54 @@ def unique_ids(state: State) -> Callable[[ToolCall], ToolCall]:
     return name
 
 
-def interrupted(known: CallState, root: State) -> ToolFinished:
+def interrupted(known: CallState) -> ToolFinished:
     """The answer for a call that will get no other."""
     call, started = known.call, known.started
+    outcome: Outcome = "cancelled"
     if known.decided and known.decided.answer:
         return known.decided.answer
     if started and not started.read_only:
+        outcome = "unknown"
         notice = UNKNOWN.format(why="the run stopped while this call was running")
-        result = annotated(ToolResult(call.id, call.name, (), "unknown", notice), known, root)
-    else:
+    elif started:
         notice = "Cancelled: the run stopped before this call finished."
-        if not started:
-            notice = f"Not run: {'it was not approved' if known.is_pending else 'the run stopped'}."
-        result = ToolResult(call.id, call.name, (), "cancelled", notice)
-    return ToolFinished(result, attempts=1 if started else 0)
+    elif not known.is_pending:
+        notice = "Not run: the run stopped."
+    elif isinstance(known.asked, AnswerAsked):
+        notice = "No result yet: it was asked for, and had not come."
+    else:
+        notice = "Not run yet: it was waiting for a decision."
+    return ToolFinished(ToolResult(call.id, call.name, (), outcome, notice), 1 if started else 0)
 
 
-def annotated(result: ToolResult, known: CallState, root: State) -> ToolResult:
-    """A result, with the writes that it leaves unknown or settles, its inner calls' too."""
-    started, inner = known.started, known.inner
+def annotated(finished: ToolFinished, known: CallState, root: State) -> ToolFinished:
+    """An answer, with what later steps must know of the call, and of the calls inside it."""
+    result, started, inner = finished.result, known.started, known.inner
+    changes: dict[str, Any] = {}
     unknown = dict(inner.unknown_writes) if inner else {}
+    made = started or (known.asked if isinstance(known.asked, AnswerAsked) else None)
+    if made and made.signature and (inner is None or inner.writes):
+        # A script may end well though a write inside it did not, and is then no finished write.
+        is_whole = not inner or all(w.finished and not w.result.is_error for w in inner.writes)
+        changes["signature"] = made.signature if is_whole else "-"
     if started and result.outcome == "unknown":
         unknown[started.signature] = started.idempotency_key
-        if inner and (made := writes_made(inner)):
-            result = replace(result, content=(*result.content, Text(made, commentary=True)))
+        if inner and (writes := writes_made(inner)):
+            changes["content"] = (*result.content, Text(writes, commentary=True))
     elif started and result.outcome == "ok" and is_unknown(started.signature, root):
         unknown[started.signature] = None
-    return replace(result, unknown_writes=unknown) if unknown else result
+    if unknown:
+        changes["unknown_writes"] = unknown
+    if edits := [
+        _shown(each, 4000) for each in (known, *(inner.writes if inner else ())) if each.edited
+    ]:
+        told = f"[The user changed the arguments, and approved this instead: {', '.join(edits)}]"
+        changes["notice"] = f"{result.notice} {told}".lstrip()
+    return replace(finished, result=replace(result, **changes)) if changes else finished
+
+
+def _shown(known: CallState, limit: int = 200) -> str:
+    return f"{known.call.name}({dumps(known.call.arguments).decode()[:limit]})"
 
 
 def is_unknown(signature: str, root: State) -> bool:
@@ -68,30 +91,34 @@ def is_unknown(signature: str, root: State) -> bool:
 def writes_made(state: State) -> str:
     """Tells the model what the calls inside a failed call have changed, so it repeats none."""
     lines = [
-        f"{each.call.name}({dumps(each.call.arguments).decode()[:200]}): "
-        + (each.result.outcome if each.finished else "unknown")
+        f"{_shown(each)}: {each.result.outcome if each.finished else 'unknown'}"
         for each in state.writes
     ]
     return "\n".join(["These writes ran, and none was undone:", *lines]) if lines else ""
 
 
-def observe(log: Log) -> None:
+def observe(log: Log, digest: str = "") -> None:
     """Close the open turn, answering any call that is still open."""
     state = log.state
     for call_id, known in state.calls.items():
         if not known.finished:
             if known.inner:
                 observe(log.child(call_id, known.inner.configured.name))
-            log.add(interrupted(known, log.root))
+            log.add(annotated(interrupted(known), known, log.root))
     if state.calls and state.status != "new":  # a script has calls, but no conversation
         finished = [known.finished for known in state.calls.values() if known.finished]
-        log.add(Observed(cut_turn(finished, state.window)))
+        count = cycle([*state.turns, digest])[0] if digest else 1
+        notice = GOING_ROUND.format(count=count) if count >= TOLD_AT else ""
+        log.add(Observed(cut_turn(finished, state.window), digest, notice, at=log.clock()))
+        for entry in finished:
+            if entry.result.handoff:
+                log.add(HandedOff(entry.result.handoff))
 
 
 def history(log: Log) -> list[Message]:
     """The conversation as it would be if it stopped now, with every call answered."""
     state = log.state
-    finished = [known.finished or interrupted(known, log.root) for known in state.calls.values()]
+    finished = [c.finished or annotated(interrupted(c), c, log.root) for c in state.calls.values()]
     results = with_cuts([entry.result for entry in finished], cut_turn(finished, state.window))
     correction = [from_harness(state.problem)] if state.problem else []
     return [*state.messages, *results, *correction, *state.inbox]

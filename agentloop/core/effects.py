@@ -36,6 +36,9 @@ class Plan:
     conditional: bool = False
     """A function has yet to say whether it may run, and whether it needs approval."""
     external: bool = False
+    repeatable: bool = True
+    """Identical calls are no sign of a stuck model."""
+    handoff: str = ""
 
 
 @dataclass(frozen=True, slots=True)
@@ -87,6 +90,21 @@ class Scope(Protocol):
     @property
     def started_at(self) -> float:
         """When the call was first started, which a resume does not change."""
+
+    def progress(self, value: object) -> None:
+        """Tell whoever watches the run how the call is going. It is safe from any thread."""
+
+
+@dataclass(frozen=True, slots=True)
+class UnwatchedScope:
+    """A `Scope` for a call that is run apart from its scheduler, by a worker or a replay."""
+
+    log: Log
+    executor: "Executor"
+    started_at: float = 0.0
+
+    def progress(self, value: object) -> None:
+        pass
 
 
 class Executor(Locks, Protocol):

@@ -35,9 +35,12 @@ class Loop:
             async with Turn(log, step.executor) as turn:
                 if not state.calls:  # a resumed run may have a turn open
                     await self._plan(step.planner, turn)  # plan
-                if state.calls and not await turn.act():  # act
-                    return
-            observe(log)  # observe
+                messages = len(state.inbox)
+                is_over = await turn.act()  # act
+            if is_over:
+                observe(log, turn.digest())  # observe
+            elif len(state.inbox) == messages:  # a new message may make the pause needless
+                return
 
     async def run(self) -> None:
         """However this ends, every call has been answered or is waiting for a decision."""
@@ -80,12 +83,14 @@ class Loop:
     async def _plan(self, planner: Planner, turn: Turn) -> None:
         """Log the model's next reply. Reads that it proposes may start in `turn` meanwhile."""
         log, state = self.log, self.log.state
-        self.limits.check(state)
+        log.receive()
+        last_step = self.limits.check(state)
         if state.problem:
             log.add(Corrected(state.problem))
-        log.receive()
         if state.inbox:
             log.add(Delivered())
+        if last_step:
+            log.add(last_step)
         await log.save()
         if is_nearly_full(state):
             await self._compact(planner, None)

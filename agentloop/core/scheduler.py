@@ -2,7 +2,8 @@
 
 import asyncio
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Self
 
@@ -10,18 +11,24 @@ from agentloop.core.answers import annotated, interrupted, is_unknown
 from agentloop.core.effects import Executor, Hold, Job, Paused, Plan
 from agentloop.core.keys import ancestors, overlap
 from agentloop.core.log import Log
+from agentloop.core.repeats import ALREADY_DONE, digest, last_write
 from agentloop.core.state import CallState
 from agentloop.data.events import (
     AnswerAsked,
     ApprovalAsked,
     Entry,
     ToolFinished,
+    ToolProgress,
     ToolStarted,
     Wait,
 )
 from agentloop.data.messages import Outcome, Text, ToolCall, ToolResult
 
 BLOCKED = "Not run: it had to wait for an earlier call that timed out and still runs."
+OVERTAKEN = (
+    "Not run: the user sent a new message before this call began. Read it first, and call this "
+    "again only if it is still wanted. If you cannot see the message, stop and report."
+)
 _FAILURES: dict[Outcome, str] = {
     "denied": "was denied",
     "skipped": "was not run",
@@ -44,6 +51,11 @@ class Scheduled:
     executor: Executor
     earlier: list["Scheduled"]
     """The calls that it waits for."""
+    tell: Callable[["Scheduled", ToolProgress], None]
+    handoff: "Scheduled | None" = None
+    """The latest hand-off before it in the turn."""
+    is_duplicate: bool = False
+    """It is the write that succeeded last, and no other comes before it in the turn."""
     task: asyncio.Task[None] = field(init=False)
     result: ToolResult | None = None
     """Still `None` once its task is done, if it waits for a decision, its own or another's."""
@@ -53,6 +65,12 @@ class Scheduled:
     @property
     def started_at(self) -> float:
         return self.log.state.calls[self.plan.call.id].first_started_at
+
+    def progress(self, value: object) -> None:
+        if self.log.is_watched:
+            with suppress(RuntimeError):  # a thread that was left behind has outlived its loop
+                event = ToolProgress(self.plan.call.id, value)
+                self.task.get_loop().call_soon_threadsafe(self.tell, self, event)
 
 
 class Turn:
@@ -73,7 +91,9 @@ class Turn:
         self._writes: dict[str, Scheduled] = {}  # all that a read may have to wait for
         self._keyed: set[str] | None = set()  # the turn's keys, until a call touches everything
         self._above: set[str] = set()  # their ancestors
-        self._held: list[Entry] = []
+        self._held: list[Entry | ToolProgress] = []
+        self._handoff: Scheduled | None = None
+        self._last_write: str | None = None  # looked up when the turn's first write comes
 
     async def __aenter__(self) -> Self:
         return self
@@ -104,6 +124,8 @@ class Turn:
         calls = [known.call for known in self._log.state.calls.values()]
         if calls[: len(self._calls)] != [each.plan.call for each in self._calls.values()]:
             self.start_early(None)
+        if not calls:
+            return True
         await self.start(calls[len(self._calls) :])
         await asyncio.gather(*[each.task for each in self._calls.values()])
         return all(each.result for each in self._calls.values())
@@ -115,9 +137,14 @@ class Turn:
         plans = await self._executor.prepare(calls, state.offered) if calls else ()
         scheduled = [self._add(plan) for plan in plans]
         self._released.set()
-        while self._held:
-            self._log.add(self._held.pop(0))
+        held, self._held = self._held, []
+        for event in held:
+            self._log.announce(event) if isinstance(event, ToolProgress) else self._log.add(event)
         return scheduled
+
+    def digest(self) -> str:
+        turn = [(each.plan, each.result) for each in self._calls.values() if each.result]
+        return digest(turn) if turn else ""
 
     def forget(self, call_id: str) -> None:
         """The caller has seen this call's result, so its failure skips no call made from now on."""
@@ -125,7 +152,13 @@ class Turn:
         self._writes.pop(call_id, None)
 
     def _add(self, plan: Plan) -> Scheduled:
-        each = Scheduled(plan, self._log, self._executor, self._earlier(plan))
+        each = Scheduled(plan, self._log, self._executor, self._earlier(plan), self._tell)
+        each.handoff, self._handoff = self._handoff, each if plan.handoff else self._handoff
+        if plan.signature:
+            if self._last_write is None:
+                self._last_write = last_write(self._log.state.messages)
+            self._last_write = self._last_write if plan.signature == self._last_write else ""
+            each.is_duplicate = bool(self._last_write) and not (plan.idempotent or plan.repeatable)
         each.task = asyncio.create_task(self._settle(each))
         self._tasks.append(each.task)
         self._calls[plan.call.id] = each
@@ -165,7 +198,7 @@ class Turn:
         """Take one call as far as it can go: to its answer, or to a wait for a decision."""
         plan = each.plan
         may_ask = plan.approval or plan.conditional or plan.external
-        if not plan.read_only or plan.nested or plan.problem or may_ask:
+        if not plan.read_only or plan.nested or plan.handoff or plan.problem or may_ask:
             await self._released.wait()
         known = self._known(each)
         stale = plan.provisional and any(not other.plan.read_only for other in each.earlier)
@@ -177,11 +210,14 @@ class Turn:
         if plan.problem and not stale:
             return await self._refuse(each, "invalid", plan.problem)
         if known.started and not (plan.read_only or plan.idempotent or plan.nested):
-            return await self._answer(each, interrupted(known, self._log.root))
+            return await self._answer(each, interrupted(known))
 
         waits = await self._wait_for(each.earlier)
         if not all(other.result for other in each.earlier):
             return await self._ask_ahead(each, known)
+        if agent := self._handed_to(each):
+            notice = f"Not run: the conversation had been handed over to {agent}."
+            return await self._refuse(each, "skipped", notice)
         if stale:
             [plan] = [each.plan] = await self._executor.prepare([plan.call])
         if plan.problem:
@@ -191,6 +227,11 @@ class Turn:
         if known.decided and not known.decided.approved:
             reason = known.decided.reason
             return await self._refuse(each, "denied", "Not run: the user denied it.", reason)
+        if self._is_overtaken(each, known):
+            return await self._refuse(each, "skipped", OVERTAKEN)
+        if each.is_duplicate and not (known.started or known.asked):
+            result = ToolResult(plan.call.id, plan.call.name, (), "skipped", ALREADY_DONE)
+            return await self._answer(each, ToolFinished(replace(result, signature=plan.signature)))
         if not (known.is_pending or await self._ask_approval(each, known)):
             await self._run(each, known, waits)
         return None
@@ -207,20 +248,43 @@ class Turn:
     def _failed_write(self, each: Scheduled) -> str:
         for other in () if each.plan.read_only else each.earlier:
             result, plan = other.result, other.plan
-            if result and result.is_error and not plan.read_only and conflict(each.plan, plan):
+            is_done = result and result.outcome == "skipped" and result.signature  # a duplicate
+            failed = result and result.is_error and not (plan.read_only or is_done)
+            if result and failed and conflict(each.plan, plan):
                 return (
                     f"Not run: skipped because the earlier call {result.name} ({result.call_id}) "
                     f"{_FAILURES.get(result.outcome, 'failed')}, and this call may depend on it."
                 )
         return ""
 
+    def _handed_to(self, each: Scheduled) -> str:
+        earlier = each.handoff
+        while earlier and not (earlier.result and earlier.result.handoff):
+            earlier = earlier.handoff
+        return earlier.plan.handoff if earlier else ""
+
+    def _is_overtaken(self, each: Scheduled, known: CallState) -> bool:
+        """Whether it is a write, and the user spoke before it was started or approved."""
+        if each.plan.read_only or known.started or isinstance(known.asked, AnswerAsked):
+            return False
+        self._log.receive()
+        return bool(self._log.root.inbox) and not known.approved_first
+
     async def _ask_ahead(self, each: Scheduled, known: CallState) -> None:
-        """A call behind a pending one is shown with it, if it needs approval as things stand."""
-        if not (each.plan.problem or known.asked or known.started or self._failed_write(each)):
-            plan = each.plan
-            if plan.conditional:
-                each.plan = replace(plan, approval=(await self._executor.judge(plan.call)).approval)
-            await self._ask_approval(each, known)
+        """A call behind a pending one is shown with it, if it needs a decision as things stand."""
+        plan = each.plan
+        if plan.problem or known.asked or known.started or each.handoff or each.is_duplicate:
+            return
+        if self._failed_write(each) or self._is_overtaken(each, known):
+            return
+        if plan.conditional:
+            judged = await self._executor.judge(plan.call)
+            each.plan = plan = replace(plan, approval=judged.approval, problem=judged.problem)
+        if not (await self._ask_approval(each, known) or plan.problem) and plan.external:
+            # Whoever answers gets them in order, but cannot wait for a call that runs here.
+            waiting = (self._known(other).asked for other in each.earlier if not other.result)
+            if all(isinstance(asked, AnswerAsked) for asked in waiting):
+                await self._record(each, AnswerAsked(plan.call, plan.read_only, plan.signature))
 
     async def _ask_approval(self, each: Scheduled, known: CallState) -> bool:
         """Ask for approval, if the call needs it and has none. Gives whether it asked."""
@@ -262,6 +326,8 @@ class Turn:
             plan = each.plan = replace(plan, approval=judged.approval, conditional=False)
             if await self._ask_approval(each, known):
                 return None
+        if self._is_overtaken(each, known):
+            return ToolFinished(ToolResult(call.id, call.name, (), "skipped", OVERTAKEN))
         if plan.external:
             await self._record(each, AnswerAsked(call, plan.read_only, plan.signature))
             return None
@@ -296,14 +362,20 @@ class Turn:
         await self._answer(each, ToolFinished(result))
 
     async def _answer(self, each: Scheduled, finished: ToolFinished) -> None:
-        known, root = self._known(each), self._log.root
+        known = self._known(each)
         if known.started and not known.started.read_only and not finished.attempts:
-            finished = interrupted(known, root)  # it did run, before a crash
-        result = annotated(finished.result, known, root)
+            finished = interrupted(known)  # it did run, before a crash
+        finished = annotated(finished, known, self._log.root)
+        result, attempts, cap = finished.result, finished.attempts, finished.max_tokens
+        if each.plan.handoff and not result.is_error:
+            result = replace(result, handoff=each.plan.handoff)
         now = self._log.clock()
-        attempts, cap, error = finished.attempts, finished.max_tokens, finished.error
-        await self._record(each, ToolFinished(result, attempts, cap, error, at=now))
+        await self._record(each, ToolFinished(result, attempts, cap, finished.error, at=now))
         each.result = result
+
+    def _tell(self, each: Scheduled, event: ToolProgress) -> None:
+        if not (each.void or each.task.done() or self._known(each).finished):
+            self._log.announce(event) if self._released.is_set() else self._held.append(event)
 
     async def _record(self, each: Scheduled, entry: Entry) -> None:
         if each.void:

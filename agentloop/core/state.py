@@ -22,7 +22,7 @@ from typing import Literal
 
 from agentloop.data import events
 from agentloop.data.events import Entry, Snapshot
-from agentloop.data.history import compacted, every_message, with_cuts
+from agentloop.data.history import compacted, every_message, last_handoff, with_cuts
 from agentloop.data.messages import (
     AssistantMessage,
     Message,
@@ -34,6 +34,8 @@ from agentloop.data.messages import (
 from agentloop.data.usage import Usage
 
 Status = Literal["new", "running", "done", "paused", "failed", "cancelled"]
+_TURNS_KEPT = 24
+_CUT_SHORT = "(That reply was cut short: it was stopped before it was finished.)"
 
 
 @dataclass(slots=True)
@@ -47,6 +49,9 @@ class CallState:
     started: events.ToolStarted | None = None
     finished: events.ToolFinished | None = None
     first_started_at: float = 0.0
+    edited: bool = False
+    approved_first: bool = False
+    """It was approved before any message that is in the inbox came."""
     inner: "State | None" = None
 
     @property
@@ -73,6 +78,8 @@ class State:
     """The idempotency key of each write whose outcome is unknown, by the write's signature."""
     configured: events.Configured = field(default_factory=events.Configured)
     window: int | None = None
+    handoff: str = ""
+    """The agent that the conversation was last handed to."""
 
     # The run.
     start: events.RunStarted = field(default_factory=lambda: events.RunStarted(""))
@@ -87,6 +94,10 @@ class State:
     problem: str = ""
     """What was wrong with the last reply, which the model has yet to be told."""
     just_compacted: bool = False
+    turns: list[str] = field(default_factory=list)
+    """The digests of the turns since the user last spoke."""
+    limit: Literal["max_steps", "budget"] | None = None
+    is_last_step: bool = False
 
     # The turn.
     calls: dict[str, CallState] = field(default_factory=dict)
@@ -134,8 +145,7 @@ class State:
                 for state in states:
                     state.usages.append(entry.message.usage or Usage())
             case events.Observed():
-                self.messages += with_cuts([c.result for c in self.calls.values()], entry.cuts)
-                self.calls = {}
+                self._observe(entry)
             case events.RunStarted():
                 self._start(entry)
             case events.RunEnded():
@@ -145,9 +155,9 @@ class State:
                 call.asked, call.decided = entry, None
             case events.Decided():
                 call = self.calls[entry.call_id]
-                call.decided = entry
+                call.decided, call.approved_first = entry, not states[0].inbox
                 if entry.arguments is not None:
-                    call.call = replace(call.call, arguments=entry.arguments)
+                    call.call, call.edited = replace(call.call, arguments=entry.arguments), True
             case events.Received():
                 self.inbox.append(entry.message)
             case events.Delivered():
@@ -157,6 +167,16 @@ class State:
             case events.Corrected():
                 self.messages.append(from_harness(entry.text))
                 self.corrections, self.problem = self.corrections + 1, ""
+            case events.CutShort():
+                said = AssistantMessage((Text(entry.text),), "incomplete", "it was cut short")
+                self.messages += said, from_harness(_CUT_SHORT)
+            case events.LimitReached():
+                self.messages.append(from_harness(entry.text))
+                self.limit, self.is_last_step = entry.limit, True
+            case events.Forked():
+                self._extend(entry.messages)
+                self.unknown_writes = {w: k and "" for w, k in self.unknown_writes.items()}
+                self.status = "done" if self.status == "done" else "new"
             case events.Compacted():
                 self.messages = compacted(self.messages, entry)
                 self.window, self.just_compacted = entry.window or self.window, True
@@ -169,6 +189,8 @@ class State:
 
     def _start(self, entry: events.RunStarted) -> None:
         self._configure(entry)
+        if self.status == "failed":
+            self.turns, self.limit, self.is_last_step = [], None, False
         self.start, self.status, self.corrections = entry, "running", 0
         if entry.resumed:
             return
@@ -176,9 +198,14 @@ class State:
         if entry.format > 1:
             self._forget_ids()
         self.usages, self.writes, self.steps, self.seconds = [], [], 0, 0.0
-        self.problem, self.just_compacted = "", False
-        self.messages += entry.messages
-        for message in every_message(entry.messages):
+        self.problem, self.just_compacted, self.limit, self.is_last_step = "", False, None, False
+        self._extend(entry.messages)
+
+    def _extend(self, messages: Sequence[Message]) -> None:
+        """Take a prompt, or a history with all that its messages say of the conversation."""
+        self.messages += messages
+        self.handoff = last_handoff(messages) or self.handoff
+        for message in every_message(messages):
             if isinstance(message, AssistantMessage):
                 self.call_ids.update(call.id for call in message.tool_calls)
             elif isinstance(message, ToolResult):
@@ -197,7 +224,7 @@ class State:
 
     def _deliver(self) -> None:
         self.messages += self.inbox
-        self.inbox, self.answer = [], None
+        self.inbox, self.answer, self.turns = [], None, []
 
     def _forget_ids(self) -> None:
         """An id that the model can no longer see may be used again, or they would pile up."""
@@ -210,7 +237,7 @@ class State:
 
     def _reply(self, entry: events.Replied) -> None:
         reply = entry.message
-        self.steps += 1
+        self.steps, self.is_last_step = self.steps + 1, False
         if reply.stop == "malformed":
             self.problem = reply.problem or "That reply was malformed. Try again."
             parts = tuple(part for part in reply.content if not isinstance(part, ToolCall))
@@ -225,6 +252,15 @@ class State:
         self.messages.append(reply)
         self.just_compacted = False
 
+    def _observe(self, entry: events.Observed) -> None:
+        results = with_cuts([call.result for call in self.calls.values()], entry.cuts)
+        if entry.notice and isinstance(last := results[-1], ToolResult):
+            results[-1] = replace(last, notice=f"{last.notice} {entry.notice}".lstrip())
+        self.messages += results
+        self.handoff = last_handoff(results) or self.handoff
+        self.turns = [*self.turns[-_TURNS_KEPT:], entry.digest or "-"]
+        self.calls = {}
+
     def snapshot(self, position: int) -> Snapshot:
         """The conversation between two runs, without the messages that summaries replaced."""
         return Snapshot(
@@ -236,6 +272,7 @@ class State:
             {write: key for write, key in self.unknown_writes.items() if key is not None},
             self.configured,
             self.window,
+            self.handoff,
         )
 
     @classmethod
@@ -248,6 +285,7 @@ class State:
             dict(snapshot.unknown_writes),
             snapshot.configured,
             snapshot.window,
+            snapshot.handoff,
         )
 
 
@@ -260,5 +298,7 @@ def _lightened(message: Message) -> Message:
     if not (isinstance(message, UserMessage) and message.replaces):
         return message
     *older, last = message.replaces
-    kept = [m for m in older if isinstance(m, ToolResult) and m.unknown_writes]
+    results = [m for m in older if isinstance(m, ToolResult)]
+    latest = {(m.pinned and m.name, bool(m.handoff)): m for m in results if m.pinned or m.handoff}
+    kept = [m for m in results if m.unknown_writes or any(m is each for each in latest.values())]
     return replace(message, replaces=(*kept, last))

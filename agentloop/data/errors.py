@@ -122,6 +122,14 @@ class BudgetError(AgentError):
     """The run has spent its budget."""
 
 
+class StuckError(AgentError):
+    """The model made the same calls, a write among them, five times with the same results."""
+
+
+class NoRunError(AgentError):
+    """A message was sent, and no run is there to take it."""
+
+
 class PauseError(AgentError):
     """A pause was misused: it is stale, still undecided, or has no such call."""
 

@@ -1,7 +1,7 @@
 """What happens in a run. A stream yields these, and a run's log is a list of the `Entry` kinds."""
 
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Any, Literal
 
 from agentloop.data.jsontext import dumps
 from agentloop.data.messages import (
@@ -56,6 +56,15 @@ class Retrying(_Event):
     """The model that is asked next."""
     delay: float = 0.0
     type: Literal["retrying"] = field(default="retrying", repr=False)
+
+
+@dataclass(frozen=True, slots=True)
+class ToolProgress(_Event):
+    """A running tool called `ctx.progress`. It is not stored, or shown to the model."""
+
+    call_id: str
+    value: Any
+    type: Literal["tool_progress"] = field(default="tool_progress", repr=False)
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -127,6 +136,41 @@ class Delivered(_Entry):
     """The messages in the inbox joined the conversation."""
 
     type: Literal["delivered"] = field(default="delivered", repr=False)
+
+
+@dataclass(frozen=True, slots=True)
+class CutShort(_Entry):
+    """The run was stopped in the middle of a reply, of which its reader had been given this."""
+
+    text: str
+    type: Literal["cut_short"] = field(default="cut_short", repr=False)
+
+
+@dataclass(frozen=True, slots=True)
+class LimitReached(_Entry):
+    """The model was told this, and has one last step, with no calls, in which to answer."""
+
+    limit: Literal["max_steps", "budget"]
+    text: str
+    type: Literal["limit_reached"] = field(default="limit_reached", repr=False)
+
+
+@dataclass(frozen=True, slots=True)
+class HandedOff(_Entry):
+    """Another agent has the conversation from the next step on."""
+
+    to: str
+    type: Literal["handed_off"] = field(default="handed_off", repr=False)
+
+
+@dataclass(frozen=True, slots=True)
+class Forked(_Entry):
+    """The entries so far were copied from another session."""
+
+    source: str
+    messages: tuple[Message, ...] = ()
+    """The history that the run which was left out had been given."""
+    type: Literal["forked"] = field(default="forked", repr=False)
 
 
 @dataclass(frozen=True, slots=True)
@@ -232,6 +276,10 @@ class Observed(_Entry):
     """A turn's results joined the conversation, in call order."""
 
     cuts: tuple[Cut, ...] = ()
+    digest: str = ""
+    """Of the turn's calls and results, by which a model that goes round in circles is noticed."""
+    notice: str = ""
+    """What the model was told of that, after the last result."""
     type: Literal["observed"] = field(default="observed", repr=False)
 
 
@@ -266,6 +314,10 @@ Entry = (
     | Received
     | Delivered
     | Replied
+    | CutShort
+    | LimitReached
+    | HandedOff
+    | Forked
     | Corrected
     | ApprovalAsked
     | AnswerAsked
@@ -276,7 +328,7 @@ Entry = (
     | Compacted
     | RunEnded
 )
-Event = TextDelta | ReasoningDelta | Retrying | Entry
+Event = TextDelta | ReasoningDelta | Retrying | ToolProgress | Entry
 
 
 @dataclass(frozen=True, slots=True)
@@ -292,5 +344,6 @@ class Snapshot:
     unknown_writes: dict[str, str | None]
     configured: Configured
     window: int | None
+    handoff: str = ""
     format: int = FORMAT
     type: Literal["snapshot"] = field(default="snapshot", repr=False)

@@ -57,3 +57,9 @@ def with_cuts(messages: Sequence[Message], cuts: Sequence[Cut]) -> list[Message]
         else message
         for message in messages
     ]
+
+
+def last_handoff(messages: Iterable[Message]) -> str:
+    """The name of the agent that a conversation was last handed to, if it ever was."""
+    names = [m.handoff for m in every_message(messages) if isinstance(m, ToolResult) and m.handoff]
+    return names[-1] if names else ""

@@ -218,6 +218,12 @@ class ToolResult:
     """The tool returned data, which `content` holds as JSON."""
     structured: str | None = field(default=None, repr=False)
     """JSON that programs get as `value`, when the model gets other `content`, as from MCP."""
+    signature: str = field(default="", repr=False, compare=False)
+    """For a write that was made, a digest of its name and arguments, to recognise a repeat by."""
+    handoff: str = field(default="", repr=False)
+    """The agent that this call passed the conversation to."""
+    pinned: bool = field(default=False, repr=False)
+    """The latest such result of each tool survives compaction."""
     role: Literal["tool"] = field(default="tool", repr=False)
 
     @property

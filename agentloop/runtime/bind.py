@@ -7,17 +7,20 @@ import inspect
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import AsyncExitStack
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 from pydantic_core import to_jsonable_python
 
 from agentloop.core.effects import Step
 from agentloop.core.limits import Limits
 from agentloop.core.log import Log
+from agentloop.data.errors import ConfigError
 from agentloop.data.events import Configured
-from agentloop.data.messages import Json
+from agentloop.data.history import last_handoff
+from agentloop.data.messages import Json, Message
 from agentloop.models.protocol import Model, Request, billing_of, filled
 from agentloop.runtime.planner import LocalPlanner
-from agentloop.runtime.spec import ModelLike, Spec, sub_agent
+from agentloop.runtime.spec import ModelLike, Spec, reachable, sub_agent
 from agentloop.tools.context import Context, Inherited
 from agentloop.tools.definition import Tool, Toolset, by_name
 from agentloop.tools.executor import LocalExecutor
@@ -61,35 +64,60 @@ class Binder:
     _toolsets: dict[int, Sequence[Tool]] = field(init=False, default_factory=dict)
     _bindings: dict[Spec, tuple[list[Tool], Binding]] = field(init=False, default_factory=dict)
 
+    _agents: dict[str, Spec] = field(init=False)
+
     def __post_init__(self) -> None:
+        self._agents = {**self.spec.handoffs, self.spec.name: self.spec}
         self.limits, self._slots = self.spec.limits, (Slots(self.spec.max_concurrency),)
         if outer := self.context.inherited:
-            self.limits = replace(self.limits, outer=outer.budgets)
+            at_limit: Any = "answer" if self.spec.answers_at_limit_as_tool else "raise"
+            self.limits = replace(self.limits, at_limit=at_limit, outer=outer.budgets)
             self._slots += outer.slots
 
-    async def bind(self, log: Log) -> Binding:
-        """The step that comes next in the log."""
-        spec = self.spec
+    async def bind(self, log: Log, opening: Sequence[Message] = ()) -> Binding:
+        """The step that comes next in the log, or after the `opening` of a run that is to start."""
+        spec = await self._holder(log, last_handoff(opening) or log.state.handoff)
         tools = await self._tools(spec)
         known, binding = self._bindings.get(spec, (None, None))
         if binding is None or tools != known:
             instructions = binding.configured.instructions if binding else None
             if instructions is None:
                 instructions = await self._instructions(spec, log)
+            self._agents = reachable(tools, self.spec.name) | self._agents
+            for name in filter(None, (tool.policy.handoff for tool in tools)):
+                if not await self._find(name):
+                    raise ConfigError(
+                        f"The agent {spec.name} hands over to {name!r}, which is neither the agent "
+                        f"that is run nor one that it can reach: {', '.join(self._agents)}."
+                    )
             binding = self._bound(spec, tools, instructions, log)
             self._bindings[spec] = tools, binding
         return binding
 
     async def executor_at(self, log: Log, path: Sequence[str] = ()) -> LocalExecutor:
         """Only the executor: the agent's, or that inside the calls which `path` names."""
-        executor = self._executor(self.spec, await self._tools(self.spec))
-        for call_id in path:
-            call, log = log.state.calls[call_id].call, log.child(call_id)
-            if spec := sub_agent(executor.require(call.name)):
-                executor = await Binder(spec, self.context, self.open_toolset).executor_at(log)
-            else:
-                executor = executor.inside(call)
-        return executor
+        holder = await self._holder(log, log.state.handoff)
+        executor = self._executor(holder, await self._tools(holder))
+        return await executor_inside(executor, self.open_toolset, log, path)
+
+    async def _holder(self, log: Log, name: str) -> Spec:
+        """The agent that has the conversation. One that knows no such agent takes it itself."""
+        if found := await self._find(name or self.spec.name):
+            return found
+        if self.resumed and log.state.configured.name == name:
+            raise ConfigError(
+                f"This run was handed over to {name!r}, which the agent {self.spec.name} cannot "
+                "reach. Resume it with the agent that began it. Nothing has been decided."
+            )
+        return self.spec
+
+    async def _find(self, name: str) -> Spec | None:
+        """A toolset may give hand-offs too. It is opened for that only if it has to be."""
+        searched: set[Spec] = set()
+        while name not in self._agents and (left := set(self._agents.values()) - searched):
+            searched.add(spec := min(left, key=lambda each: (each is not self.spec, each.name)))
+            self._agents = reachable(await self._tools(spec), self.spec.name) | self._agents
+        return self._agents.get(name)
 
     async def _tools(self, spec: Spec) -> list[Tool]:
         """A toolset may change its list in place, so it is read again for each step."""
@@ -100,7 +128,7 @@ class Binder:
             else:
                 if id(item) not in self._toolsets:
                     self._toolsets[id(item)] = await self.open_toolset(item)
-                tools += self._toolsets[id(item)]
+                tools += list(self._toolsets[id(item)])
         return tools
 
     async def _instructions(self, spec: Spec, log: Log) -> str:
@@ -155,8 +183,23 @@ class Binder:
             setup=_described(spec, template) if self.describes else None,
             window=model.window,
         )
-        planner = LocalPlanner(model, template, executor, middleware, output)
+        conditional = [tool for tool in tools if tool.policy.enabled]
+        planner = LocalPlanner(model, template, executor, middleware, output, conditional)
         return Binding(configured, planner, executor, spec)
+
+
+async def executor_inside(
+    executor: LocalExecutor, open_toolset: OpenToolset, log: Log, path: Sequence[str]
+) -> LocalExecutor:
+    """From the executor of `log`, that of the sub-agent or script which `path` leads to."""
+    for call_id in path:
+        call, log = log.state.calls[call_id].call, log.child(call_id)
+        if spec := sub_agent(executor.require(call.name)):
+            binder = Binder(spec, executor.context, open_toolset, resumed=True)
+            executor = await binder.executor_at(log)
+        else:
+            executor = executor.inside(call)
+    return executor
 
 
 def _described(spec: Spec, request: Request) -> Json:

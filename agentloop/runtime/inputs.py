@@ -21,7 +21,7 @@ from agentloop.data.messages import (
     with_calls,
 )
 from agentloop.runtime.decisions import Decisions, entries, pending
-from agentloop.runtime.pause import STALE, Position
+from agentloop.runtime.pause import STALE, Position, position_of
 
 Prompt = str | Content | Sequence[str | Content] | None
 """Text, media, or a list of both. `None` goes on from a history that ends with a question."""
@@ -38,13 +38,17 @@ def opening(prompt: Prompt, history: Iterable[Message] | None) -> tuple[Message,
     messages = _with_unique_ids(messages)
     if prompt is None and messages and messages[-1].role != "assistant":
         return messages
+    return (*messages, user_message(prompt))
+
+
+def user_message(prompt: Prompt) -> UserMessage:
     items: Sequence[Any] = prompt if isinstance(prompt, list | tuple) else [prompt or ""]
     parts = tuple([Text(item) if isinstance(item, str) else item for item in items])
     if not all(isinstance(part, Content) for part in parts):
         raise ConfigError("A prompt is text, Media, or a list of both. Messages go in history=.")
     if not any(isinstance(part, Media) or part.text.strip() for part in parts):
         raise ConfigError("The prompt is empty.")
-    return (*messages, UserMessage(parts))
+    return UserMessage(parts)
 
 
 def _with_unique_ids(messages: tuple[Message, ...]) -> tuple[Message, ...]:
@@ -90,7 +94,9 @@ def admit(
             raise ConfigError(f"The session {session!r} has a history: pass no other.")
     elif not log.position:
         raise NoSessionError(f"There is no session {session!r} in the store.")
-    elif position not in (None, (log.state.start.run_id, log.position)):
+    elif log.state.status == "new":
+        raise PauseError(f"The session {session!r} is a fork, with no run to resume. Run it.")
+    elif position not in (None, position_of(log)):
         raise PauseError(STALE)
     entries(log, decisions)
 
@@ -107,7 +113,7 @@ def require_deps(log: Log, deps: Any) -> None:
 def is_at_rest(log: Log, decisions: Decisions | None) -> bool:
     """Whether a resume has nothing to do, and so only reports how the run stands."""
     if log.state.status == "paused":
-        return not (decisions or log.path)  # a sub-agent's decisions are already in its log
+        return not (decisions or log.state.inbox or log.path)  # a sub-agent's are in its log
     return log.state.status == "done"
 
 

@@ -2,10 +2,12 @@
 
 import os
 from dataclasses import dataclass, field
+from itertools import takewhile
 from typing import Any
 
 from agentloop.core.log import Log
 from agentloop.data.errors import PauseError
+from agentloop.data.events import Received
 
 Position = tuple[str, int]
 """A run's id, and the length of its log."""
@@ -13,6 +15,12 @@ Position = tuple[str, int]
 STALE = "This pause is stale: the run has been resumed since."
 _copied: dict[Position, bool] = {}
 """The pauses with no store that were pickled or deep-copied, and whether each has been resumed."""
+
+
+def position_of(log: Log) -> Position:
+    """A message that is sent to a paused run does not make its pause stale."""
+    sent = takewhile(lambda entry: isinstance(entry, Received), reversed(log.entries))
+    return log.state.start.run_id, log.position - len(list(sent))
 
 
 @dataclass

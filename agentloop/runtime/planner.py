@@ -1,5 +1,6 @@
 """Asks the model from this process, through the agent's middleware."""
 
+import asyncio
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
@@ -7,13 +8,16 @@ from typing import TYPE_CHECKING, Any
 from agentloop.core.answers import unique_ids
 from agentloop.core.effects import Early
 from agentloop.core.log import Log
+from agentloop.core.state import State
 from agentloop.data.errors import ConfigError, Overflow
-from agentloop.data.events import Compacted, ReasoningDelta, Replied, Retrying, TextDelta
+from agentloop.data.events import Compacted, CutShort, ReasoningDelta, Replied, Retrying, TextDelta
+from agentloop.data.jsontext import mend
 from agentloop.data.messages import AssistantMessage, Content, Text, ToolCall, UserMessage
 from agentloop.data.usage import Usage
 from agentloop.models.protocol import Emit, Model, Request, require_answer
 from agentloop.models.text import reading_text
 from agentloop.runtime.compaction import compact
+from agentloop.tools.definition import Tool
 from agentloop.tools.executor import LocalExecutor
 from agentloop.tools.middleware import Around, chain
 
@@ -37,6 +41,8 @@ class LocalPlanner:
     executor: LocalExecutor
     middleware: Sequence[Around[Request, AssistantMessage]] = ()
     output: "Output | None" = None
+    conditional: Sequence[Tool] = ()
+    """The tools that are offered only while they are `enabled`."""
     parsed: list[Any] = field(default_factory=list)
     """The typed answer, once there is one, so that validators run only once."""
 
@@ -48,14 +54,25 @@ class LocalPlanner:
                 f'tool_choice {choice!r} is not "auto", "none", "required" or a tool.'
             )
 
+    async def _request(self, state: State) -> Request:
+        request = replace(self.template, messages=tuple(state.messages))
+        context, choice = self.executor.context, request.settings.tool_choice
+        if off := {tool.name for tool in self.conditional if not await tool.is_enabled(context)}:
+            tools = tuple([spec for spec in request.tools if spec.name not in off])
+            request = replace(request, tools=tools)
+        if state.is_last_step and request.tools:
+            choice = "none"
+        elif choice in off or (choice not in ("auto", "none") and state.steps > state.corrections):
+            choice = None  # one that stayed forced would never let the model answer
+        if choice == request.settings.tool_choice:
+            return request
+        return replace(request, settings=replace(request.settings, tool_choice=choice))
+
     async def ask(self, log: Log, early: Early) -> Replied:
         state = log.state
-        request = replace(self.template, messages=tuple(state.messages))
-        forced = request.settings.tool_choice not in (None, "auto", "none")
-        if forced and state.steps > state.corrections:
-            # A choice that stayed forced would never let the model answer.
-            request = replace(request, settings=replace(request.settings, tool_choice=None))
+        request = await self._request(state)
         name, listened, offered = unique_ids(state), log.is_watched, self._offered(request)
+        shown: list[str] = []
 
         def emit(item: TextDelta | ReasoningDelta | Retrying | ToolCall) -> None:
             nonlocal name
@@ -66,10 +83,18 @@ class LocalPlanner:
             if isinstance(item, Retrying):
                 name = unique_ids(state)
                 early(None)
+                shown.clear()
             if listened:
+                if isinstance(item, TextDelta):
+                    shown.append(item.text)
                 log.announce(item)
 
-        reply, request = await self._respond(request, emit)
+        try:
+            reply, request = await self._respond(request, emit)
+        except asyncio.CancelledError:
+            if (text := mend("".join(shown))).strip() and not log.path:
+                log.add(CutShort(text))
+            raise
         reply = require_answer(reply)
         if self.output and reply.stop == "end" and not reply.tool_calls:
             reply = self._validated(reply, self.output)

@@ -13,7 +13,7 @@ from agentloop.data.events import ApprovalAsked
 from agentloop.data.messages import Message, ToolCall
 from agentloop.data.usage import Usage
 from agentloop.runtime.decisions import pending
-from agentloop.runtime.pause import Pause
+from agentloop.runtime.pause import Pause, position_of
 
 OutputT = TypeVar("OutputT", default=str)
 
@@ -52,14 +52,18 @@ class Result(Generic[OutputT]):
     """The calls that wait for a decision."""
     session: str | None
     _output: Any
+    agent: str = ""
+    """The name of the agent that has the conversation."""
+    limit: Literal["max_steps", "budget"] | None = None
+    """The limit at which the model was asked for its best answer so far, if it was."""
     pause: Pause | None = field(default=None, repr=False, compare=False)
     """For `resume`, which tells by it whether this result is stale."""
 
     @classmethod
-    def of(cls, log: Log, output: Any, session: str | None) -> "Result[Any]":
+    def of(cls, log: Log, output: Any, session: str | None, called: str) -> "Result[Any]":
         state, pause = log.state, None
         if state.answer is None:
-            pause = Pause((state.start.run_id, log.position), log if session is None else None)
+            pause = Pause(position_of(log), log if session is None else None)
         return cls(
             "paused" if pause else "done",
             history(log),
@@ -67,6 +71,8 @@ class Result(Generic[OutputT]):
             pending_calls(log),
             session,
             output,
+            state.configured.name or called,
+            state.limit,
             pause,
         )
 

@@ -11,8 +11,8 @@ from agentloop.core.answers import history
 from agentloop.core.effects import Step
 from agentloop.core.log import Inbox, Listener, Log
 from agentloop.core.loop import Loop
-from agentloop.data.errors import AgentError, ConfigError
-from agentloop.data.messages import Message
+from agentloop.data.errors import AgentError, NoRunError
+from agentloop.data.messages import Message, UserMessage
 from agentloop.data.usage import Usage
 from agentloop.runtime.bind import Binder, Binding, opened_on
 from agentloop.runtime.decisions import Decisions, checked
@@ -45,10 +45,28 @@ class Run:
     inherited: Inherited | None = None
     inbox: Inbox = field(default_factory=Inbox)
     has_begun: bool = False
+    _loop: asyncio.AbstractEventLoop | None = None
 
     def history(self) -> list[Message]:
         unlogged = [] if self.has_begun else list(self.opening)
         return [*history(self.log), *unlogged, *self.inbox.messages]
+
+    def send(self, message: UserMessage) -> None:
+        """Add a message to the live run, from any thread."""
+        if not self.inbox.put(message):
+            raise NoRunError(
+                "The run has ended, so the message was not sent. Start a new run with it."
+            )
+        if self._loop:
+            with suppress(RuntimeError):  # the run has taken it, and its event loop has closed
+                self._loop.call_soon_threadsafe(self._receive)
+
+    def _receive(self) -> None:
+        """Store the message now, as the next step may be far off. That step repeats a failure."""
+        self.log.receive()
+        if self.log.journal and self.log.state.status == "running":
+            saving = asyncio.ensure_future(self.log.save())
+            saving.add_done_callback(lambda done: done.cancelled() or done.exception())
 
     async def execute(self, listener: Listener | None = None) -> Result[Any]:
         """The run has a task of its own, so that only one cancel reaches it.
@@ -94,13 +112,11 @@ class Run:
             error.usage = Usage.total(self.log.state.usages)
 
     async def _open_session(self, stack: AsyncExitStack) -> None:
-        store = self.spec.store
         if self.session is None:
-            if store is None or not self.opening:
+            if self.spec.store is None or not self.opening:
                 return
             self.session = os.urandom(8).hex()
-        if store is None:
-            raise ConfigError('A session needs a store: Agent(store="sessions.db").')
+        store = self.spec.require_store()
         await stack.enter_async_context(store.lock(check_name(self.session)))
         self.log = await open_log(store, self.session)
 
@@ -113,10 +129,11 @@ class Run:
             if is_at_rest(log, self.decisions):
                 return self.result()
             require_deps(log, self.deps)
+        self.spec.check_deps(self.deps)
         context = Context(self.deps, self.session, inherited=self.inherited)
         binder = Binder(self.spec, context, opened_on(stack), self.model)
         binder.resumed, binder.describes = not self.opening, log.journal is not None
-        binding = await binder.bind(log)
+        binding = await binder.bind(log, self.opening)
         binding.planner.check()
         decided = await checked(log, self.decisions, binder.executor_at)
         if self.opening:
@@ -128,6 +145,7 @@ class Run:
             if not log.path:
                 log.attach(listener, self.inbox)
                 stack.callback(log.attach, None)
+                self._loop = asyncio.get_running_loop()
             run_id = os.urandom(16).hex() if self.opening else log.state.start.run_id
             span = trace.begin(log, self.session)
             entry = started(log, run_id, self.opening, binding.configured, span, self.deps)
@@ -151,8 +169,10 @@ class Run:
         output: Any = None
         if answer := self.log.state.answer:
             output = answer_text(answer)
+            spec = self.spec.handoffs.get(self.log.state.configured.name, self.spec)
+            spec = binding.spec if binding else spec
             if binding and binding.planner.parsed:
                 output = binding.planner.parsed[0]
-            elif self.spec.output:
-                output = self.spec.output.parse_stored(output)
-        return Result.of(self.log, output, self.session)
+            elif spec.output:
+                output = spec.output.parse_stored(output)
+        return Result.of(self.log, output, self.session, self.spec.name)

@@ -2,9 +2,12 @@
 
 import inspect
 import os
-from collections.abc import Awaitable, Callable, Iterable, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from dataclasses import astuple, dataclass, field
-from typing import TYPE_CHECKING, Any
+from types import UnionType
+from typing import TYPE_CHECKING, Any, Union, get_args, get_origin
+
+from typing_extensions import is_typeddict
 
 from agentloop.core.limits import Limits
 from agentloop.data.errors import ConfigError
@@ -41,6 +44,11 @@ class Spec:
     max_concurrency: int
     store: Store | None
     middleware: tuple[Middleware, ...]
+    answers_at_limit_as_tool: bool
+    handoffs: Mapping[str, "Spec"]
+    """The agents that it can hand over to, directly or not, but for those of toolsets."""
+    deps_types: Mapping[Any, str]
+    """Each `deps_type` of this agent and of those that it can call on, with that agent's name."""
     resting: Resting = field(default_factory=dict, repr=False)
 
     @classmethod
@@ -59,6 +67,11 @@ class Spec:
         for limit in astuple(budget) if budget else ():
             if limit is not None and not (isinstance(limit, int | float) and limit >= 0):
                 raise ConfigError(f"A budget's limit must be a number from 0 up, not {limit!r}.")
+        if agent.at_limit not in (None, "raise", "answer"):
+            raise ConfigError(f'at_limit must be "raise" or "answer", not {agent.at_limit!r}.')
+        plain = [item for item in tools if isinstance(item, Tool)]
+        deps_types = {t: n for item in plain for t, n in _deps_types(item).items()}
+        deps_types |= {} if agent.deps_type is None else {agent.deps_type: agent.name}
         output = None
         if agent.output is not str:
             from agentloop.runtime.output import Output  # pydantic is slow to import
@@ -73,11 +86,26 @@ class Spec:
             output,
             agent.parallel_tool_calls,
             _built(Settings, agent.settings) or Settings(),
-            Limits(agent.max_steps, budget),
+            Limits(agent.max_steps, budget, agent.at_limit or "raise"),
             agent.max_concurrency,
             None if agent.store is None else as_store(agent.store),
             middleware,
+            agent.at_limit != "raise",
+            reachable(plain, agent.name),
+            deps_types,
         )
+
+    def require_store(self) -> Store:
+        if self.store is None:
+            raise ConfigError('A session needs a store: Agent(store="sessions.db").')
+        return self.store
+
+    def check_deps(self, deps: Any) -> None:
+        for kind, name in self.deps_types.items():
+            if not _is_instance(deps, kind):
+                given = "none were given" if deps is None else f"not {type(deps).__name__}"
+                wanted = getattr(kind, "__name__", kind)
+                raise ConfigError(f"The agent {name} needs deps= of the type {wanted}: {given}.")
 
     def resolve_model(self, choice: ModelLike | None) -> Model:
         """The model that a name or a list stands for, in this agent's mode."""
@@ -95,10 +123,45 @@ class Spec:
         return models[0] if len(models) == 1 else Fallback(models, self.resting)
 
 
+def _agent_behind(tool: Tool) -> Spec | None:
+    is_ours = tool.policy.nested or tool.policy.handoff
+    spec = getattr(tool.unwrapped().function, "agent", None) if is_ours else None
+    return spec if isinstance(spec, Spec) else None
+
+
 def sub_agent(tool: Tool) -> Spec | None:
     """The agent behind a tool that `as_tool` made."""
-    spec = getattr(tool.unwrapped().function, "agent", None)
-    return spec if isinstance(spec, Spec) and tool.policy.nested else None
+    return _agent_behind(tool) if tool.policy.nested else None
+
+
+def reachable(tools: Iterable[Tool], called: str) -> dict[str, Spec]:
+    """The agents that these tools' hand-offs lead to, by name. `called` is always the caller."""
+    found: dict[str, Spec] = {}
+    for target in (_agent_behind(tool) for tool in tools if tool.policy.handoff):
+        for spec in (target, *target.handoffs.values()) if target else ():
+            if spec.name != called and found.setdefault(spec.name, spec) is not spec:
+                raise ConfigError(
+                    f"Two different agents are named {spec.name}, and a hand-off finds its agent "
+                    f'by name. Rename one, or refer to the other with handoff("{spec.name}").'
+                )
+    return found
+
+
+def _deps_types(tool: Tool) -> Mapping[Any, str]:
+    if spec := _agent_behind(tool):
+        return spec.deps_types
+    inner = (tool.policy.inner or {}).values()
+    return {kind: name for each in inner for kind, name in _deps_types(each).items()}
+
+
+def _is_instance(value: Any, kind: Any) -> bool:
+    origin = get_origin(kind)
+    if origin in (Union, UnionType):
+        return any(_is_instance(value, each) for each in get_args(kind))
+    try:
+        return isinstance(value, dict if is_typeddict(kind) else origin or kind)
+    except TypeError:  # such as a protocol, which only a type checker can judge
+        return value is not None
 
 
 def _built(kind: type[Any], value: Any) -> Any:

@@ -20,6 +20,7 @@ from agentloop.data.events import (
     ToolStarted,
 )
 from agentloop.data.messages import Message, ToolCall, with_calls
+from agentloop.runtime.inputs import Prompt, user_message
 from agentloop.runtime.result import OutputT, Result
 from agentloop.runtime.run import Run
 
@@ -47,6 +48,14 @@ class Stream(Generic[OutputT]):
             error.messages = self.messages
             raise error
         return self._task.result()
+
+    def send(self, text: Prompt) -> None:
+        """Add a user message to the live run, from any thread. The model gets it at its next step.
+
+        Writes that have not yet been started or approved are not run. If the run has ended, this
+        raises `NoRunError`.
+        """
+        self._run.send(user_message(text))
 
     async def __aenter__(self) -> Self:
         if self._task is not None:

@@ -1,16 +1,16 @@
 """Makes a tool of an agent. Its run is logged, budgeted and paused as part of its caller's."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from agentloop.core.answers import writes_made
 from agentloop.core.effects import Paused
-from agentloop.data.messages import Text, ToolResult
+from agentloop.data.messages import Text, ToolCall, ToolResult
 from agentloop.models.protocol import filled
 from agentloop.runtime.inputs import opening
 from agentloop.runtime.run import Run
 from agentloop.runtime.spec import Spec
-from agentloop.tools.attempts import logger
+from agentloop.tools.attempts import as_result, logger
 from agentloop.tools.context import Context
 from agentloop.tools.definition import Options, Tool
 
@@ -42,6 +42,9 @@ class SubAgent:
             return _failure(f"{stopped} {writes_made(log.state)}".rstrip())
         if result.status == "paused":
             raise Paused
+        if result.limit:
+            notice = f"[{spec.name} reached its limit, so this answer may be incomplete.]"
+            return replace(as_result(ToolCall("", ""), result.output), notice=notice)
         return result.output
 
 
@@ -50,7 +53,10 @@ def _failure(why: str) -> ToolResult:
 
 
 def agent_tool(spec: Spec, options: Options) -> Tool:
-    read_only = all(isinstance(item, Tool) and item.policy.read_only for item in spec.tools)
+    read_only = all(
+        isinstance(item, Tool) and item.policy.read_only and not item.policy.handoff
+        for item in spec.tools
+    )
     defaults = {"name": spec.name, "read_only": read_only, "timeout": None}
     declared = filled(kind="agent", description=options.get("description"))
     return Tool(SubAgent(spec), **{**defaults, **options}, nested=True, declared=declared)

@@ -4,6 +4,7 @@ import inspect
 import os
 from collections.abc import Awaitable, Callable, Iterable
 from contextlib import AsyncExitStack
+from functools import partial
 from typing import Any
 
 from agentloop.core.answers import observe, unique_ids
@@ -12,8 +13,9 @@ from agentloop.core.scheduler import Turn
 from agentloop.data.errors import ConfigError
 from agentloop.data.events import Replied, RunStarted
 from agentloop.data.messages import AssistantMessage, Json, ToolCall, ToolResult
-from agentloop.runtime.decisions import entries
-from agentloop.runtime.result import pending_calls
+from agentloop.runtime.bind import executor_inside, opened_on
+from agentloop.runtime.decisions import Decision, ExecutorAt, checked
+from agentloop.runtime.result import PendingCall, pending_calls
 from agentloop.tools.context import Context
 from agentloop.tools.definition import ToolLike, by_name, gather_tools, open_tools
 from agentloop.tools.executor import LocalExecutor
@@ -22,7 +24,7 @@ from agentloop.tools.threads import run_blocking
 from agentloop.tracing.hook import trace_run
 
 Calls = Iterable[ToolCall | tuple[str, Json]]
-Approve = Callable[[ToolCall], bool | str | Awaitable[bool | str]]
+Decide = Callable[[PendingCall], Decision | Awaitable[Decision]]
 
 
 class Toolbox:
@@ -33,7 +35,7 @@ class Toolbox:
     Args:
         tools: Functions, `@tool` functions and toolsets.
         max_concurrency: Calls running at once in one `run`.
-        approve: Decides each call that needs approval. Without it, they are denied.
+        approve: Decides or answers each pending call. Without it, they are denied.
     """
 
     def __init__(
@@ -41,10 +43,10 @@ class Toolbox:
         tools: Iterable[ToolLike],
         *,
         max_concurrency: int = 32,
-        approve: Approve | None = None,
+        approve: Decide | None = None,
     ) -> None:
         self._tools, self._max_concurrency = gather_tools([tools]), max_concurrency
-        self._approve: Approve = approve or (lambda _: "It needs approval, and nobody can give it.")
+        self._approve: Decide = approve or _deny
         self._unknown_writes: dict[str, str | None] = {}
 
     async def run(self, calls: Calls, *, deps: Any = None) -> list[ToolResult]:
@@ -57,24 +59,29 @@ class Toolbox:
             trace = stack.enter_context(trace_run(None))
             trace.begin(log, None)
             tools = by_name(await open_tools(self._tools, stack))
-            executor = LocalExecutor(tools, Context(deps), (Slots(self._max_concurrency),))
+            slots = (Slots(self._max_concurrency),)
+            executor = LocalExecutor(tools, Context(deps), slots, has_steps=False)
             stack.callback(observe, log)
             while True:
                 async with Turn(log, trace.executor(executor)) as turn:
                     if await turn.act():
                         return [known.result for known in log.state.calls.values()]
-                await self._decide(log)
+                await self._decide(log, partial(executor_inside, executor, opened_on(stack)))
 
     def run_sync(self, calls: Calls, *, deps: Any = None) -> list[ToolResult]:
         """`run`, from any thread."""
         return run_blocking(self.run(calls, deps=deps))
 
-    async def _decide(self, log: Log) -> None:
+    async def _decide(self, log: Log, executor_at: ExecutorAt) -> None:
         call = pending_calls(log)[0]
         decision = self._approve(call)
         if inspect.isawaitable(decision):
             decision = await decision
-        log.add(*entries(log, {call.id: decision}))
+        log.add(*await checked(log, {call.id: decision}, executor_at))
+
+
+def _deny(call: PendingCall) -> Decision:
+    return call.kind == "approval" and "It needs approval, and nobody can give it."
 
 
 def _as_call(call: ToolCall | tuple[str, Json]) -> ToolCall:

@@ -12,7 +12,7 @@ from temporalio.exceptions import ApplicationError
 from temporalio.service import RPCError
 
 from agentloop.core.answers import UNKNOWN
-from agentloop.core.effects import Executor, Job, Plan
+from agentloop.core.effects import Job, Plan, UnwatchedScope
 from agentloop.core.log import Log
 from agentloop.core.scheduler import BLOCKED
 from agentloop.data.errors import AgentError, ConfigError, StoreError
@@ -56,13 +56,6 @@ class _Cached:
     binder: Binder | None = None
     """It remembers what it has encoded, for as long as the run that `start` began."""
     start: RunStarted | None = None
-
-
-@dataclass(frozen=True, slots=True)
-class _Scope:
-    log: Log
-    executor: Executor
-    started_at: float = 0.0
 
 
 class Activities:
@@ -176,7 +169,9 @@ class Activities:
                     return changed
             with self._traced(task) as trace:
                 traced, waits = trace.executor(executor), (*job.waits, *hold.waits)
-                return await traced.run(replace(job, waits=waits), hold, _Scope(log, traced))
+                return await traced.run(
+                    replace(job, waits=waits), hold, UnwatchedScope(log, traced)
+                )
         finally:
             hold.release()
 

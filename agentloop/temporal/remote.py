@@ -207,7 +207,7 @@ class RemoteRun(Run):
 
     async def _order(self, handle: Handle) -> Update:
         """Put the run to the workflow. If it is refused, the update's result says so."""
-        decisions = dict(self.decisions or {})
+        decisions: dict[str, Any] = dict(self.decisions or {})
         if not all(isinstance(k, str) and isinstance(v, bool | str) for k, v in decisions.items()):
             raise PauseError("Decisions map each call's id to True, False or a reason.")
         model = self.model if isinstance(self.model, str) else None

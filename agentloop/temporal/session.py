@@ -121,7 +121,7 @@ class Session:
     async def _run(self, name: str, order: Order, effects: Effects) -> None:
         log, opened = self._log, await effects.open(order.decisions)
         run_id = name if order.opening else log.state.start.run_id
-        decided = entries(log, order.decisions) if opened.decided is None else opened.decided
+        decided = opened.decided or [*entries(log, order.decisions).values()]
         begin(log, replace(opened.started, run_id=run_id, messages=order.opening), decided)
         await Loop(log, effects.bind, Limits(opened.max_steps, opened.budget)).run()
 

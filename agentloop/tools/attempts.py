@@ -186,14 +186,8 @@ class Attempts:
                 resume, value = work.throw, error
 
     def _succeeded(self, value: Any) -> ToolResult:
-        if isinstance(value, ToolResult):
-            return replace(value, call_id=self._call.id, name=self._call.name)
-        if isinstance(value, str | Media):
-            return self._result("ok", _part(value))
         try:
-            if isinstance(value, list | tuple) and any(isinstance(v, Media) for v in value):
-                return self._result("ok", *map(_part, value))
-            return ToolResult(self._call.id, self._call.name, (_part(value),), is_json=True)
+            return as_result(self._call, value)
         except Exception:
             logger.exception("The tool %s returned something that is not JSON", self._tool.name)
             notice = f"It ran, but its result ({type(value).__name__}) cannot be written as JSON."
@@ -219,6 +213,16 @@ class Attempts:
 
     def _result(self, outcome: Outcome, *content: Content, notice: str = "") -> ToolResult:
         return ToolResult(self._call.id, self._call.name, content, outcome, notice)
+
+
+def as_result(call: ToolCall, value: Any) -> ToolResult:
+    """What a tool returned, as the answer to a call. It raises for what has no JSON form."""
+    if isinstance(value, ToolResult):
+        return replace(value, call_id=call.id, name=call.name)
+    if isinstance(value, list | tuple) and any(isinstance(item, Media) for item in value):
+        return ToolResult(call.id, call.name, tuple(map(_part, value)))
+    is_json = not isinstance(value, str | Media)
+    return ToolResult(call.id, call.name, (_part(value),), is_json=is_json)
 
 
 def _part(value: Any) -> Content:

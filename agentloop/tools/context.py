@@ -37,3 +37,8 @@ class Context(Generic[Deps]):
     scope: "Scope | None" = field(default=None, repr=False, compare=False)
     """For agentloop's own tools, which work inside the run."""
     inherited: Inherited | None = field(default=None, repr=False, compare=False)
+
+    def progress(self, value: Any) -> None:
+        """From a tool, sync or async: give the run's stream a `ToolProgress` event."""
+        if self.scope:
+            self.scope.progress(value)

@@ -4,7 +4,7 @@ import copy
 import functools
 import inspect
 import types
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, AsyncExitStack
 from dataclasses import asdict, dataclass, fields
 from typing import Any, Generic, Protocol, TypedDict, Unpack, overload, runtime_checkable
@@ -20,6 +20,9 @@ from agentloop.tools.locks import Pool
 P = ParamSpec("P", default=...)
 R = TypeVar("R", default=Any)
 
+Approval = bool | Callable[..., bool | Awaitable[bool]]
+Enabled = Callable[[Context], bool | Awaitable[bool]]
+
 DEFAULT_TIMEOUT = 120.0
 DEFAULT_RESULT_TOKENS = 25_000
 
@@ -34,12 +37,18 @@ class Policy:
     pool: Pool | None = None
     timeout: float | None = DEFAULT_TIMEOUT
     idempotent: bool = False
-    approval: bool | Callable[..., bool] = False
+    approval: Approval = False
+    external: bool = False
+    enabled: Enabled | None = None
+    repeatable: bool = False
+    pinned: bool = False
     max_result_tokens: int | None = DEFAULT_RESULT_TOKENS
     nested: bool = False
     """It only makes other calls, so it holds nothing itself and is entered again on a resume."""
     inner: "Mapping[str, Tool] | None" = None
     """For a script, the tools that it calls."""
+    handoff: str = ""
+    """For a hand-off, the agent that it passes the conversation to."""
 
 
 class Options(TypedDict, total=False):
@@ -53,7 +62,11 @@ class Options(TypedDict, total=False):
     pool: Pool | None
     timeout: float | None
     idempotent: bool
-    approval: bool | Callable[..., bool]
+    approval: Approval
+    external: bool
+    enabled: Enabled | None
+    repeatable: bool
+    pinned: bool
     max_result_tokens: int | None
 
 
@@ -112,6 +125,10 @@ class Tool(Generic[P, R]):
     def name(self) -> str:
         return self.spec.name
 
+    async def is_enabled(self, context: Context) -> bool:
+        verdict = self.policy.enabled(context) if self.policy.enabled else True
+        return bool(await verdict if inspect.isawaitable(verdict) else verdict)
+
     def unwrapped(self) -> "Tool":
         """The tool under any other tools, decorators and partials."""
         inner = _tool_inside(self.function)
@@ -168,7 +185,7 @@ class Tool(Generic[P, R]):
         """Turn a function of some of the arguments, by name, into one of a whole call."""
         if not callable(rule):
             return lambda arguments, context: rule
-        if inspect.iscoroutinefunction(rule):
+        if inspect.iscoroutinefunction(rule) and option != "approval":
             raise ConfigError(f"The {option} of the tool {self.name} must not be async.")
         names, context_name = self.parameters.names, self.parameters.context_name or "ctx"
         wanted = inspect.signature(rule).parameters.values()
@@ -223,6 +240,12 @@ def _policy(name: str, options: Json) -> Policy:
     policy = Policy(**options)
     if policy.nested and policy.pool:
         raise ConfigError(f"{name} holds no pool slot itself. Give the pool to the tools it calls.")
+    if not (policy.enabled is None or callable(policy.enabled)):
+        raise ConfigError(f"The enabled of the tool {name} must be a function of ctx.")
+    if policy.external and policy.nested:
+        raise ConfigError(f"{name} makes calls of its own, so it cannot be external.")
+    if handoffs := [each.name for each in (policy.inner or {}).values() if each.policy.handoff]:
+        raise ConfigError(f"A script cannot hand over. Give {handoffs[0]} to the agent itself.")
     for option in ("timeout", "max_result_tokens"):
         if (value := getattr(policy, option)) is not None and value <= 0:
             raise ConfigError(f"The {option} of the tool {name} must be above 0, or None.")
@@ -248,6 +271,11 @@ def tool(function: Callable[..., Any] | None = None, /, **options: Unpack[Option
         timeout: Seconds of running, all attempts together. `None` for no limit.
         idempotent: It is safe to repeat under the same `ctx.idempotency_key`.
         approval: `True`, or a function of some of its arguments, to pause the run for a decision.
+            The function may be async.
+        external: Its body never runs: the run pauses until it is given the result, as an `Answer`.
+        enabled: A function of `ctx`, asked before each step. If false, it is not offered.
+        repeatable: Identical calls are expected, as of `roll_die`, and do not mean a stuck model.
+        pinned: Its latest result survives compaction.
         max_result_tokens: How much of a result the model gets before it must ask for more.
     """
     return functools.partial(Tool, **options) if function is None else Tool(function, **options)

@@ -1,8 +1,10 @@
 """Checks calls against their tools, and runs them in this process."""
 
+import asyncio
 import copy
 import difflib
 import hashlib
+import inspect
 import json
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -44,6 +46,8 @@ class LocalExecutor:
     """The `max_concurrency` of this run, and of those around it."""
     middleware: Sequence[Around[ToolCall, Any]] = ()
     serial: bool = False
+    has_steps: bool = True
+    """A model is offered the tools at each step. Otherwise `enabled` is asked for each call."""
     _nested_slots: list[Pool] = field(default_factory=list, init=False)
 
     def require(self, name: str) -> Tool:
@@ -56,7 +60,7 @@ class LocalExecutor:
         return self.tools[name]
 
     def inside(self, script: ToolCall) -> "LocalExecutor":
-        return replace(self, tools=self.require(script.name).policy.inner or {})
+        return replace(self, tools=self.require(script.name).policy.inner or {}, has_steps=False)
 
     async def prepare(
         self, calls: Sequence[ToolCall], offered: Collection[str] | None = None
@@ -67,7 +71,8 @@ class LocalExecutor:
         """`prepare`, for one call."""
         tool = self.tools.get(call.name)
         if tool is None or (offered is not None and call.name not in offered):
-            return Plan(call, alone=self.serial, problem=self._no_such_tool(call.name, offered))
+            problem = self._no_such_tool(call.name, offered)
+            return Plan(call, alone=self.serial, problem=problem, repeatable=False)
         policy = tool.policy
         try:
             arguments = self._bind(tool, call)
@@ -82,7 +87,11 @@ class LocalExecutor:
                 policy.nested,
                 "" if policy.read_only else _signature(tool, call, arguments),
                 provisional=True,
-                conditional=callable(policy.approval),
+                conditional=callable(policy.approval)
+                or bool(policy.enabled and not self.has_steps),
+                external=policy.external,
+                repeatable=policy.repeatable,
+                handoff=policy.handoff,
             )
         except Exception as error:
             return self._refused(tool, call, error)
@@ -92,7 +101,11 @@ class LocalExecutor:
             return plan
         tool = self.tools[call.name]
         try:
-            needed = tool.needs_approval(self._bind(tool, call), self.context)
+            async with asyncio.timeout(tool.policy.timeout or DEFAULT_TIMEOUT):
+                if not (self.has_steps or await tool.is_enabled(self.context)):
+                    raise ToolError(f"the tool {call.name} is not available now.")
+                needed = tool.needs_approval(self._bind(tool, call), self.context)
+                needed = await needed if inspect.isawaitable(needed) else needed
         except Exception as error:
             return self._refused(tool, call, error)
         return replace(plan, approval=bool(needed), conditional=False)
@@ -117,7 +130,8 @@ class LocalExecutor:
             logger.error("Checking a call of the tool %s raised", call.name, exc_info=error)
             why = f"Not run: checking its arguments raised {type(error).__name__}."
         read_only, provisional = tool.policy.read_only, call.broken is None
-        return Plan(call, read_only, alone=self.serial, problem=why, provisional=provisional)
+        plan = Plan(call, read_only, alone=self.serial, problem=why, provisional=provisional)
+        return replace(plan, repeatable=tool.policy.repeatable)
 
     def _no_such_tool(self, name: str, offered: Collection[str] | None) -> str:
         names = [each for each in self.tools if offered is None or each in offered]
@@ -163,6 +177,8 @@ class LocalExecutor:
 
         if (result := await attempts.supervise(work)) is None:
             raise Paused
+        if tool.policy.pinned and not result.is_error:
+            result = replace(result, pinned=True)
         return ToolFinished(result, attempts.count or 1, tool.policy.max_result_tokens, raised)
 
     async def _call(self, plan: Plan, context: Context, attempts: Attempts) -> Any:

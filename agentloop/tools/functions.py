@@ -83,6 +83,13 @@ def resolve_hint(function: Callable[..., Any], parameter: inspect.Parameter) -> 
     return _evaluate(function, lambda names: typing.get_type_hints(holder, {}, names, True)["hint"])
 
 
+def return_hint(function: Callable[..., Any]) -> Any:
+    """The type that a function says it returns, or `Any`."""
+    hint = getattr(_innermost(function), "__annotations__", {}).get("return", Any)
+    returned = inspect.Parameter("result", inspect.Parameter.KEYWORD_ONLY, annotation=hint)
+    return resolve_hint(function, returned)
+
+
 def takes_context(function: Callable[..., Any], parameter: inspect.Parameter) -> bool:
     """Whether it is annotated as a `Context`. The type of the `deps` is never looked up."""
     if _is_context(parameter.annotation):

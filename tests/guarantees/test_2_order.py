@@ -98,7 +98,7 @@ async def test_reads_take_turns_when_told_to(runtime, of_tool, of_agent):
 
 async def test_keys_hold_between_concurrent_runs(runtime):
     gauge = Gauge()
-    write = tool(gauge.run, name="write", resource_key=lambda: "ledger")
+    write = tool(gauge.run, name="write", resource_key=lambda: "ledger", repeatable=True)
     agent = await runtime.agent([call("write")] * 6 + ["ok"] * 3, tools=[write])
     runs = await asyncio.gather(*(agent.run("go") for _ in range(3)))
     assert sum(outcomes(run.messages).count("ok") for run in runs) == 6

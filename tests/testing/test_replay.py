@@ -47,7 +47,7 @@ def get_order(order_id: str) -> dict:
     return {"id": order_id, "status": "paid"}
 
 
-@tool(approval=True)
+@tool(approval=True, repeatable=True)
 def refund(order_id: str, cents: int) -> str:
     """Refund an order."""
     ran.append("refund")
@@ -263,6 +263,7 @@ def test_cut_results_and_compaction_replay():
         ran.append("step")
         return Reply("word " * 150, [call("read")]) if ran.count("step") < 12 else "Done."
 
+    @tool(repeatable=True)
     def read() -> str:
         return "text " * 900
 

@@ -3,7 +3,16 @@
 from collections.abc import Awaitable, Callable, Collection, Sequence
 from dataclasses import dataclass, replace
 
-from agentloop.core.effects import Executor, Hold, Job, Paused, Plan, Scope, WrappedExecutor
+from agentloop.core.effects import (
+    Executor,
+    Hold,
+    Job,
+    Paused,
+    Plan,
+    Scope,
+    UnwatchedScope,
+    WrappedExecutor,
+)
 from agentloop.core.log import Log
 from agentloop.data.events import AnswerAsked, ApprovalAsked, ToolFinished, ToolStarted, Wait
 from agentloop.data.messages import Json, ToolCall, ToolResult
@@ -22,15 +31,6 @@ class NoHold:
 
     def release(self) -> None:
         pass
-
-
-@dataclass(frozen=True, slots=True)
-class _RecordedScope:
-    """A script reads the time at which it was started."""
-
-    log: Log
-    executor: Executor
-    started_at: float
 
 
 @dataclass(frozen=True, slots=True)
@@ -101,7 +101,7 @@ class ReplayExecutor(WrappedExecutor):
             # Middleware or a decorator may have answered in its place, if it made no call.
             at = min(started.at, scope.started_at)  # an earlier part may have started it
             executor = replace(self.inner, tools={call.name: bare}, middleware=())
-            result = await _run(executor, job, _RecordedScope(scope.log, scope.executor, at))
+            result = await _run(executor, job, UnwatchedScope(scope.log, scope.executor, at))
             if plain and result and recorded and recorded.result.outcome in ("ok", "error"):
                 results = (_said(each.result) for each in (recorded, result))
                 record.compare(place, "the script gives another result", *results)
