@@ -248,9 +248,9 @@ class Turn:
     def _failed_write(self, each: Scheduled) -> str:
         for other in () if each.plan.read_only else each.earlier:
             result, plan = other.result, other.plan
-            is_done = result and result.outcome == "skipped" and result.signature  # a duplicate
-            failed = result and result.is_error and not (plan.read_only or is_done)
-            if result and failed and conflict(each.plan, plan):
+            if not (result and result.is_error) or plan.read_only or result.notice == ALREADY_DONE:
+                continue
+            if conflict(each.plan, plan):
                 return (
                     f"Not run: skipped because the earlier call {result.name} ({result.call_id}) "
                     f"{_FAILURES.get(result.outcome, 'failed')}, and this call may depend on it."
