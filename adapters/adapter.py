@@ -153,8 +153,9 @@ class Adapter:
                 raise Final(raised) from None
 
         try:
-            pool = None if route.instant else self._pool
-            message = await self._retries.run(ask, announce, route.account, pool, route.instant)
+            message = await self._retries.run(
+                ask, announce, route.account, self._pool, route.instant
+            )
         except ModelError as error:
             raised: Exception = overflow_or(error, request, tokens, self.window)
         except Final as final:

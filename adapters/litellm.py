@@ -40,7 +40,12 @@ _OFFLINE = {
 }
 _SECRET_NAME = re.compile(r"key|token|secret|password|auth", re.I)
 _SIGNED_ID = "__thought__"
-_AZURE = re.compile(r"https://[\w-]+\.(openai|cognitiveservices|services\.ai)\.azure\.com")
+_CLOUD_HOSTS = {
+    "azure": r"[\w-]+\.(openai|cognitiveservices|services\.ai)\.azure\.com",
+    "bedrock": r"([\w-]+\.)?bedrock-[\w-]+\.[\w-]+(\.vpce)?\.amazonaws\.com",
+    "sagemaker": r"([\w-]+\.)?runtime\.sagemaker\.[\w-]+(\.vpce)?\.amazonaws\.com",
+    "vertex": r"[\w.-]*aiplatform[\w.-]*\.googleapis\.com",
+}
 
 
 @dataclass(slots=True)
@@ -142,8 +147,13 @@ class LiteLLM(Adapter):
     ) -> None:
         provider = name.partition("/")[0]
         get, prefix = os.environ.get, provider.upper()
-        foreign = bool(base_url and not _is_at(provider, base_url))
-        if foreign and not provider.startswith(("bedrock", "sagemaker")):  # which only sign
+        foreign = bool(base_url and address_of(base_url) and not _is_at(provider, base_url))
+        if foreign and provider.startswith(("sagemaker", "vertex")):  # which take no api_key
+            raise ConfigError(
+                "LiteLLM would send your cloud credentials to this base_url. If it is your own "
+                f"endpoint, name it in {prefix}_API_BASE too."
+            )
+        if foreign:
             api_key = api_key or NO_KEY
         elif provider in ("openai", "anthropic"):
             base_url = base_url or get(f"{prefix}_API_BASE") or get(f"{prefix}_BASE_URL")
@@ -174,12 +184,13 @@ class LiteLLM(Adapter):
 
 def _is_at(provider: str, url: str) -> bool:
     """Whether an address is the provider's own, or the one that its variables name."""
-    if provider.startswith("azure") and _AZURE.fullmatch(address_of(url)):
-        return True
+    for cloud, hosts in _CLOUD_HOSTS.items():
+        if provider.startswith(cloud) and re.fullmatch(f"https://{hosts}", address_of(url)):
+            return True
     prefix = provider.upper()
     unknown = Provider(provider, "litellm", "", "", f"{prefix}_BASE_URL")
     row = PROVIDERS.get(provider.removesuffix("_ai"), unknown)
-    return bool(address_of(url)) and row.is_at(url, f"{prefix}_API_BASE")
+    return row.is_at(url, f"{prefix}_API_BASE")
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,5 +1,6 @@
 """The named providers, and where their credentials may go. Only loopback servers are reached."""
 
+import asyncio
 import sys
 from types import SimpleNamespace
 
@@ -166,6 +167,26 @@ async def test_nor_do_they_through_litellm(vendors_variables, env, provider):
     with FakeProvider(["OK"]) as other:
         await ask(LiteLLM(f"{provider}/m", base_url=f"{other.url}/v1"))
     assert not private_in(other.requests)
+
+
+async def test_nor_do_a_cloud_s_through_litellm(env):
+    env(AWS_BEARER_TOKEN_BEDROCK="private", AWS_REGION="us-east-1")
+    seen = []
+
+    async def refuse(reader, writer):
+        seen.append(await reader.readuntil(b"\r\n\r\n"))
+        writer.write(b"HTTP/1.1 403 No\r\ncontent-length: 0\r\nconnection: close\r\n\r\n")
+        writer.close()
+
+    async with await asyncio.start_server(refuse, "127.0.0.1") as server:
+        url = f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}"
+        for cloud in ("vertex_ai", "sagemaker"):
+            with pytest.raises(ConfigError, match=f"{cloud.upper()}_API_BASE"):
+                LiteLLM(f"{cloud}/m", base_url=url)
+        with pytest.raises(ModelError):
+            await ask(LiteLLM("bedrock/anthropic.claude-x", base_url=url, retries=0))
+    assert seen
+    assert b"private" not in b"".join(seen)
 
 
 async def test_they_go_to_the_address_that_the_variables_name(serve, env, route):
