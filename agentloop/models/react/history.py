@@ -36,7 +36,7 @@ class Transcript:
         self.quotable: set[str] = set()
         """The lines of tool results that would pass for the format if the model quoted them."""
         self.results = Results()
-        self.thinks_in_text = False
+        self.thinks_in_text = self.has_replied = False
         self._form = form
         self._reader: ToolSpec | None = None
         self._restart()
@@ -88,6 +88,7 @@ class Transcript:
         ours = message.origin is not None and message.origin.wire.startswith(_WIRE)
         acts, form, step = bool(message.tool_calls), self._form, self._step + 1
         self._step = step if acts else self._step if message.stop == "malformed" else 0
+        self.has_replied |= ours
         self.thinks_in_text |= any(map(is_thinking, message.content))
         lines: list[str] = []
         for part in message.content:

@@ -14,6 +14,7 @@ from agentloop.models.react.history import Transcript, wrap_origin
 from agentloop.models.react.labels import ENGLISH, Labels
 from agentloop.models.react.parser import Parser, Piece, is_thinking
 from agentloop.models.react.prompt import DEFAULT, Format, Guide, in_labels
+from agentloop.models.text import is_vendors_own
 from agentloop.models.text.calls import Tools
 from agentloop.models.text.thinking import split_thinking
 
@@ -108,6 +109,7 @@ class _Reader:
         self._demand = form.demand(request)
         # An observation or an answer may then be part of the thinking, so all must be read.
         self._may_be_thinking = bool(_OPENS_THINKING.search(model)) or seen.thinks_in_text
+        self._unknown = not (seen.has_replied or is_vendors_own(model))
         self._choice = request.settings.tool_choice if self._demand else None
         self._parser = self._new_parser()
         self._stopped = False
@@ -115,13 +117,14 @@ class _Reader:
     def receive(self, event: TextDelta | ReasoningDelta | Retrying | ToolCall) -> None:
         if isinstance(event, TextDelta):
             self._pass_on(self._parser.feed(event.text))
-            if self._parser.done and not self._may_be_thinking:
+            doubtful = self._unknown and self._parser.began_with_prose
+            if self._parser.done and not (self._may_be_thinking or doubtful):
                 raise StopReply
         elif isinstance(event, Retrying):
             self._parser = self._new_parser()
             self._emit(event)
         elif isinstance(event, ReasoningDelta):
-            self._may_be_thinking = False  # the server separates it
+            self._may_be_thinking = self._unknown = False  # the server separates it
             self._pass_on([event])
 
     def finish(self, reply: AssistantMessage) -> AssistantMessage:

@@ -14,6 +14,7 @@ from agentloop.models.react.labels import Label
 from agentloop.models.react.prompt import Format
 from agentloop.models.text import finding
 from agentloop.models.text.calls import ONE_INPUT, Malformed, Tools
+from agentloop.models.text.formats import TAGS
 
 Piece = TextDelta | ReasoningDelta | ToolCall
 
@@ -82,6 +83,8 @@ class Parser:
         """Why the reply is malformed, if it is."""
         self.done = False
         """Nothing that follows will be read."""
+        self.began_with_prose = False
+        """Unlabelled text came before an action, as a template's open `<think>` would have it."""
         self._tools, self._quotable, self._typed = tools, quotable, typed
         self._results, self._form = results or finding.Results(), form or Format()
         self._cursor = Cursor(self._form.words)
@@ -234,7 +237,9 @@ class Parser:
 
     def _read_action(self, label: Label, inline: bool) -> Reading[bool]:
         mark = self._cursor.mark()
-        example = bool(self._thought.pieces) and not self._labelled and self._follows_example()
+        after_prose = bool(self._thought.pieces) and not self._labelled
+        self.began_with_prose |= after_prose
+        example = after_prose and finding.may_be_showing(self._cursor.behind(200))
         if label.kind != "finish":
             yield from self._cursor.take_label(label)
         try:
@@ -306,6 +311,9 @@ class Parser:
             tail = tail.removesuffix(closer).rstrip()
         if not answer.pieces and not tail:
             raise Malformed("Your Final Answer is empty.")
+        tagged = self._tools.schemas and answer.text.startswith(TAGS)
+        if tagged and finding.find_calls(answer.text, self._tools, self._results):
+            raise Malformed(finding.UNCLEAR)
         if tail:
             self._out.append(TextDelta(tail))
         self.parts.append(Text(answer.text + tail))
@@ -348,7 +356,8 @@ class Parser:
             word, name, after = line.groups()
             if not line.start() and self._form.is_prompts_label(word):
                 return True
-            takes_input = after in ("[", "(") or "{" in text[line.end() : line.end() + 60]
+            following = text[line.end() : line.end() + 60]
+            takes_input = after in ("[", "(") or "{" in following or _ANY_LABEL.search(following)
             acts = after in ("", "[", "(") and self._tools.resolve(name)
             if acts and (takes_input or self._form.is_prompts_label(word)):
                 return not self._results.hold(line[0])
@@ -378,6 +387,7 @@ class Parser:
 
     def _call(self, calls: list[ToolCall]) -> None:
         if calls:
+            self._results.refuse_copies(calls)
             self._called, self._just_called = True, calls[-1].name
         self.parts += calls
         self._out += calls

@@ -6,8 +6,18 @@ from dataclasses import replace
 from agentloop.models.fallback import Fallback
 from agentloop.models.protocol import Model
 
-OWN_MODEL = re.compile(r"(?:^|[:/.])(?:gpt-\d|o\d|chatgpt-|codex-|claude\b)", re.I)
-"""The names of OpenAI's and Anthropic's own models, wherever they are served."""
+_OWN = re.compile(r"(?:^|[:/.])(?:gpt-\d|o\d|chatgpt-|codex-|claude\b)", re.I)
+_OPEN = re.compile("llama|vllm|lm_?studio|qwen|gemma|gguf", re.I)
+
+
+def is_open(name: str) -> bool:
+    """Whether a name shows a local server or open weights, whatever else the model is called."""
+    return bool(_OPEN.search(name))
+
+
+def is_vendors_own(name: str) -> bool:
+    """Whether a model is OpenAI's or Anthropic's own, wherever it is served."""
+    return bool(_OWN.search(name)) and not is_open(name)
 
 
 def reading_text(model: Model) -> Model:
@@ -18,7 +28,7 @@ def reading_text(model: Model) -> Model:
     """
     if isinstance(model, Fallback):
         return replace(model, models=[reading_text(each) for each in model.models])
-    if OWN_MODEL.search(model.name) or getattr(model, "reads_text", False):
+    if is_vendors_own(model.name) or getattr(model, "reads_text", False):
         return model
     from agentloop.models.text.model import TextReader
 

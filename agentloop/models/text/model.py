@@ -7,7 +7,7 @@ from agentloop.data.events import ReasoningDelta, Retrying, TextDelta
 from agentloop.data.jsontext import dumps
 from agentloop.data.messages import AssistantMessage, Citation, Part, Reasoning, Text, ToolCall
 from agentloop.models.protocol import Emit, Model, Request
-from agentloop.models.text import OWN_MODEL
+from agentloop.models.text import is_open, is_vendors_own
 from agentloop.models.text.calls import Malformed, Tools
 from agentloop.models.text.finding import LOOKAHEAD, Found, Results, begins_call, find_calls
 from agentloop.models.text.history import as_text_origin, parses_calls, with_calls_as_text
@@ -15,7 +15,7 @@ from agentloop.models.text.thinking import Splitter, split_thinking
 
 _OWN_SERVERS = ("api.openai.com", "api.anthropic.com")
 _BRACKET = re.compile(r"[<\[{]")
-_CALL_SHAPED_SCHEMA = re.compile(rb'"(?:arguments|parameters)":\{')
+_CALL_SHAPED_SCHEMA = re.compile(rb'"(?:arguments|args|parameters|tool_calls?)":\{')
 _left_calls: set[tuple[str, str]] = set()
 """The models, by name and address, whose latest calls in this process came as text.
 
@@ -54,7 +54,7 @@ class TextReader:
         stream = _Stream(emit, tools)
         reply = await self.model.respond(sent, stream.receive)
         thinking = ""
-        if not _is_parsed(reply):
+        if not _is_parsed(reply, self.name):
             native = reply.tool_calls
             thinking, reply = _mended(reply, request, tools)
             if native:
@@ -66,12 +66,12 @@ class TextReader:
         return reply
 
 
-def _is_parsed(reply: AssistantMessage) -> bool:
+def _is_parsed(reply: AssistantMessage, name: str) -> bool:
     """Whether the reply shows what the model's name did not, as behind a deployment's name."""
     origin, usage = reply.origin, reply.usage
     if origin and (origin.endpoint in _OWN_SERVERS or origin.wire.startswith("react:")):
         return True
-    return bool(usage and OWN_MODEL.search(usage.model))
+    return bool(usage and is_vendors_own(usage.model) and not is_open(name))
 
 
 def _mended(

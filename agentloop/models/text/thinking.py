@@ -8,6 +8,9 @@ from agentloop.data.messages import AssistantMessage, Message
 _THINKING = {
     "<think>": "</think>",
     "<thinking>": "</thinking>",
+    "<thought>": "</thought>",  # EXAONE
+    "<|channel>thought": "<channel|>",  # Gemma
+    "<seed:think>": "</seed:think>",
     "[THINK]": "[/THINK]",  # Mistral
     "◁think▷": "◁/think▷",  # Kimi
     "<|channel|>analysis<|message|>": "<|end|>",  # gpt-oss
@@ -91,6 +94,10 @@ def split_thinking(text: str, history: Sequence[Message]) -> tuple[str, str]:
     before = text[: end.start()] if end else ""
     if not end or "<think>" in before or before.count("```") % 2:
         return "", text
+    after = text[end.end() :]
+    is_data = before.lstrip().startswith(("{", "[", "<")) and not before.endswith("\n")
+    if is_data or ("<tool_call>" in before and "</tool_call>" in after.partition("<tool_call>")[0]):
+        return "", text  # the tag is inside a document, or a call's arguments
     if any("</think>" in m.text for m in history if not isinstance(m, AssistantMessage)):
         return "", text  # it may be quoting the tag
-    return before, text[end.end() :].lstrip()
+    return before, after.lstrip()
