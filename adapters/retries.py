@@ -138,10 +138,12 @@ class _Attempts:
         self._failures += 1
         excused = False
         if isinstance(error, RateLimitError):
-            self.wait = self._wait(error, self._refused_rounds(start[0]))
+            excused = bool(throttle.in_flight) or throttle.served_at >= self._began
+            rounds = self._refused_rounds(start[0])
+            # While many wait on one request's luck, it is tried often.
+            self.wait = self._wait(error, min(rounds, 3) if excused else rounds)
             least = min(retries.first_wait, retries.max_wait)
             throttle.refused(copy(error), start, self.wait, least)  # a copy has no traceback
-            excused = bool(throttle.in_flight) or throttle.served_at >= self._began
         else:
             self.wait = self._wait(error, self._counted)
         self._counted += not excused

@@ -143,7 +143,9 @@ class Throttle:
         if not sent and self._scouting:
             return 1
         if sent < burst:  # one round's count may be of an allowance that took long to build up
-            return max(min(self._bursts) - sent, min(max(sent, burst // 4) + 1, burst - sent))
+            size = max(min(self._bursts) - sent, min(max(sent, burst // 4) + 1, burst - sent))
+            probe = sent + size == burst and not (self._gap or self._scouting)
+            return size + probe  # sent with the burst, it finds the limit a step sooner
         return 1 if self._gap else 1 + (sent - burst) // 2
 
 

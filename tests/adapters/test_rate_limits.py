@@ -73,13 +73,13 @@ async def gather(*coroutines):
         (SlidingWindow(30), 0.1, 1.4, 2),
         (FixedWindow(30), 2, 1.4, 2),
         (FixedWindow(30, names=None), 0.1, 1.4, 2),
-        (FixedWindow(50, 60, names=None), 2, 1.4, 2.1),
+        (FixedWindow(50, 60, names=None), 2, 1.4, 2.3),
         (FixedWindow(50, 60), 2, 1.4, 3.1),
         (SlidingWindow(50, 60, names="exact"), 2, 1.4, 2),
         (TokenBucket(30, names="exact"), 0.1, 1.4, 2),
         (TokenBucket(10, burst=100), 0.1, 1.4, 2),
         (TokenBucket(30, burst=1), 0.1, 3, 2.2),
-        (Concurrency(10, 30, names=None), 30, 1.6, 3),
+        (Concurrency(10, 30, names=None), 30, 1.4, 3.5),
         (Concurrency(10, 10), 10, 1.4, 3),
     ],
     ids=lambda value: type(value).__name__,
@@ -90,6 +90,11 @@ def test_all_runs_finish_under_any_kind_of_limit(limiter, latency, slowdown, req
     assert answers == ["OK"] * 300
     assert seconds <= slowdown * (limiter.least(300) + latency)
     assert provider.requests.total() <= requests * 300
+
+
+def test_all_runs_finish_when_most_requests_are_refused_at_random():
+    provider = Provider(lambda *_: random.random() < 0.6 and RateLimitError("Busy."), latency=2)
+    assert simulate(gather(*map(provider.ask, range(300))))[0] == ["OK"] * 300
 
 
 def test_one_refusal_holds_back_others_and_they_soon_speed_up():
