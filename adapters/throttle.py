@@ -73,8 +73,8 @@ class Throttle:
         """Count a request that is being sent, and return its round and time."""
         time = now()
         with self._lock:
-            if self.refusal is None and time > self._next_at:  # count only the latest second's
-                self._sent, self._next_at = 0, time + 1
+            if self.refusal is None and time > self._next_at:  # forget all but the latest burst
+                self._sent, self._next_at = min(self._sent, self.in_flight), time + 1
             self._sent += 1
             self.in_flight += 1
             return self.round, time
