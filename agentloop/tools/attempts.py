@@ -28,6 +28,7 @@ logger = logging.getLogger("agentloop")
 
 RETRY_DELAYS = (0.2, 0.8)
 _GRACE_SECONDS = 0.25
+_NO_ANSWER = UNKNOWN.format(why="a request that it sent got no answer")
 
 
 class Attempts:
@@ -37,6 +38,7 @@ class Attempts:
         self._tool, self._call, self._claim = tool, call, claim
         self.count = 0
         self._in_thread = self._stopping = self._may_have_landed = self._cut_short = False
+        self._has_returned = False
         self._deadline = math.inf
         self._offloaded = Offloaded()
         self._outside = sys.exception()
@@ -106,16 +108,27 @@ class Attempts:
             return None
         except (Exception, SystemExit, BaseExceptionGroup) as error:
             return self._failed(error)
-        return self._succeeded(value)
+        result = self._succeeded(value)
+        if self._may_have_landed and not (self._has_returned or self._tool.policy.read_only):
+            # Middleware has turned the failure into a value, which does not make it a verdict.
+            return replace(result, outcome="unknown", notice=_NO_ANSWER)
+        return result
 
     async def call(self, bind: Callable[[], Json]) -> Any:
         """Call the function, and again after a transient error if that is safe."""
         policy = self._tool.policy
         repeatable = (policy.read_only or policy.idempotent) and not policy.nested
         delays = list(RETRY_DELAYS if repeatable else ())
+        if self._may_have_landed and not (policy.read_only or policy.idempotent):
+            raise HarnessToolError("It was not run a second time.")  # as middleware has asked
         while True:
             try:
-                return await self._once(bind())
+                value = await self._once(bind())
+                self._has_returned = True
+                return value
+            except asyncio.CancelledError:  # perhaps by middleware's own timeout
+                self._may_have_landed = True
+                raise
             except Exception as error:
                 self._note(error)
                 if not delays or self._stopping or not is_transient(error):
@@ -202,8 +215,7 @@ class Attempts:
             ours = isinstance(error, HarnessToolError) or not str(error)
             said = Text(str(error) or "The tool failed.", commentary=ours)
             if unknown:
-                notice = UNKNOWN.format(why="a request that it sent got no answer")
-                return self._result("unknown", said, notice=notice)
+                return self._result("unknown", said, notice=_NO_ANSWER)
             return self._result("error", said)
         logger.error("The tool %s raised", self._tool.name, exc_info=error)
         why = f"the tool raised {type(error).__name__}"

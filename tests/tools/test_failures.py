@@ -20,7 +20,7 @@ import requests
 import sqlalchemy.exc
 import tenacity
 
-from agentloop import Agent, Toolbox, ToolError, tool
+from agentloop import Agent, Toolbox, ToolError, tool, tool_middleware
 from agentloop.testing import ScriptedModel, call
 
 
@@ -278,3 +278,51 @@ def test_under_gevent_a_tool_may_call_run_sync(entry, printed):
     command = [sys.executable, "-c", GEVENT, entry]
     done = subprocess.run(command, capture_output=True, text=True, timeout=100)
     assert (done.stdout, done.stderr) == (printed, "")
+
+
+@pytest.mark.parametrize("fails_by", ["raising", "hanging"])
+@pytest.mark.parametrize("tries", [1, 3])
+async def test_middleware_that_catches_or_retries_does_not_repeat_an_unknown_write(fails_by, tries):
+    charges = []
+
+    async def charge() -> None:
+        charges.append(1)
+        if fails_by == "hanging":
+            await asyncio.Event().wait()
+        raise httpx.ReadTimeout("")
+
+    @tool_middleware
+    async def forgiving(ctx, call, proceed):
+        for _ in range(tries):
+            try:
+                return await asyncio.wait_for(proceed(call), 0.05)
+            except Exception:
+                continue
+        return "It failed. Try again."
+
+    model = ScriptedModel([call("charge"), call("charge"), "Done."])
+    result = await Agent(model, tools=[charge], middleware=[forgiving]).run("Pay.")
+    assert charges == [1] and result.pending[0].repeat
+
+
+@pytest.mark.parametrize(
+    ("error", "options"), [(ConnectionRefusedError, {}), (TimeoutError, {"idempotent": True})]
+)
+async def test_middleware_may_retry_a_write_where_that_is_safe(error, options, monkeypatch):
+    monkeypatch.setattr("agentloop.tools.attempts.RETRY_DELAYS", ())
+    errors = [error()]
+
+    def charge() -> None:
+        if errors:
+            raise errors.pop()
+
+    @tool_middleware
+    async def twice(ctx, call, proceed):
+        try:
+            return await proceed(call)
+        except OSError:
+            return await proceed(call)
+
+    model = ScriptedModel([call("charge"), "Done."])
+    result = await Agent(model, tools=[tool(charge, **options)], middleware=[twice]).run("Pay.")
+    assert result.messages[2].outcome == "ok"
