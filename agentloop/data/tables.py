@@ -62,6 +62,8 @@ def _from_pandas(value: Any, kinds: set[str]) -> Any:
     index = value.index
     numbered = index.names == [None] and index.tolist() == list(range(len(index)))
     if "Series" in kinds:
+        # In `value_counts()`, labels such as 0 and 1, or False and True, are the data.
+        numbered = numbered and type(index).__name__ == "RangeIndex"
         if numbered:
             return _cells(value)
         if index.is_unique and index.nlevels == 1 and not index.hasnans:

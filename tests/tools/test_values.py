@@ -184,6 +184,8 @@ SECOND = {"id": 2, "sum": None, "day": None}
         (lambda: sales().dtypes[:2], {"id": "int64", "sum": "float64"}),
         (lambda: sales()["sum"], [1.5, None]),
         (lambda: pd.Series(["a", "a", "b"]).value_counts(), {"a": 2, "b": 1}),
+        (lambda: pd.Series([0, 0, 1]).value_counts(), {"0": 2, "1": 1}),
+        (lambda: pd.Series([False, False, True]).value_counts(), {"false": 2, "true": 1}),
         (lambda: pd.Series([1, 2], ["a", "a"]), [{"index": "a", "value": n} for n in (1, 2)]),
         (lambda: pd.Series([1], pd.period_range("2027-01", periods=1, freq="M")), {"2027-01": 1}),
         (
