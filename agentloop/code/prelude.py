@@ -4,6 +4,7 @@ from collections.abc import Iterable
 
 CALL = "_call_tool"
 TRACK = "_track"
+TESTED, FORGOT = "_tested", "_forgot_await"
 LEFT_OVER = "_left_over()"
 REPLACED = ("create_task", "gather")
 """What a script uses as `asyncio_NAME` in place of asyncio's own, which keep no list of tasks."""
@@ -32,6 +33,14 @@ def _tool(name):
         objects = []
         return {CALL}(name, _as_data(args, objects), _as_data(kwargs, objects), objects)
     return call
+
+async def _nothing():
+    pass
+
+def {TESTED}(value, line, type=type, coroutine=type(_nothing()), task=asyncio.Task):
+    if type(value) is coroutine or type(value) is task:
+        {FORGOT}(line)
+    return value
 
 _unstarted, _created, _own_tasks = [], [], []
 

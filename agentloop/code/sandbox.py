@@ -12,9 +12,9 @@ from typing import Any
 import pydantic_monty as monty
 
 from agentloop.code.calls import Calls
-from agentloop.code.prelude import CALL, LEFT_OVER, REPLACED, prelude
+from agentloop.code.prelude import CALL, FORGOT, LEFT_OVER, REPLACED, prelude
 from agentloop.code.signatures import Function
-from agentloop.code.source import forgotten_await, instrumented, unfenced
+from agentloop.code.source import forgotten_await, instrumented, unfenced, unguarded
 from agentloop.code.values import as_data, check_objects, given, our_words
 from agentloop.data.jsontext import dumps
 
@@ -163,6 +163,8 @@ class Script:
                 called == CALL and name in self._functions
             ):
                 function = self._functions[name]
+            case called, (int(line),) if called == FORGOT:
+                raise _Stopped(f"line {line} tests a call without `await`")
             case called, _:
                 return {"exc_type": "NameError", "message": f"name {called!r} is not defined"}
         if len(self._calls) >= self._limits.calls:
@@ -223,5 +225,5 @@ def _as_written(traceback: str, added: list[int]) -> str:
     return re.sub(
         r'File "<python-input-1>", line (\d+)',
         lambda found: f'File "script", line {int(found[1]) - bisect_left(added, int(found[1]))}',
-        _PRELUDE_FRAME.sub("", traceback),
+        _PRELUDE_FRAME.sub("", unguarded(traceback)),
     )

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Collection
 from contextlib import suppress
 
-from agentloop.code.prelude import REPLACED, TRACK
+from agentloop.code.prelude import REPLACED, TESTED, TRACK
 
 _FENCED = re.compile(r"(\s*)(`{3,})[^\n`]*(\n.*?)\2\s*", re.DOTALL)
 _F_STRING = re.compile(r"""\bf(["'])(?:(?!\1)[^{\n]|\{[^{}\n]*+\})++\1""")
@@ -18,8 +18,35 @@ def unfenced(code: str) -> str:
     return fenced[1] + fenced[3] if fenced else code
 
 
+def _guarded(code: str) -> str:
+    """The script with a check around each value whose truth it tests, as a call's is always true.
+
+    What the script awaits elsewhere is left alone, as in `if task: await task`.
+    """
+    nodes, lines = _nodes(code), code.encode(errors="replace").splitlines(keepends=True)
+    awaited = {ast.dump(each) for each in _inside(nodes, ast.Await)}
+    in_strings = _inside(nodes, ast.JoinedStr)  # whose columns Python 3.11 can get wrong
+    edits = []
+    for tested in (each for node in nodes for each in _values_tested(node)):
+        is_plain = isinstance(tested, ast.Compare | ast.UnaryOp | ast.Constant | ast.Await)
+        if not (is_plain or tested in in_strings or ast.dump(tested) in awaited):
+            edits.append((tested.lineno, tested.col_offset, f"({TESTED}(("))
+            end = tested.end_lineno or 0, tested.end_col_offset or 0
+            edits.append((*end, f"),{tested.lineno:+}))"))
+    for number, column, text in sorted(edits, reverse=True):
+        lines[number - 1] = lines[number - 1][:column] + text.encode() + lines[number - 1][column:]
+    return b"".join(lines).decode()
+
+
+def unguarded(traceback: str) -> str:
+    """A traceback without those checks, or the carets that they have moved."""
+    traceback = re.sub(rf"({TESTED}\(.*\n) *[~^]+\n", r"\1", traceback)
+    return re.sub(rf"\({TESTED}\(\(|\),\+\d+\)\)", "", traceback)
+
+
 def instrumented(code: str) -> tuple[str, list[int]]:
     """The script with its tasks and async functions tracked, and the lines that this has added."""
+    code = _guarded(code)
     nodes, lines = _nodes(code), code.encode(errors="replace").splitlines(keepends=True)
     uses = [(node, name) for node, name in _from_asyncio(nodes).items() if name in REPLACED]
     for node, name in sorted(uses, key=lambda use: -use[0].col_offset):
@@ -61,22 +88,28 @@ def forgotten_await(code: str, functions: Collection[str]) -> int | None:
         return False
 
     # How often each name is given a call, and a list of calls.
-    holding, listing, awaited = Counter[str](), Counter[str](), set[str]()
+    holding, listing = Counter[str](), Counter[str]()
+    awaited = {each.id for each in _inside(nodes, ast.Await) if isinstance(each, ast.Name)}
     for node in nodes:
         match node:
             case ast.Assign([ast.Name(name)], value):
                 holding[name] += is_call(value)
                 listing[name] += any(map(is_call, _items(value)))
-            case ast.Await():
-                awaited |= {each.id for each in ast.walk(node) if isinstance(each, ast.Name)}
+    lines = []
     for node in nodes:
         match node:
             case ast.For(ast.Name(name), ast.Name(over)) | ast.comprehension(
                 ast.Name(name), ast.Name(over)
             ):
                 holding[name] += 0 < listing[over] == bound[over]
+            case ast.Call(ast.Name("all" | "any"), [ast.Name(over)]) if (
+                0 < listing[over] == bound[over] and over not in awaited
+            ):
+                lines.append(node.lineno)
+            case ast.Call(ast.Name("filter"), [ast.Name(name), _]) if name in awaitable:
+                lines.append(node.lineno)
     calls = {name for name, count in holding.items() if count == bound[name]} - awaited
-    lines = [
+    lines += [
         used.lineno
         for node in nodes
         for used in _values_used(node)
@@ -93,6 +126,10 @@ def _nodes(code: str) -> list[ast.AST]:
         with suppress(SyntaxError, ValueError, RecursionError, MemoryError):
             return list(ast.walk(ast.parse(text)))
     return []
+
+
+def _inside(nodes: list[ast.AST], kind: type[ast.AST]) -> set[ast.AST]:
+    return {each for node in nodes if isinstance(node, kind) for each in ast.walk(node)}
 
 
 def _blanked(found: re.Match[str]) -> str:
@@ -140,19 +177,26 @@ def _name_bound(node: ast.AST) -> str | None:
     return None
 
 
-def _values_used(node: ast.AST) -> list[ast.expr]:
-    """What a node tests, shows or drops. None of these raises on a call that was not awaited."""
+def _values_tested(node: ast.AST) -> list[ast.expr]:
     match node:
         case ast.If(one) | ast.While(one) | ast.IfExp(one) | ast.Assert(one):
             return [one]
+        case ast.UnaryOp(ast.Not(), one):
+            return [one]
+        case ast.BoolOp(values=[*many, _]) | ast.comprehension(ifs=many):
+            return many
+    return []
+
+
+def _values_used(node: ast.AST) -> list[ast.expr]:
+    """What a node tests, shows or drops. None of these raises on a call that was not awaited."""
+    match node:
         case ast.Expr(one) | ast.FormattedValue(one) | ast.UnaryOp(operand=one):
             return [one]
-        case ast.BoolOp(values=many) | ast.comprehension(ifs=many):
-            return many
-        case ast.Call(ast.Name("print" | "bool"), many):
+        case ast.BoolOp(values=many) | ast.Call(ast.Name("print" | "bool"), many):
             return many
         case ast.Call(ast.Name("all" | "any"), [one]):
             return _items(one)
         case ast.Compare():
             return [node.left, *node.comparators]
-    return []
+    return _values_tested(node)

@@ -505,3 +505,27 @@ def test_a_missing_extra_is_named(monkeypatch):
     monkeypatch.setitem(sys.modules, "pydantic_monty", None)
     with pytest.raises(ConfigError, match="pip install pydantic-monty"):
         code_tool([get_order])
+
+
+@pytest.mark.parametrize(
+    "start",
+    [
+        "jobs = [get_order(-1)]\nif jobs[0]:",
+        "jobs = {'é': asyncio.create_task(get_order(-1))}\nif 1 and jobs['é']:",
+        "def check(): return get_order(-1)\nif(check()):",
+        "check = get_order\nif not not check(-1) or 0:",
+        "a, b = get_order(-1), 0\nfor _ in [1 for _ in 'a' if (a\n or b)]:",
+        "async def check(): pass\nwhile (job := [check()][0]):",
+        "jobs = [get_order(n) for n in (1, -1)]\nif all(jobs):",
+        "\nfor _ in filter(get_order, [-1]):",
+    ],
+)
+async def test_a_call_is_never_taken_for_true_however_it_reaches_the_test(start, note, notes):
+    result = await run(f"{start} await note('a')", note)
+    assert result.is_error and notes == []
+    assert "line 3" in result.text and "without `await`" in result.text
+
+
+async def test_a_traceback_quotes_a_tested_value_as_it_was_written(note):
+    result = await run("d = {}\nif d.get('a') or d['b']: pass", note)
+    assert "line 3" in result.text and "    if d.get('a') or d['b']: pass\n" in result.text
