@@ -150,3 +150,17 @@ async def test_arguments_are_judged_on_what_the_earlier_calls_have_done(runtime,
     script = [calls, call("write", path=path), later, "ok"]
     result = await (await runtime.agent(script, tools=[write, remove, read])).run("go")
     assert outcomes(result.messages) == ["ok", "ok", "ok", "invalid", "ok", "ok", "invalid"]
+
+
+@pytest.mark.in_process
+async def test_arguments_are_judged_on_what_other_runs_did_under_the_key(runtime, tmp_path):
+    (path := tmp_path / "note.txt").touch()
+
+    @tool(resource_key=lambda: "notes")
+    async def remove(path: FilePath) -> None:
+        await asyncio.sleep(0.05)
+        path.unlink()
+
+    agent = await runtime.agent([call("remove", path=str(path))] * 2 + ["ok"] * 2, tools=[remove])
+    both = await asyncio.gather(agent.run("One."), agent.run("Two."))
+    assert sorted(outcomes(result.messages) for result in both) == [["invalid"], ["ok"]]

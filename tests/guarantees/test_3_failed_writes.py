@@ -56,3 +56,13 @@ async def test_the_next_turn_starts_afresh(runtime):
     script = [call("write", key="a", fail=True), call("write", key="a"), "ok"]
     await (await runtime.agent(script, tools=shop(ran))).run("go")
     assert ran == ["a"]
+
+
+async def test_a_denied_write_stops_the_later_writes_that_conflict_with_it(runtime):
+    ran = []
+    back_up = tool(lambda: ran.append("backup"), name="back_up", approval=True)
+    script = [[call("back_up"), call("write", key="a")], "ok"]
+    agent = await runtime.agent(script, tools=[back_up, *shop(ran)])
+    paused = await agent.run("go")
+    result = await agent.resume(paused, {paused.pending[0].id: False})
+    assert (outcomes(result.messages), ran) == (["denied", "skipped"], [])

@@ -1,6 +1,7 @@
 """Nothing half-received is run."""
 
 import threading
+from contextlib import suppress
 from dataclasses import replace
 
 import pytest
@@ -124,4 +125,13 @@ async def test_no_tool_runs_when_the_choice_is_none(runtime):
         [call("wipe"), "ok"], tools=[wipe], settings={"tool_choice": "none"}
     )
     await agent.run("go")
+    assert ran == []
+
+
+async def test_no_approval_function_is_asked_about_a_reply_that_is_cut_off(runtime, ran):
+    asked = {"read_only": True, "approval": lambda: ran.append("asked")}
+    look = tool(lambda: ran.append("look"), name="look", **asked)
+    reply = Reply(calls=[call("look")] * 2, call_delay=0.02, stop="length")
+    with suppress(TruncatedError):
+        await (await runtime.agent([reply, "ok"], tools=[look])).run("go")
     assert ran == []

@@ -87,3 +87,12 @@ async def test_two_conversations_never_share_a_key(runtime):
     await agent.run("go")
     await agent.run("go")
     assert len(set(keys)) == 3
+
+
+async def test_a_repeat_is_known_even_if_its_arguments_are_spelt_another_way(runtime):
+    def ship(orders: list[str]) -> None:
+        raise TimeoutError
+
+    script = [call("ship", orders='["a"]'), call("ship", orders=["a"]), "ok"]
+    result = await (await runtime.agent(script, tools=[ship])).run("go")
+    assert [pending.repeat for pending in result.pending] == [True]

@@ -170,3 +170,26 @@ async def test_an_agent_that_lacks_the_tool_leaves_the_pause_as_it_was(
         await replace(agent, tools=given(tools[1:])).resume("s", approve_all(paused))
     assert (await agent.resume(paused, approve_all(paused))).output == "ok"
     assert paid == [("a", 500)]
+
+
+async def test_middleware_cannot_run_an_approved_write_twice(runtime, tools, paid):
+    @tool_middleware
+    async def twice(ctx, call, proceed):
+        await proceed(call)
+        return await proceed(call)
+
+    agent = await runtime.agent([call("refund", order="a"), "ok"], tools=tools, middleware=[twice])
+    paused = await agent.run("go")
+    await agent.resume(paused, approve_all(paused))
+    assert paid == [("a", 500)]
+
+
+async def test_a_stale_result_cannot_decide_a_call_that_is_still_pending(runtime, tools, paid):
+    script = [[call("refund", order="a"), call("refund", order="b")], "ok"]
+    agent = await runtime.agent(script, tools=tools)
+    paused = await agent.run("go")
+    first, second = paused.pending
+    await agent.resume(paused, {first.id: True})
+    with pytest.raises(PauseError, match="stale"):
+        await agent.resume(paused, {second.id: True})
+    assert paid == [("a", 500)]

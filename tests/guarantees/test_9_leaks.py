@@ -36,3 +36,10 @@ async def test_no_key_reaches_a_store_an_error_or_a_log(runtime, tmp_path, caplo
     for text in (stored.decode("latin-1"), str(caught.value), caplog.text):
         assert "fake-openai-key" not in text
         assert "fake-anthropic-key" not in text
+
+
+@pytest.mark.parametrize("option", ["approval", "resource_key"])
+async def test_the_model_sees_only_the_type_of_an_exception_from_a_check(runtime, option):
+    pay = tool(lambda: None, name="pay", **{option: lambda: {}["account 5501"]})
+    await (await runtime.agent([call("pay"), "ok"], tools=[pay])).run("go")
+    assert "KeyError" in runtime.sent and "account 5501" not in runtime.sent
