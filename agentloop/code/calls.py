@@ -89,6 +89,11 @@ class Calls:
         heading = f"{len(lines)} of the script's writes did not succeed:"
         return "\n".join([heading, *lines[:_FAILURES_SHOWN]]) if lines else ""
 
+    def notices(self) -> list[str]:
+        """What was said of calls that succeeded, beside the data that the script was given."""
+        results = (known.result for known in self.log.state.calls.values() if known.finished)
+        return list(dict.fromkeys(r.notice for r in results if r.structured and not r.is_error))
+
     async def __aenter__(self) -> None:
         pass
 

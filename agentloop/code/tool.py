@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import AsyncIterator, Callable, Collection, Iterable, Iterator, Sequence
-from contextlib import AsyncExitStack, asynccontextmanager
+from contextlib import AsyncExitStack, ExitStack, asynccontextmanager
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Unpack
 
@@ -101,6 +101,11 @@ class _LiveCodeTool(Sequence[Tool]):
     def instructions(self) -> str:
         return "\n\n".join(filter(None, (getattr(g, "instructions", "") for g in self._groups)))
 
+    def keep_open(self, pause: ExitStack) -> None:
+        for group in self._groups:
+            if hasattr(group, "keep_open"):
+                group.keep_open(pause)
+
     def __len__(self) -> int:
         return 1
 
@@ -153,7 +158,8 @@ def _result(script: "Script", calls: Calls) -> ToolResult:
             parts.append(Text(f"\n{label}" if parts else label, commentary=True))
         parts += _marked(text, {*script.ours, calls.divergence, _GAP})
     outcome: Outcome = "error" if error else "ok"
-    return ToolResult("", "", tuple(parts), outcome, "" if error else calls.failed_writes())
+    notices = ["" if error else calls.failed_writes(), *calls.notices()]
+    return ToolResult("", "", tuple(parts), outcome, "\n".join(filter(None, notices)))
 
 
 def _marked(text: str, ours: Collection[str]) -> Iterator[Text]:

@@ -84,6 +84,7 @@ class Connection:
                 if self._client is None and self._status in (400, 404, 405):
                     # A URL does not say which of the two HTTP transports it speaks.
                     self._sse, problem = not self._sse, self._problem
+                    self.usable = True  # the end of the first transport has retired it
                     await self._serve()
                     self._problem = problem
         finally:

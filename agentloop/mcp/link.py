@@ -5,6 +5,7 @@ import atexit
 import contextvars
 import logging
 import threading
+import time
 from collections.abc import Awaitable, Callable, Coroutine
 from dataclasses import dataclass
 from typing import Any, TypeVar
@@ -42,6 +43,7 @@ class Link(threading.Thread):
     def __init__(self, endpoint: Endpoint, timeout: float, on_change: Callable[[], None]) -> None:
         super().__init__(name="agentloop-mcp", daemon=True)
         self.listing: Listing | None = None
+        self.connected_at = 0.0
         self._endpoint, self._timeout, self._on_change = endpoint, timeout, on_change
         self._listing_lock, self._stale = asyncio.Lock(), False
         self._relisting: asyncio.Task[None] | None = None
@@ -62,8 +64,11 @@ class Link(threading.Thread):
 
     def close(self) -> None:
         """Begin to stop the server. The thread ends when it has stopped."""
+        self.call_soon(self._closing.set)
+
+    def call_soon(self, function: Callable[[], object]) -> None:
         if not self._loop.is_closed():
-            self._loop.call_soon_threadsafe(self._closing.set)
+            self._loop.call_soon_threadsafe(function)
 
     async def list_tools(self) -> None:
         """Bring `listing` up to date, or raise `ServerError`."""
@@ -143,6 +148,7 @@ class Link(threading.Thread):
         if not (self._connections and self._connections[-1].usable):
             if self.listing and not self._listing_lock.locked():
                 self._tools_changed()  # a server that has restarted may have others
+            self.connected_at = time.time()
             self._connections = [old for old in self._connections if not old.owner.done()]
             self._connections.append(Connection(self._endpoint, self._timeout, self._tools_changed))
         return self._connections[-1]

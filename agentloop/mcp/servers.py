@@ -3,18 +3,21 @@
 import asyncio
 import os
 import threading
-from collections.abc import AsyncIterator, Collection, Mapping, Sequence
-from contextlib import asynccontextmanager
+import weakref
+from collections.abc import AsyncIterator, Callable, Collection, Mapping, Sequence
+from contextlib import ExitStack, asynccontextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self, TextIO, Unpack
 
 from agentloop.data.errors import ConfigError, require
+from agentloop.data.jsontext import dumps
 from agentloop.data.messages import ToolResult
 from agentloop.mcp.choice import Choice, check_patterns, checked, listed, options_for
 from agentloop.mcp.config import read_config
 from agentloop.mcp.endpoints import Endpoint, host_of
 from agentloop.tools.attempts import logger
+from agentloop.tools.context import Context
 from agentloop.tools.definition import Options, Tool
 from agentloop.tools.threads import run_blocking
 
@@ -24,12 +27,17 @@ if TYPE_CHECKING:
     from agentloop.mcp.link import Link, Listing
 
 _MAX_INSTRUCTIONS = 20_000  # characters from one server, which go into every request
+_RESTARTED = (
+    "[This tool's server has been restarted or reconnected since your earlier calls. What it held "
+    "in memory, such as an open page, a login or a transaction, may be gone.]"
+)
 
 
 class _LiveTools(list[Tool]):
     """Changes in place as the servers' tools do. The agent reads it before each step."""
 
     instructions = ""
+    keep_open: Callable[[ExitStack], None]
 
 
 class Servers:
@@ -54,6 +62,7 @@ class Servers:
         self._links: list[Link] = []
         self._listings: list[Listing] = []
         self._tools = _LiveTools()
+        self._tools.keep_open = self._keep_open
 
     def __repr__(self) -> str:
         return f"Servers({[endpoint.name for endpoint in self._endpoints]})"
@@ -102,15 +111,29 @@ class Servers:
             raise
 
     async def _close(self) -> None:
+        for link in self._release():
+            await asyncio.to_thread(link.join)
+
+    def _release(self) -> "list[Link]":
+        """Count one user less. Gives the links that are stopping, if it was the last."""
         with self._lock:
             self._users -= 1
             if self._users:
-                return
+                return []
             links, self._links = self._links, []
         for link in links:
             link.close()
-        for link in links:
-            await asyncio.to_thread(link.join)
+        return links
+
+    def _keep_open(self, pause: ExitStack) -> None:
+        """Keep the servers, and so their state, until a pause is closed or is garbage."""
+        with self._lock:
+            if not self._links:
+                return
+            self._users += 1
+            # On a link's thread, since garbage may be collected while this one holds the lock.
+            dropped = weakref.finalize(pause, self._links[0].call_soon, self._release)
+        pause.callback(lambda: dropped.detach() and self._release())
 
     def _update(self) -> None:
         """Make the tools again, if the servers' listings have changed."""
@@ -160,16 +183,36 @@ class Servers:
                 return await failure_of(error, endpoint, options)
             return result_of(answer, item, endpoint)
 
-        vars(call)["output_schema"] = value_schema(item)  # for code mode's signatures
+        async def call_in_run(ctx: Context, **arguments: Any) -> ToolResult:
+            result = await call(**arguments)
+            if self._links and _has_restarted(self._links[index], endpoint, ctx):
+                data = result.structured or dumps(result.value).decode()  # all that a script gets
+                notice = f"{result.notice} {_RESTARTED}".lstrip()
+                return replace(result, notice=notice, structured=data)
+            return result
+
+        function = call if "ctx" in (item.input_schema.get("properties") or ()) else call_in_run
+        vars(function)["output_schema"] = value_schema(item)  # for code mode's signatures
         definition = {"name": name, "description": item.description or item.title or ""}
         try:
-            return Tool(call, item.input_schema, **{**definition, **options})
+            return Tool(function, item.input_schema, **{**definition, **options})
         except ConfigError as error:
             if not isinstance(error.__context__, SchemaError):
                 raise
             # The server's fault, and its other tools still work.
             logger.warning("A tool of the MCP server %s is left out. %s", endpoint.name, error)
             return None
+
+
+def _has_restarted(link: "Link", endpoint: Endpoint, ctx: Context) -> bool:
+    """Whether the run's last write to a server went over an earlier connection."""
+    if not (ctx.scope and link.listing):
+        return False
+    names = {endpoint.prefix + item.name for item in link.listing.tools}
+    for write in reversed(ctx.scope.log.root.writes):
+        if write.finished and write.call.name in names:
+            return write.finished.at < link.connected_at
+    return False
 
 
 def _instructions(endpoint: Endpoint, listing: "Listing") -> str:

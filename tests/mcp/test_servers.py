@@ -14,10 +14,11 @@ from pathlib import Path
 
 import pytest
 
-from agentloop import Agent, Media, Toolbox, mcp
+from agentloop import Agent, Media, MemoryStore, Toolbox, mcp
+from agentloop.adapters import OpenAIChat
 from agentloop.code import code_tool
 from agentloop.data.errors import ConfigError
-from agentloop.testing import ScriptedModel, call
+from agentloop.testing import FakeProvider, ScriptedModel, call
 
 SHOP = str(Path(__file__).with_name("shop.py"))
 SECRET = "open-sesame"
@@ -329,8 +330,7 @@ async def test_a_write_in_flight_when_the_server_dies_is_unknown_and_not_repeate
     result = await Agent(model, tools=[over_stdio()]).run("Go.")
     lost, pid = model.requests[2].results
     assert "Outcome unknown" in lost and (tmp_path / "mark").read_text() == "x"
-    assert result.status == "paused"
-    assert not is_running(int(pid))
+    assert result.status == "paused" and "has been restarted" in pid
 
 
 async def test_a_read_is_retried_and_a_write_reconnects_after_the_server_dies(tmp_path):
@@ -464,3 +464,54 @@ def test_a_missing_extra_is_named(monkeypatch):
     monkeypatch.setitem(sys.modules, "mcp", None)
     with pytest.raises(ConfigError, match="pip install mcp"):
         mcp.stdio("server")
+
+
+@pytest.mark.parametrize("scripted", [False, True])
+@pytest.mark.parametrize("wanted", [False, True])
+async def test_a_servers_instructions_reach_the_model(web, scripted, wanted):
+    servers = web.tools(instructions=wanted)
+    with FakeProvider(["Done."]) as provider:
+        address, key = provider.env["OPENAI_BASE_URL"], provider.env["OPENAI_API_KEY"]
+        model = OpenAIChat("x", base_url=address, api_key=key)
+        tools = [code_tool([servers]) if scripted else servers]
+        await Agent(model, tools=tools, instructions="Be brief.").run("Go.")
+    system = provider.requests[0].body["messages"][0]["content"]
+    assert system.startswith("Be brief.") and ("Prices are in cents." in system) == wanted
+
+
+@pytest.mark.parametrize("scripted", [False, True])
+async def test_tools_come_and_go_within_one_run(scripted):
+    calls = [call("sign_in"), call("account"), call("sign_in", leave=True), call("account")]
+    if scripted:
+        lines = ["sign_in()", "account()", "sign_in(leave=True)", "account()"]
+        calls = [call("run_code", code=f"await {line}") for line in lines]
+    model, servers = ScriptedModel([*calls, "Done."]), over_stdio()
+    await Agent(model, tools=[code_tool([servers]) if scripted else servers]).run("Go.")
+    assert model.requests[2].results[-1] == "Yours."
+    assert ("NameError" if scripted else "Unknown tool") in model.requests[4].results[-1]
+
+
+async def test_the_model_is_told_once_that_a_server_was_restarted_over_a_pause():
+    script = [call("sign_in"), call("harbour.book", berth="A"), call("pid"), "Done."]
+    model, store = ScriptedModel(script), MemoryStore()
+
+    def agent():  # as another process would have it
+        servers = over_stdio(options={"harbour.book": {"approval": True}})
+        return Agent(model, tools=[servers], store=store)
+
+    [pending] = (await agent().run("Go.", session="s")).pending
+    await agent().resume("s", {pending.id: True})
+    told = ["has been restarted" in result for result in model.requests[-1].results]
+    assert told == [False, True, False]
+
+
+async def test_a_restart_is_told_to_the_model_and_stays_out_of_a_scripts_data(tmp_path):
+    code = f"try: await die({str(tmp_path / 'mark')!r})\nexcept ToolError: pass\n"
+    code += "await harbour_book('A') == 'Booked A.'"
+    result = await use(code_tool([over_stdio()]), "run_code", code=code)
+    assert result.value == "true" and "has been restarted" in result.notice
+
+
+async def test_calls_share_one_connection_on_every_transport(shop):
+    results = await Toolbox([shop]).run([("pid", {})] * 3)
+    assert [result.notice for result in results] == [""] * 3
