@@ -65,6 +65,10 @@ class Media:
     private: Json | None = None
     type: Literal["media"] = field(default="media", repr=False)
 
+    def __post_init__(self) -> None:
+        if not (isinstance(self.media_type, str) and isinstance(self.data, str | None)):
+            raise TypeError('For raw bytes, use Media.from_bytes(data, "image/png").')
+
     @classmethod
     def from_bytes(cls, data: bytes, media_type: str, name: str | None = None) -> "Media":
         """Media from raw bytes, such as `Media.from_bytes(png, "image/png")`."""

@@ -20,7 +20,7 @@ import pytest
 import sqlalchemy
 from pydantic import BaseModel
 
-from agentloop import Toolbox, ToolError, tool
+from agentloop import Media, Toolbox, ToolError, tool
 from agentloop.tools import iterators
 
 
@@ -217,3 +217,9 @@ agentloop.Toolbox([agentloop.tool(lambda: array.array("i"), name="t")]).run_sync
 print(sys.modules.keys() & {"numpy", "pandas", "polars"})
 """
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "set()\n"
+
+
+@pytest.mark.parametrize("arguments", [(b"PNG", "image/png"), ("image/png", b"PNG")])
+async def test_media_made_from_raw_bytes_fails_its_call_and_not_the_run(arguments, caplog):
+    assert (await result_of(lambda: Media(*arguments))).outcome == "error"
+    assert "Media.from_bytes" in caplog.text
