@@ -1,6 +1,8 @@
 """Tells a paused result from a stale one, and from a copy of one that was resumed."""
 
 import os
+from collections.abc import Iterable
+from contextlib import ExitStack
 from dataclasses import dataclass, field
 from itertools import takewhile
 from typing import Any
@@ -31,14 +33,24 @@ class Pause:
     log: Log | None = None
     _process: int = field(default_factory=os.getpid)
     _is_copy: bool = False
+    _kept: ExitStack | None = None
+
+    def keep_open(self, toolsets: Iterable[object]) -> None:
+        """Keep the state of the toolsets that can, until this pause is consumed or dropped."""
+        self._kept = ExitStack()
+        for toolset in toolsets:
+            if hasattr(toolset, "keep_open"):
+                toolset.keep_open(self._kept)
 
     def __getstate__(self) -> dict[str, Any]:
         if self.log and not self._is_copy:
             _copied.setdefault(self.position, False)
-        return vars(self) | {"_is_copy": True}
+        return vars(self) | {"_is_copy": True, "_kept": None}
 
     def consume(self) -> None:
         """Raise unless this is the first resume of the pause, or of any copy of it."""
+        if self._kept:  # the resumed run has opened them for itself
+            self._kept.close()
         if self.log is None:
             return
         if self._process != os.getpid() or (self._is_copy and self.position not in _copied):
