@@ -183,6 +183,7 @@ class Adapter:
         """Make one HTTP request. Every attempt of every adapter passes through here."""
         timeout = self._timeout or (300 if body.stream else 600)
         attempt = Attempt(request, body, self.wire.reader(body.names), timeout)
+        attempt.reader.watched = request.watched
         try:
             message = await _read(route.transport, attempt, emit)
         except TimeoutError:

@@ -8,7 +8,7 @@ from typing import Any, Literal
 
 from agentloop.adapters.citations import read_citations
 from agentloop.data.errors import ModelError, UnavailableError
-from agentloop.data.events import ReasoningDelta, Retrying, TextDelta
+from agentloop.data.events import ArgumentsDelta, ReasoningDelta, Retrying, TextDelta
 from agentloop.data.jsontext import mend, mend_all
 from agentloop.data.messages import (
     MAX_CALLS_PER_TURN,
@@ -22,6 +22,7 @@ from agentloop.data.messages import (
     ToolCall,
 )
 from agentloop.data.usage import Usage
+from agentloop.models.protocol import Emitted
 
 END_OF_STREAM: Json = {}
 """Stands, by its identity, for the `[DONE]` that closes a Chat Completions stream."""
@@ -49,6 +50,8 @@ class Draft:
     """A call's arguments are complete."""
     parsed: "tuple[tuple[str, str, str], ToolCall] | None" = None
     """The call as it was announced, and what it was made from."""
+    told: int = 0
+    """How many of a call's pieces have been put in the news."""
     _scanned: int = 0
     _depth: int = 0
     _quoted: int = 0
@@ -80,7 +83,9 @@ class Reader(ABC):
     """Takes a reply in, and leaves in `news` what its consumer has yet to be told."""
 
     def __init__(self, names: Mapping[str, str] | None = None) -> None:
-        self.news: list[TextDelta | ReasoningDelta | Retrying | ToolCall] = []
+        self.news: list[Emitted] = []
+        self.watched = False
+        """The news includes calls' arguments as they are written."""
         self.stop: Stop | None = None
         """Set once the provider has said why the reply ended."""
         self.over = False
@@ -141,6 +146,15 @@ class Reader(ABC):
                 del draft.pieces[0]  # some gateways open every call with a placeholder
             if not draft.whole and draft.closes():
                 self.complete(draft)
+            elif self.watched:
+                self._tell_arguments()
+
+    def _tell_arguments(self) -> None:
+        """Calls may be written side by side, so each waits for those before it."""
+        for draft in self._calls[len(self._announced) : len(self._announced) + 1]:
+            if draft.name and (text := "".join(draft.pieces[draft.told :])):
+                draft.told, name = len(draft.pieces), self._names.get(draft.name, draft.name)
+                self.news.append(ArgumentsDelta(mend(draft.id), mend(name), mend(text)))
 
     def settle(self, draft: Draft, text: str) -> None:
         """Give a part its final text, of which the stream may have brought all, some or none."""
@@ -157,6 +171,8 @@ class Reader(ABC):
         """Note that a call's arguments are all there, and announce each call whose turn it is."""
         draft.whole = True
         while not self._stalled and len(self._announced) < len(self._calls):
+            if self.watched:
+                self._tell_arguments()
             next_up = self._calls[len(self._announced)]
             if not (next_up.whole and next_up.name):
                 return

@@ -123,7 +123,8 @@ async def test_a_stream_gives_frozen_json_events_in_order_and_then_the_result():
     async with agent.stream("go") as stream:
         seen = [event async for event in stream]
     assert " ".join(json.loads(event.to_json())["type"] for event in seen) == (
-        "reasoning_delta replied tool_started tool_finished observed text_delta replied run_ended"
+        "reasoning_delta arguments_delta replied tool_started tool_finished observed "
+        "text_delta replied run_ended"
     )
     assert "secret" not in "".join(event.to_json() for event in seen)
     with pytest.raises(FrozenInstanceError):

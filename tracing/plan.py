@@ -11,11 +11,11 @@ from opentelemetry.trace import Span, SpanKind
 from agentloop.core.effects import Early, Planner
 from agentloop.core.log import Log
 from agentloop.data.errors import Overflow
-from agentloop.data.events import Compacted, ReasoningDelta, Replied, Retrying, TextDelta
-from agentloop.data.messages import AssistantMessage, ToolCall
+from agentloop.data.events import Compacted, Replied, Retrying
+from agentloop.data.messages import AssistantMessage
 from agentloop.data.usage import Usage
 from agentloop.models.fallback import Fallback
-from agentloop.models.protocol import Emit, Model, Request
+from agentloop.models.protocol import Emit, Emitted, Model, Request
 from agentloop.tracing import content
 from agentloop.tracing.meters import TOKEN_KINDS
 from agentloop.tracing.scope import Attributes, Scope, known
@@ -136,7 +136,7 @@ class _Watch:
         self._chunks: list[float] = []
         self._attempts = 1
 
-    def emit(self, item: TextDelta | ReasoningDelta | Retrying | ToolCall) -> None:
+    def emit(self, item: Emitted) -> None:
         if not isinstance(item, Retrying):
             self._chunks.append(time.perf_counter())
         elif item.model:  # with none, the text was only revised

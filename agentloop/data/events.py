@@ -47,6 +47,24 @@ class ReasoningDelta(_Event):
 
 
 @dataclass(frozen=True, slots=True)
+class ArgumentsDelta(_Event):
+    """More of the JSON of a call's arguments. One call ends before the next begins."""
+
+    call_id: str
+    name: str
+    text: str
+    type: Literal["arguments_delta"] = field(default="arguments_delta", repr=False)
+
+
+@dataclass(frozen=True, slots=True)
+class PartialOutput(_Event):
+    """A typed answer so far, as plain dicts and lists. It has not been validated."""
+
+    value: Any
+    type: Literal["partial_output"] = field(default="partial_output", repr=False)
+
+
+@dataclass(frozen=True, slots=True)
 class Retrying(_Event):
     """The partial reply so far is void, because the request is being made again."""
 
@@ -328,7 +346,9 @@ Entry = (
     | Compacted
     | RunEnded
 )
-Event = TextDelta | ReasoningDelta | Retrying | ToolProgress | Entry
+Event = (
+    TextDelta | ReasoningDelta | ArgumentsDelta | PartialOutput | Retrying | ToolProgress | Entry
+)
 
 
 @dataclass(frozen=True, slots=True)

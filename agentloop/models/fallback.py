@@ -6,11 +6,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from agentloop.data.errors import QuotaError, RateLimitError, UnavailableError
-from agentloop.data.events import ReasoningDelta, Retrying, TextDelta
-from agentloop.data.messages import AssistantMessage, ToolCall
+from agentloop.data.events import Retrying
+from agentloop.data.messages import AssistantMessage
 from agentloop.data.usage import Usage
 from agentloop.models import interception
-from agentloop.models.protocol import Emit, Model, Request, billing_of
+from agentloop.models.protocol import Emit, Emitted, Model, Request, billing_of
 
 logger = logging.getLogger("agentloop")
 
@@ -55,7 +55,7 @@ class Fallback:
         queue.sort(key=lambda item: resting.get(item[0], 0) > now)
         untried = len(queue)
 
-        def unless_long_wait(event: TextDelta | ReasoningDelta | Retrying | ToolCall) -> None:
+        def unless_long_wait(event: Emitted) -> None:
             if isinstance(event, Retrying) and event.delay > LONG_WAIT_SECONDS:
                 raise _LongWait(event.reason, retry_after=event.delay)
             emit(event)

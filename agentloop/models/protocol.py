@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal, Protocol
 
-from agentloop.data.events import ReasoningDelta, Retrying, TextDelta
+from agentloop.data.events import ArgumentsDelta, ReasoningDelta, Retrying, TextDelta
 from agentloop.data.messages import AssistantMessage, Json, Media, Message, Opaque, Text, ToolCall
 from agentloop.data.usage import Usage
 
@@ -62,6 +62,8 @@ class Request:
     """The request that a wrapper, such as ReAct, rewrote into this one."""
     memo: dict[Any, Any] = field(default_factory=dict, repr=False, compare=False)
     """Lasts as long as the run. Models keep here what they have already encoded."""
+    watched: bool = field(default=False, repr=False, compare=False)
+    """Somebody reads the reply as it is written."""
 
     @property
     def system(self) -> str:
@@ -88,8 +90,12 @@ def filled(**fields: Any) -> Json:
     return {name: value for name, value in fields.items() if value not in (None, "", (), [], {})}
 
 
-Emit = Callable[[TextDelta | ReasoningDelta | Retrying | ToolCall], None]
-"""Takes a reply as it is written. Calls come in order, each once its arguments are complete."""
+Emitted = TextDelta | ReasoningDelta | ArgumentsDelta | Retrying | ToolCall
+Emit = Callable[[Emitted], None]
+"""Takes a reply as it is written. Calls come in order, each once its arguments are complete.
+
+If the request is `watched`, a model may also emit the pieces of each call just before the call.
+"""
 
 
 class StopReply(Exception):

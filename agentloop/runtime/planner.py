@@ -10,12 +10,12 @@ from agentloop.core.effects import Early
 from agentloop.core.log import Log
 from agentloop.core.state import State
 from agentloop.data.errors import ConfigError, Overflow
-from agentloop.data.events import Compacted, CutShort, ReasoningDelta, Replied, Retrying, TextDelta
-from agentloop.data.jsontext import mend
+from agentloop.data.events import Compacted, CutShort, Replied, Retrying, TextDelta
 from agentloop.data.messages import AssistantMessage, Content, Text, ToolCall, UserMessage
 from agentloop.data.usage import Usage
-from agentloop.models.protocol import Emit, Model, Request, require_answer
+from agentloop.models.protocol import Emit, Emitted, Model, Request, require_answer
 from agentloop.models.text import reading_text
+from agentloop.runtime.announcer import Announcer
 from agentloop.runtime.compaction import compact
 from agentloop.tools.definition import Tool
 from agentloop.tools.executor import LocalExecutor
@@ -54,8 +54,8 @@ class LocalPlanner:
                 f'tool_choice {choice!r} is not "auto", "none", "required" or a tool.'
             )
 
-    async def _request(self, state: State) -> Request:
-        request = replace(self.template, messages=tuple(state.messages))
+    async def _request(self, state: State, watched: bool) -> Request:
+        request = replace(self.template, messages=tuple(state.messages), watched=watched)
         context, choice = self.executor.context, request.settings.tool_choice
         if off := {tool.name for tool in self.conditional if not await tool.is_enabled(context)}:
             tools = tuple([spec for spec in request.tools if spec.name not in off])
@@ -70,36 +70,34 @@ class LocalPlanner:
 
     async def ask(self, log: Log, early: Early) -> Replied:
         state = log.state
-        request = await self._request(state)
-        name, listened, offered = unique_ids(state), log.is_watched, self._offered(request)
-        shown: list[str] = []
+        request = await self._request(state, log.is_watched)
+        name, offered = unique_ids(state), self._offered(request)
+        announcer = Announcer(log, self.model.name, bool(self.output)) if log.is_watched else None
 
-        def emit(item: TextDelta | ReasoningDelta | Retrying | ToolCall) -> None:
+        def emit(item: Emitted) -> None:
             nonlocal name
+            if announcer:
+                announcer.take(item)
             if isinstance(item, ToolCall):
                 if not self.middleware:  # which could still stop the call
                     early(self.executor.plan(name(item), offered))
-                return
-            if isinstance(item, Retrying):
+            elif isinstance(item, Retrying):
                 name = unique_ids(state)
                 early(None)
-                shown.clear()
-            if listened:
-                if isinstance(item, TextDelta):
-                    shown.append(item.text)
-                log.announce(item)
 
         try:
             reply, request = await self._respond(request, emit)
         except asyncio.CancelledError:
-            if (text := mend("".join(shown))).strip() and not log.path:
-                log.add(CutShort(text))
+            if announcer and announcer.text.strip() and not log.path:
+                log.add(CutShort(announcer.text))
             raise
         reply = require_answer(reply)
         if self.output and reply.stop == "end" and not reply.tool_calls:
             reply = self._validated(reply, self.output)
         if reply.stop == "malformed":
             emit(Retrying("malformed", self.model.name))
+        elif announcer and reply.stop in ("end", "pause"):
+            announcer.finish(reply)
         return Replied(reply, offered=self._offered(request))
 
     def _offered(self, request: Request) -> tuple[str, ...] | None:

@@ -6,7 +6,7 @@ from dataclasses import fields
 from typing import cast, get_args
 
 from agentloop.data import errors
-from agentloop.data.events import ReasoningDelta, TextDelta
+from agentloop.data.events import ArgumentsDelta, ReasoningDelta, TextDelta
 from agentloop.data.jsontext import dumps
 from agentloop.data.messages import (
     AssistantMessage,
@@ -91,7 +91,7 @@ class ScriptedModel:
         parts: list[Part] = []
         stop: Stop = "end"
         with suppress(StopReply):
-            await _write(reply, parts, emit)
+            await _write(reply, parts, emit, request.watched)
             if isinstance(step, Stall):
                 await asyncio.Event().wait()
             if not isinstance(step, Reply):
@@ -102,7 +102,7 @@ class ScriptedModel:
         return AssistantMessage(tuple(parts), stop, problem, origin, reply.spent(tokens))
 
 
-async def _write(reply: Reply, parts: list[Part], emit: Emit) -> None:
+async def _write(reply: Reply, parts: list[Part], emit: Emit, watched: bool) -> None:
     """Emit a reply. Whenever `emit` raises, `parts` holds just what it was given."""
     await pause(reply.delay)
     for text, part, delta in (
@@ -120,7 +120,10 @@ async def _write(reply: Reply, parts: list[Part], emit: Emit) -> None:
                 parts.append(part(text[:written]))
     await reply.reach(0)
     for number, scripted in enumerate(reply.calls, 1):
-        await pause(reply.chunk_delay * len(reply.chunks(scripted.arguments)))
+        for chunk in reply.chunks(scripted.arguments):
+            await pause(reply.chunk_delay)
+            if watched:
+                emit(ArgumentsDelta(scripted.id or "", scripted.name, chunk))
         made = ToolCall.parse(scripted.id or "", scripted.name, scripted.arguments)
         parts.append(made)
         emit(made)

@@ -9,7 +9,7 @@ from agentloop.data.errors import ConfigError
 from agentloop.data.events import ReasoningDelta, Retrying, TextDelta
 from agentloop.data.messages import AssistantMessage, Part, Text, ToolCall
 from agentloop.data.usage import Usage
-from agentloop.models.protocol import Emit, Model, Request, StopReply, billing_of
+from agentloop.models.protocol import Emit, Emitted, Model, Request, StopReply, billing_of
 from agentloop.models.react.history import Transcript, wrap_origin
 from agentloop.models.react.labels import ENGLISH, Labels
 from agentloop.models.react.parser import Parser, Piece, is_thinking
@@ -114,7 +114,7 @@ class _Reader:
         self._parser = self._new_parser()
         self._stopped = False
 
-    def receive(self, event: TextDelta | ReasoningDelta | Retrying | ToolCall) -> None:
+    def receive(self, event: Emitted) -> None:
         if isinstance(event, TextDelta):
             self._pass_on(self._parser.feed(event.text))
             doubtful = self._unknown and self._parser.began_with_prose

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from agentloop.data.events import ReasoningDelta, Retrying, TextDelta
 from agentloop.data.jsontext import dumps
 from agentloop.data.messages import AssistantMessage, Citation, Part, Reasoning, Text, ToolCall
-from agentloop.models.protocol import Emit, Model, Request
+from agentloop.models.protocol import Emit, Emitted, Model, Request
 from agentloop.models.text import is_open, is_vendors_own
 from agentloop.models.text.calls import Malformed, Tools
 from agentloop.models.text.finding import LOOKAHEAD, Found, Results, begins_call, find_calls
@@ -135,7 +135,7 @@ class _Stream:
         self._held = ""
         self._stopped = False
 
-    def receive(self, event: TextDelta | ReasoningDelta | Retrying | ToolCall) -> None:
+    def receive(self, event: Emitted) -> None:
         if isinstance(event, TextDelta):
             flowing = self._said and self._splitter.plain and not (self._held or self._stopped)
             if not flowing or _BRACKET.search(event.text):
