@@ -116,12 +116,14 @@ class LocalPlanner:
             return await model.respond(request, emit), request
         requests: list[Request] = []
         replies: list[AssistantMessage] = []
+        answered: list[Request] = []
 
         async def proceed(request: Request) -> AssistantMessage:
             if requests:
                 emit(Retrying("middleware", self.model.name))
             requests.append(request)
             replies.append(await model.respond(request, emit))
+            answered.append(request)
             return replies[-1]
 
         reply = await chain(self.middleware, self.executor.context, proceed)(request)
@@ -137,6 +139,9 @@ class LocalPlanner:
             reply = replace(reply, usage=Usage.total(usages) if usages[1:] else usages[0])
         elif not replies:
             reply = replace(reply, usage=Usage(price=0.0))
+        for asked, each in zip(answered, replies, strict=True):
+            if each.tool_calls and each.tool_calls == reply.tool_calls:
+                return reply, asked
         return reply, requests[-1] if requests else request
 
     def _validated(self, reply: AssistantMessage, output: "Output") -> AssistantMessage:

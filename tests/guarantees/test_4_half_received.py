@@ -135,3 +135,15 @@ async def test_no_approval_function_is_asked_about_a_reply_that_is_cut_off(runti
     with suppress(TruncatedError):
         await (await runtime.agent([reply, "ok"], tools=[look])).run("go")
     assert ran == []
+
+
+async def test_a_reply_that_middleware_picks_may_call_only_what_it_was_offered(runtime, tools, ran):
+    @model_middleware
+    async def first_of_two(ctx, request, proceed):
+        first = await proceed(replace(request, tools=request.tools[1:]))
+        await proceed(request)
+        return first
+
+    script = [call("write"), "No.", "ok", "ok"]
+    result = await (await runtime.agent(script, tools=tools, middleware=[first_of_two])).run("go")
+    assert (ran, outcomes(result.messages)) == ([], ["invalid"])
