@@ -19,7 +19,7 @@ def look() -> str:
     return "seen"
 
 
-@tool(approval=True)
+@tool(approval=True, repeatable=True)
 def refund() -> str:
     return "refunded"
 
