@@ -75,6 +75,8 @@ class Loop:
 
     def _configure(self, now: Configured) -> None:
         before = self.log.state.configured
+        if now == before:
+            return
         if now.setup is None or now.setup == before.setup:
             now, before = replace(now, setup=None), replace(before, setup=None)
         if now != before:

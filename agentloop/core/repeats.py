@@ -33,9 +33,8 @@ def digest(turn: Sequence[tuple[Plan, ToolResult]]) -> str:
     counted = [(plan, result) for plan, result in turn if not plan.repeatable]
     writes = any(result.signature if plan.nested else plan.signature for plan, result in counted)
     said = [(p.call.name, p.signature or p.call.arguments, r.outcome, r.content) for p, r in turn]
-    return ("w" if writes else "r" if counted else "-") + hashlib.sha256(dumps(said)).hexdigest()[
-        :15
-    ]
+    kind = "w" if writes else "r" if counted else "-"
+    return kind + hashlib.sha256(dumps(said)).hexdigest()[:15]
 
 
 def cycle(digests: Sequence[str]) -> tuple[int, bool]:
@@ -45,6 +44,6 @@ def cycle(digests: Sequence[str]) -> tuple[int, bool]:
         last, count = digests[-length:], 1
         while digests[-length * (count + 1) : -length * count] == last:
             count += 1
-        if any(each[0] != "-" for each in last):
+        if count > 1 and any(each[0] != "-" for each in last):
             found = max(found, (count, any(each[0] == "w" for each in last)))
     return found

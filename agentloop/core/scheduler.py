@@ -318,7 +318,9 @@ class Turn:
     ) -> ToolFinished | None:
         """With its keys held, no other run can change what the call is judged on."""
         plan, call = each.plan, each.plan.call
-        is_open = plan.conditional or (plan.provisional and hold.waits)
+        # While it waited, another run may have written to its keys, or an abandoned write landed.
+        is_stale = any(plan.keys or wait.cause == "unknown_outcome" for wait in hold.waits)
+        is_open = plan.conditional or (plan.provisional and is_stale)
         if is_open and not (known.started or known.decided):
             judged = await self._executor.judge(call)
             if judged.problem:
@@ -331,7 +333,8 @@ class Turn:
         if plan.external:
             await self._record(each, AnswerAsked(call, plan.read_only, plan.signature))
             return None
-        job = Job(plan, job.idempotency_key, job.unknown_writes, (*job.waits, *hold.waits))
+        if hold.waits or plan is not job.plan:
+            job = Job(plan, job.idempotency_key, job.unknown_writes, (*job.waits, *hold.waits))
         is_first, now = known.started is None, self._log.clock()
         entry = ToolStarted(
             call, plan.read_only, plan.signature, job.idempotency_key, job.waits, at=now

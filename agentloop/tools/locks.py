@@ -22,6 +22,7 @@ from typing import Any
 from agentloop.core.keys import Keys, ancestors, overlap
 from agentloop.data.errors import ConfigError
 from agentloop.data.events import Wait
+from agentloop.tools.threads import settle
 
 _lock = threading.RLock()
 _tickets = itertools.count()
@@ -154,12 +155,20 @@ class Claim:
             self._advance()
             if self._granted:
                 return []
-            self._future = future = asyncio.get_running_loop().create_future()
-        left = timeout
-        while not (await asyncio.wait([future], timeout=left))[0]:
+            loop, left = asyncio.get_running_loop(), timeout
+            self._future = loop.create_future()
+        while True:
+            timer = loop.call_later(left, settle, self._future)
+            try:
+                await self._future
+            finally:
+                timer.cancel()
             with _lock:
+                if self._granted:
+                    break
                 if (left := timeout - self._stuck_for()) <= 0:
                     raise Stuck
+                self._future = loop.create_future()
         ends = [since for _, _, since in self._waits[1:]] + [time.monotonic()]
         return [
             Wait(cause, end - since, on)
@@ -237,7 +246,10 @@ class Claim:
             pool.pace()
         if self._future is not None:
             try:
-                self._future.get_loop().call_soon_threadsafe(self._future.set_result, None)
+                if (loop := self._future.get_loop()) is asyncio._get_running_loop():
+                    settle(self._future)  # waking a loop costs two system calls
+                else:
+                    loop.call_soon_threadsafe(settle, self._future)
             except RuntimeError:  # its event loop was closed under it
                 self.release()
 
