@@ -95,17 +95,18 @@ class Log:
         """The log of what happens inside a call. `agent` names the sub-agent, if it is one."""
         child = copy.copy(self)
         child.path, child.state = (*self.path, call_id), self.state.inside(call_id)
-        child._agent = agent or self._agent
+        child._agent = agent or self._agent  # noqa: SLF001
         return child
 
     def add(self, entry: Entry) -> None:
         """Append a new entry. It is stored at the next `save`."""
-        self._append(self._marked(entry if entry.at else replace(entry, at=self.clock())))
+        entry = entry if entry.at else replace(entry, at=self.clock())
+        self._append(self._marked(entry) if self.path else entry)
 
     def announce(self, event: Event) -> None:
         """Tell the listener of something that is not logged."""
         if self._listener:
-            self._listener(self._marked(event))
+            self._listener(self._marked(event) if self.path else event)
 
     async def save(self) -> None:
         if self.journal:
@@ -129,4 +130,4 @@ class Log:
             self._listener(entry)
 
     def _marked(self, event: _AnyEvent) -> _AnyEvent:
-        return replace(event, parent=self.path, agent=self._agent) if self.path else event
+        return replace(event, parent=self.path, agent=self._agent)

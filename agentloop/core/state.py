@@ -122,7 +122,7 @@ class State:
         states = [self]
         for call_id in entry.parent:
             states.append(states[-1].inside(call_id))
-        states[-1]._apply(entry, states)
+        states[-1]._apply(entry, states)  # noqa: SLF001
 
     def _apply(self, entry: Entry, states: Sequence["State"]) -> None:
         if self.status != "paused" and not isinstance(entry, events.RunStarted | events.Decided):
