@@ -79,7 +79,8 @@ def file_text(media: Media, enough: int | None = None) -> str:
     """The text of a text file or a PDF, or "". A PDF is slow: it may stop after `enough` of it."""
     try:
         if is_text(media):
-            return base64.b64decode(media.data or "").decode("utf-8-sig", errors="backslashreplace")
+            data = base64.b64decode(media.data or "")
+            return data.decode(json.detect_encoding(data), errors="backslashreplace")  # by its BOM
         return _pdf_text(media.data, enough) if page_count(media) else ""
     except Exception as error:
         return f"[This file is damaged, and its text cannot be read: {type(error).__name__}.]"

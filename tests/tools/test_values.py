@@ -20,7 +20,8 @@ import pytest
 import sqlalchemy
 from pydantic import BaseModel
 
-from agentloop import Media, Toolbox, ToolError, tool
+from agentloop import Agent, Media, Toolbox, ToolError, tool
+from agentloop.testing import ScriptedModel, call
 from agentloop.tools import iterators
 
 
@@ -223,3 +224,13 @@ print(sys.modules.keys() & {"numpy", "pandas", "polars"})
 async def test_media_made_from_raw_bytes_fails_its_call_and_not_the_run(arguments, caplog):
     assert (await result_of(lambda: Media(*arguments))).outcome == "error"
     assert "Media.from_bytes" in caplog.text
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+async def test_a_large_text_file_is_searched_as_it_was_saved(encoding):
+    file = Media.from_bytes(("a,b\n" * 50_000 + "Zoë,1").encode(encoding), "text/csv", "a.csv")
+    script = [call("export"), call("read_result", call_id="a.csv", search="Zoë"), "Done."]
+    result = await Agent(ScriptedModel(script), tools=[tool(lambda: file, name="export")]).run(
+        "Go."
+    )
+    assert "a,b\nZoë,1" in result.messages[4].text
