@@ -28,7 +28,7 @@ def _guarded(code: str) -> str:
     in_strings = _inside(nodes, ast.JoinedStr)  # whose columns Python 3.11 can get wrong
     edits = []
     for tested in (each for node in nodes for each in _values_tested(node)):
-        is_plain = isinstance(tested, ast.Compare | ast.UnaryOp | ast.Constant | ast.Await)
+        is_plain = isinstance(tested, ast.Compare | ast.UnaryOp | ast.BinOp | ast.Await)
         if not (is_plain or tested in in_strings or ast.dump(tested) in awaited):
             edits.append((tested.lineno, tested.col_offset, f"({TESTED}(("))
             end = tested.end_lineno or 0, tested.end_col_offset or 0
