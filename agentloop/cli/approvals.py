@@ -1,15 +1,20 @@
 """Shows the calls that wait for a decision, and asks for one."""
 
-import sys
+import json
+from typing import TYPE_CHECKING
 
 from rich.console import Console
 from rich.text import Text
 
-from agentloop.cli.text import safe_json, safe_line
-from agentloop.runtime.decisions import ASSENT
+from agentloop.cli.text import safe, safe_json, safe_line
+from agentloop.runtime.decisions import ASSENT, Answer, Approve, Decision
 from agentloop.runtime.result import PendingCall
 
+if TYPE_CHECKING:
+    from agentloop.cli.keyboard import Keyboard
+
 REPEAT = "An identical call may already have taken effect."
+_QUESTION = "Run it? [y/N, e to edit, a for always, or say why not] "
 _ANSWERS = {"y": True, "yes": True, "n": False, "no": False, "": False}
 
 
@@ -17,35 +22,58 @@ def print_pending(console: Console, call: PendingCall) -> None:
     """A call with all of its arguments, since it is those that are approved."""
     name = (safe_line(call.name), "bold yellow")
     console.print(Text.assemble("\n", name, (f" ({safe_line(call.id)})", "dim")), soft_wrap=True)
-    console.print(Text(safe_json(call.arguments, indent=2), "cyan"), soft_wrap=True)
+    match list(call.arguments.values()):
+        case [str(question)] if call.kind == "external":
+            shown = safe(question)
+        case _:
+            shown = safe_json(call.arguments, indent=2)
+    console.print(Text(shown, "cyan"), soft_wrap=True)
     if call.repeat:
         console.print(REPEAT, style="yellow")
 
 
-def ask(console: Console, pending: list[PendingCall]) -> dict[str, bool | str]:
-    """A decision on each pending call. Only "y" and "yes" approve."""
-    decisions: dict[str, bool | str] = {}
+def ask(keyboard: "Keyboard", pending: list[PendingCall], always: set[str]) -> dict[str, Decision]:
+    """A decision on each call. `always` has the tools that are approved for the rest of a chat."""
+    decisions: dict[str, Decision] = {}
     for call in pending:
-        print_pending(console, call)
-        _discard_typed_ahead()
-        answer = read_line(console, "Run it? [y/N, or say why not] ")
-        while answer.lower() in ASSENT - _ANSWERS.keys():
-            answer = read_line(console, "Type y to run it, or n not to. ")
-        decisions[call.id] = _ANSWERS.get(answer.lower(), answer)
+        if call.kind == "approval" and call.name in always and not call.repeat:
+            decisions[call.id] = True
+            continue
+        print_pending(keyboard.console, call)
+        if call.kind == "approval":
+            decisions[call.id] = _approval(keyboard, call, always)
+        else:
+            while not (answer := keyboard.reply("Answer: ")):
+                pass
+            decisions[call.id] = Answer(answer)
     return decisions
 
 
-def read_line(console: Console, prompt: str) -> str:
-    """A line from the user, or `EOFError`. The prompt stays out of a redirected output."""
-    if sys.stdin.isatty() and sys.stdout.isatty():
-        return input(prompt).strip()  # line editing must know the prompt
-    console.print(prompt, end="" if sys.stdin.isatty() else "\n")
-    return input().strip()
+def _approval(keyboard: "Keyboard", call: PendingCall, always: set[str]) -> Decision:
+    question = _QUESTION
+    while True:
+        word = (answer := keyboard.reply(question)).lower()
+        if word in ("a", "always"):
+            always.add(call.name)
+            return True
+        if word in ("e", "edit"):
+            suggestion = safe_json(call.arguments) if keyboard.can_suggest else ""
+            try:
+                edit = parse_edit(keyboard.reply("Arguments, as JSON: ", suggestion))
+                if suggestion and (gone := call.arguments.keys() - edit.arguments.keys()):
+                    raise ValueError(f"{min(gone)} can be changed, but not left out")
+                return edit
+            except ValueError as error:
+                keyboard.console.print(f"Not changed: {safe(str(error))}.", style="red")
+                question = _QUESTION
+        elif word in ASSENT - _ANSWERS.keys():
+            question = "Type y to run it, or n not to. "
+        else:
+            return _ANSWERS.get(word, answer)
 
 
-def _discard_typed_ahead() -> None:
-    """What was typed before a call was shown is no answer to it."""
-    if sys.platform != "win32" and sys.stdin.isatty():
-        import termios
-
-        termios.tcflush(sys.stdin, termios.TCIFLUSH)
+def parse_edit(text: str) -> Approve:
+    """The approval that a JSON object of changed arguments stands for, or `ValueError`."""
+    if not isinstance(changes := json.loads(text), dict):
+        raise ValueError('it must be a JSON object, such as {"cents": 3000}')
+    return Approve(**changes)

@@ -2,7 +2,6 @@
 
 import io
 import sys
-from contextlib import suppress
 from typing import Any
 
 import click
@@ -10,36 +9,38 @@ import click
 from agentloop.cli import approvals
 from agentloop.cli.conversation import Conversation, agent_options, session_option
 from agentloop.cli.exits import Exit, report
+from agentloop.cli.keyboard import Keyboard, Terminal
 from agentloop.runtime.decisions import Decisions
-from agentloop.runtime.result import PendingCall
 
 
 @click.command()
 @agent_options
 @session_option
 def command(**options: Any) -> None:
-    """Talk to an agent, and approve its calls as they come.
+    """Talk to an agent, and approve or answer its calls as they come.
 
-    Ctrl-C stops a reply, and Ctrl-D or /exit leaves.
+    What you type while it works steers it. Ctrl-C stops a reply, and Ctrl-D or /exit leaves.
     """
     conversation = Conversation.open(**options)
     console, spec = conversation.console, conversation.agent.spec
     model = spec.resolve_model(options["model"] or spec.model)
     title = "An unsaved chat" if conversation.scratch else f"Session {conversation.session!r}"
     console.print(f"{title} on {model.name}. Ctrl-D leaves.", style="dim")
-    if sys.stdin.isatty():
-        with suppress(ImportError):
-            import readline  # noqa: F401 (it gives `input` editing and history)
-    elif isinstance(sys.stdin, io.TextIOWrapper):
+    keyboard = Keyboard.of(console)
+    always: set[str] = set()
+    if not sys.stdin.isatty() and isinstance(sys.stdin, io.TextIOWrapper):
         sys.stdin.reconfigure(encoding="utf-8-sig", errors="strict", newline=None)
 
     failed = False
     while True:
         try:
             # From the store, so that a pause left by another process is taken up too.
-            if (step := _next_step(conversation, conversation.pending())) is None:
+            if (step := _next_step(conversation, keyboard, always)) is None:
                 break
-            failed |= not _take(conversation, step)
+            if not _take(conversation, step, keyboard):
+                failed = True
+                if conversation.pending():  # the same decisions would fail again, unasked
+                    always.clear()
         except KeyboardInterrupt:
             if not sys.stdin.isatty():  # the rest of a file of prompts is not wanted either
                 raise
@@ -48,13 +49,15 @@ def command(**options: Any) -> None:
         raise SystemExit(Exit.FAILED)
 
 
-def _next_step(conversation: Conversation, pending: list[PendingCall]) -> str | Decisions | None:
+def _next_step(
+    conversation: Conversation, keyboard: Keyboard, always: set[str]
+) -> str | Decisions | None:
     """What the user does next: says something, decides the pending calls, or leaves."""
-    console = conversation.console
+    console, pending = conversation.console, conversation.pending()
     try:
         if pending:
-            return approvals.ask(console, pending)
-        while not (line := approvals.read_line(console, "\n> ")):
+            return approvals.ask(keyboard, pending, always)
+        while not (line := keyboard.message()):
             pass
         return None if line == "/exit" else line
     except KeyboardInterrupt:
@@ -71,9 +74,9 @@ def _next_step(conversation: Conversation, pending: list[PendingCall]) -> str | 
         raise click.UsageError("Standard input is not UTF-8. Save it as UTF-8.") from None
 
 
-def _take(conversation: Conversation, step: str | Decisions) -> bool:
+def _take(conversation: Conversation, step: str | Decisions, keyboard: Keyboard) -> bool:
     try:
-        result = conversation.take(step)
+        result = conversation.take(step, keyboard if isinstance(keyboard, Terminal) else None)
     except (Exception, KeyboardInterrupt) as error:
         conversation.emit_stop(error)
         if isinstance(error, KeyboardInterrupt):

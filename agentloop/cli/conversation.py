@@ -6,7 +6,7 @@ import time
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, replace
-from typing import Any, Literal, TypeVar
+from typing import TYPE_CHECKING, Any, Literal, TypeVar
 
 import click
 from rich.console import Console
@@ -14,6 +14,7 @@ from rich.console import Console
 from agentloop.agent import Agent, ResumeOptions
 from agentloop.cli.approvals import print_pending
 from agentloop.cli.exits import Exit, report
+from agentloop.cli.limits import Limits, as_flags, raised, with_limits
 from agentloop.cli.loading import (
     agent_argument,
     configure_tracing,
@@ -24,7 +25,7 @@ from agentloop.cli.loading import (
 from agentloop.cli.screen import console_on, output_diverted, print_json
 from agentloop.cli.stores import default_store, given_store, store_option
 from agentloop.cli.text import safe, safe_json, safe_line, shell_word
-from agentloop.cli.watching import Events, watch
+from agentloop.cli.watching import watch
 from agentloop.core.log import Log
 from agentloop.data.errors import ConfigError, PauseError, StoreError
 from agentloop.data.jsontext import dumps, loads
@@ -32,10 +33,14 @@ from agentloop.data.messages import Json
 from agentloop.runtime.decisions import Decisions
 from agentloop.runtime.inputs import require_deps
 from agentloop.runtime.result import PendingCall, Result, pending_calls
+from agentloop.runtime.stream import Stream
 from agentloop.stores import MemoryStore, SqliteStore
 from agentloop.stores.sessions import open_log
 from agentloop.timeline.words import spending
 from agentloop.tools.threads import run_blocking
+
+if TYPE_CHECKING:
+    from agentloop.cli.keyboard import Terminal
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -90,6 +95,7 @@ class Conversation:
     """The user chose the session's name."""
     scratch: bool
     """No session or store was asked for, so it reaches the disk only if it has to be resumed."""
+    limits: Limits
 
     @classmethod
     def open(
@@ -102,10 +108,13 @@ class Conversation:
         store: str | None,
         as_json: bool,
         temporal: str | None = None,
+        limits: Limits | None = None,
     ) -> "Conversation":
-        if temporal and (mode or deps or store):
-            raise click.UsageError("With --temporal, the worker sets the mode, deps and store.")
-        agent = load_agent(target)
+        if temporal and (mode or deps or store or limits):
+            raise click.UsageError(
+                "With --temporal, the worker sets the mode, deps, store and limits."
+            )
+        agent = with_limits(load_agent(target), limits := limits or {})
         options = ResumeOptions(model=model)
         if deps:
             options["deps"] = load_deps(deps)
@@ -126,7 +135,17 @@ class Conversation:
             session = f"{time.strftime('%Y%m%d-%H%M%S')}-{os.urandom(3).hex()}"
         console = console_on(sys.stderr)
         return cls(
-            agent, target, session, options, flags, console, as_json, temporal, named, scratch
+            agent,
+            target,
+            session,
+            options,
+            flags,
+            console,
+            as_json,
+            temporal,
+            named,
+            scratch,
+            limits,
         )
 
     def pending(self) -> list[PendingCall]:
@@ -137,7 +156,7 @@ class Conversation:
             require_deps(log, self.options.get("deps"))
         return waiting
 
-    def take(self, step: str | Decisions) -> Result[Any]:
+    def take(self, step: str | Decisions, terminal: "Terminal | None" = None) -> Result[Any]:
         """Send a prompt or decisions, and show the run until it answers or pauses."""
 
         def begin(agent: Any) -> Any:
@@ -147,7 +166,7 @@ class Conversation:
             return agent.resume_stream(self.session, step, **self.options)
 
         @asynccontextmanager
-        async def on_temporal(address: str) -> AsyncIterator[Events]:
+        async def on_temporal(address: str) -> AsyncIterator[Stream[Any]]:
             from agentloop.cli.temporal import remote
 
             async with begin(await remote(self.agent, self.target, address)) as stream:
@@ -156,7 +175,9 @@ class Conversation:
         address = self.temporal
         with output_diverted():
             return watch(
-                self.console, lambda: on_temporal(address) if address else begin(self.agent)
+                self.console,
+                lambda: on_temporal(address) if address else begin(self.agent),
+                terminal,
             )
 
     def carry_out(self, step: str | Decisions) -> None:
@@ -165,7 +186,9 @@ class Conversation:
             result = self.take(step)
         except (Exception, KeyboardInterrupt) as error:
             resumable = not isinstance(error, ConfigError | PauseError | StoreError)
-            command = self._command([]) if resumable and self._keep() else None
+            higher = raised(self.agent, error)
+            resumable &= not (higher and self.temporal)  # where the limits are the worker's
+            command = self._command([], higher) if resumable and self._keep() else None
             self.emit_stop(error, command)
             if command:
                 self.console.print(f"To go on:\n  {command}", style="dim", soft_wrap=True)
@@ -178,7 +201,9 @@ class Conversation:
 
     def answer(self, result: Result[Any]) -> None:
         output = result.output
-        self._emit("done", output=output, usage=_usage(result))
+        self._emit(
+            "done", output=output, usage=_usage(result), agent=result.agent, limit=result.limit
+        )
         if not self.as_json:
             is_text = isinstance(output, str)
             click.echo(safe(output) if is_text else safe_json(loads(dumps(output)), indent=2))
@@ -195,24 +220,27 @@ class Conversation:
         """Show the pending calls and the commands that decide them, and exit."""
         kept = self._keep()
         self.pending()
+        kinds = {"approve" if call.kind == "approval" else "answer" for call in pending}
+        verb = " and ".join(sorted(kinds))
         commands = {
-            verb: self._command([word for call in pending for word in (f"--{verb}", call.id)])
-            for verb in ("approve", "deny")
+            verb: self._command([word for call in pending for word in _accepting(call)]),
+            "deny": self._command([word for call in pending for word in ("--deny", call.id)]),
         }
+        why = "Paused for approval" if verb == "approve" else "Paused for an answer"
         calls = [
-            {"id": call.id, "name": call.name, "arguments": call.arguments, "repeat": call.repeat}
+            {name: getattr(call, name) for name in ("id", "name", "arguments", "kind", "repeat")}
             for call in pending
         ]
-        self._emit("paused", commands["approve"] if kept else None, pending=calls, usage=usage)
+        self._emit("paused", commands[verb] if kept else None, pending=calls, usage=usage)
         for call in pending:
             print_pending(self.console, call)
         if kept:
-            self.console.print("\nPaused for approval.", style="bold yellow")
+            self.console.print(f"\n{why}.", style="bold yellow")
             for verb, command in commands.items():
                 self.console.print(f"To {verb}:\n  {command}", soft_wrap=True)
         else:
             self.console.print(
-                "\nPaused for approval, but the session is only in memory, so it cannot be "
+                f"\n{why}, but the session is only in memory, so it cannot be "
                 "resumed. Run it with --store FILE, or with `agentloop chat`."
             )
         raise SystemExit(Exit.PAUSED)
@@ -230,8 +258,9 @@ class Conversation:
             return False
         return bool(lines)
 
-    def _command(self, decisions: list[str]) -> str:
-        names, options = [self.target, self.session], [*self.flags, *decisions]
+    def _command(self, decisions: list[str], higher: Limits | None = None) -> str:
+        limits = as_flags(self.limits | (higher or {}))
+        names, options = [self.target, self.session], [*self.flags, *limits, *decisions]
         dashed = any(name.startswith("-") for name in names)
         words = [*options, "--", *names] if dashed else [*names, *options]
         return " ".join(map(shell_word, ["agentloop", "resume", *words]))
@@ -239,8 +268,19 @@ class Conversation:
     def _emit(self, status: str, resume: str | None = None, **fields: Any) -> None:
         if self.as_json:
             session = None if self.scratch and not resume else self.session
-            empty: Json = {"output": None, "pending": [], "usage": None, "error": None}
+            empty: Json = {
+                "agent": None,
+                "limit": None,
+                "output": None,
+                "pending": [],
+                "usage": None,
+                "error": None,
+            }
             print_json({"status": status, "session": session, **empty, "resume": resume, **fields})
+
+
+def _accepting(call: PendingCall) -> list[str]:
+    return ["--approve", call.id] if call.kind == "approval" else ["--answer", call.id, "VALUE"]
 
 
 def _usage(result: Result[Any]) -> Json:

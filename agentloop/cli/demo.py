@@ -16,6 +16,7 @@ from rich.text import Text
 from agentloop.agent import Agent
 from agentloop.cli import approvals
 from agentloop.cli.drawing import print_waterfall
+from agentloop.cli.keyboard import Keyboard
 from agentloop.cli.loading import configure_tracing
 from agentloop.cli.screen import console_on, mark
 from agentloop.cli.text import safe
@@ -118,7 +119,7 @@ def _serve(console: Console, agent: Agent[Any], question: str, decide: Decide) -
 def _ask(console: Console, pending: list[PendingCall]) -> Decisions:
     if sys.stdin.isatty() and sys.stdout.isatty():
         try:
-            return approvals.ask(console, pending)
+            return approvals.ask(Keyboard(console), pending, set())
         except EOFError:
             console.print()
             return {call.id: False for call in pending}

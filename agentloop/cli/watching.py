@@ -5,9 +5,10 @@ that is redrawn. So text that a retry makes void is erased, and never reaches a 
 """
 
 import time
-from collections.abc import AsyncIterator, Callable
-from contextlib import AbstractAsyncContextManager
-from typing import Any, Protocol
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future
+from contextlib import AbstractAsyncContextManager, suppress
+from typing import TYPE_CHECKING, Any
 
 from rich.console import Console, Group, RenderableType
 from rich.live import Live
@@ -19,49 +20,58 @@ from agentloop.cli.approvals import REPEAT
 from agentloop.cli.screen import call_line, mark, one_line
 from agentloop.cli.text import safe, safe_json
 from agentloop.data import events
+from agentloop.data.errors import NoRunError
 from agentloop.data.events import Event
+from agentloop.data.jsontext import dumps
+from agentloop.data.messages import Message, ToolResult
 from agentloop.runtime.result import Result
+from agentloop.runtime.stream import Stream
 from agentloop.timeline.rows import readable
 from agentloop.timeline.words import duration
 from agentloop.tools.threads import run_blocking
+
+if TYPE_CHECKING:
+    from agentloop.cli.keyboard import Terminal
 
 _RUNNING_SHOWN = 8
 _THOUGHT_CHARACTERS = 600
 
 
-class Events(Protocol):
-    """A run's stream, in this process or on Temporal."""
-
-    def __aiter__(self) -> AsyncIterator[Event]: ...
-
-    @property
-    def result(self) -> Result[Any]: ...
+Start = Callable[[], AbstractAsyncContextManager[Stream[Any]]]
 
 
-Start = Callable[[], AbstractAsyncContextManager[Events]]
+def watch(console: Console, start: Start, terminal: "Terminal | None" = None) -> Result[Any]:
+    """Run to an answer or a pause, showing all but the answer itself. Ctrl-C cancels the run.
 
-
-def watch(console: Console, start: Start) -> Result[Any]:
-    """Run to an answer or a pause, showing all but the answer itself. Ctrl-C cancels the run."""
-    view = _View(console)
+    With a `terminal`, what the user types meanwhile is sent to the run.
+    """
+    view, entered = _View(console), Future[Stream[Any]]()
 
     async def follow() -> Result[Any]:
         async with start() as stream:
+            entered.set_result(stream)
             async for event in stream:
                 view.take(event)
         return stream.result
 
+    def send(text: str) -> None:
+        try:
+            entered.result(timeout=1).send(text)
+        except TimeoutError:
+            raise NoRunError("The run did not start.") from None
+
+    live = Live(
+        console=console,
+        get_renderable=view.now,
+        transient=True,
+        auto_refresh=console.is_interactive,
+        refresh_per_second=15,
+    )
     try:
-        with Live(
-            console=console,
-            get_renderable=view.now,
-            transient=True,
-            auto_refresh=console.is_interactive,
-            refresh_per_second=15,
-        ):
+        with terminal.steering(send, view.now) if terminal else live:
             return run_blocking(follow())
     except KeyboardInterrupt:
-        view.say((), view.drafts.get((), ""), "dim")
+        view.interrupted(entered.result().messages if entered.done() else [])
         raise
 
 
@@ -72,6 +82,8 @@ class _View:
         """The reply that each agent is writing, by the calls that it is inside."""
         self._thoughts: dict[tuple[str, ...], str] = {}
         self._running: dict[tuple[str, ...], tuple[events.ToolStarted, float]] = {}
+        self._progress: dict[tuple[str, ...], str] = {}
+        self._answer = ""
         self._spinner = Spinner("line" if console.options.ascii_only else "dots", style="yellow")
 
     def take(self, event: Event) -> None:
@@ -95,6 +107,25 @@ class _View:
                     reply.stop == "end" and (reply.tool_calls or event.parent)
                 ):
                     self.say(event.parent, _by(event) + reply.text if reply.text else "")
+                elif reply.stop == "end":
+                    self._answer = reply.text
+            case events.Received():
+                self.say((), f"> {event.message.text}", "bold")
+            case events.Delivered():  # an answer that is no longer the last one
+                self.say((), self._answer)
+                self._answer = ""
+            case events.HandedOff():
+                self._note(event, f"Handed over to {event.to}.")
+            case events.LimitReached():
+                self._note(event, f"The run has reached its {event.limit}, and must answer now.")
+            case events.AnswerAsked():
+                self._line(event, "pending", Text(f"{one_line(event.call.name)} needs an answer"))
+            case events.ToolProgress(value=str(output)):
+                lines = Text(safe(output.rstrip("\n")), "dim")
+                self._console.print(Padding.indent(lines, 4 * len(event.parent) + 4))
+            case events.ToolProgress():
+                with suppress(ValueError):  # it has no JSON form
+                    self._progress[*event.parent, event.call_id] = dumps(event.value).decode()
             case events.Compacted() if event.left_out and not (event.cuts or event.summary):
                 self._note(event, "An attachment was left out: the provider could not take it.")
             case events.Compacted():
@@ -113,6 +144,15 @@ class _View:
             case events.ToolFinished():
                 self._finished(event)
 
+    def interrupted(self, messages: Sequence[Message]) -> None:
+        """Show what was being written, and name the writes that may or may not have been made."""
+        self.say((), self.drafts.get((), ""), "dim")
+        outcomes = {m.call_id: m.outcome for m in messages if isinstance(m, ToolResult)}
+        for path, (event, _) in self._running.items():
+            if not event.read_only and outcomes.get(path[0], "unknown") == "unknown":
+                said = Text.assemble(call_line(event.call), (" has an unknown outcome.", "red"))
+                self._line(event, "unknown", said, whole=True)
+
     def say(self, parent: tuple[str, ...], text: str, style: str = "") -> None:
         if text.strip():
             said = Text(safe(text.strip()), "dim" if parent else style)
@@ -130,7 +170,8 @@ class _View:
         running, frame = list(self._running.copy().values()), self._spinner.render(time.monotonic())
         assert isinstance(frame, Text)
         for event, since in running[:_RUNNING_SHOWN]:
-            took = (f" {duration(time.monotonic() - since)}", "dim")
+            progress = one_line(self._progress.get((*event.parent, event.call.id), ""), 80)
+            took = (f" {duration(time.monotonic() - since)} {progress}".rstrip(), "dim")
             lines.append(_fitted(event, frame, call_line(event.call), took))
         if len(running) > _RUNNING_SHOWN:
             lines.append(Text(f"  and {len(running) - _RUNNING_SHOWN} more", "dim"))

@@ -64,3 +64,19 @@ typed = Agent(output=Verdict)
 forgetful = replace(agent, store=MemoryStore())
 shop = object()
 greeter = Agent(tools=[greet])
+
+
+@tool(external=True)
+def ask(question: str) -> str:
+    """Ask the user."""
+
+
+@tool
+async def ship() -> None:
+    """Write, for ever."""
+    await asyncio.Event().wait()
+
+
+desk = Agent(tools=[ask, refund, ship, echo])
+hasty = Agent(tools=[echo], max_steps=1)
+thrifty = Agent(tools=[echo], budget={"tokens": 1, "seconds": 60})

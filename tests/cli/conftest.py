@@ -66,13 +66,10 @@ class Terminal:
     def type(self, keys):
         os.write(self._master, keys.encode())
 
-    def interrupt_prompt(self):
-        """Ctrl-C. Python's readline misses one that comes in the instant after its prompt."""
-        for _ in range(10):
-            self.type("\x03")
-            while select.select([self._master], [], [], 5)[0] and self._read():
-                if b"\n" in self.output[self._seen :]:  # not just the rest of the prompt
-                    return
+    def at_prompt(self, keys):
+        """Type once a prompt has begun, which it tells the terminal by asking it to mark pastes."""
+        self.expect("\x1b[?2004h")
+        self.type(keys)
 
     def exit_code(self):
         while self._read():

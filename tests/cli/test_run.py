@@ -258,11 +258,12 @@ def test_no_text_of_a_model_or_tool_is_obeyed_by_the_terminal(serve, cli, termin
     calls = [call("echo", text=NASTY), call("crash", text=NASTY), Call(NASTY)]
     serve([Reply(NASTY, calls, chunk_size=1), call("refund", order=NASTY), NASTY])
     screen = terminal("chat", "app:agent", "--session", "s")
-    screen.expect("> ")
-    screen.type("Hi\n")
+    screen.at_prompt("Hi\n")
     screen.expect("Run it?")
     screen.type("n\n")
-    screen.expect("\n> ")
+    screen.expect(":smile:")
+    screen.expect("\x1b[?2004l")
+    screen.at_prompt("")
 
     shown = screen.output.decode()
     assert active(NASTY) and not active(shown)
@@ -298,24 +299,26 @@ def test_text_and_running_calls_show_at_once_and_ctrl_c_leaves_a_session_to_resu
 
 def test_chat_survives_ctrl_c_and_errors_and_asks_for_approvals(serve, terminal):
     second, shown = Call("refund", '{"order": "B2"}'), threading.Event()
+    prompt = "\x1b[?2004h"
     held = Reply("Checking", [REFUND], hold=shown)
     fake = serve([Stall("Thinking"), HttpError(401, "Bad key"), held, "Paid.", second, "Left."])
     screen = terminal("chat", "app:agent")
     for awaited, keys in [
-        ("> ", "One\n"),
+        (prompt, "One\n"),
         ("Thinking", "\x03"),
         ("Interrupted", ""),
-        ("\n> ", "Two\n"),
+        (prompt, "Two\n"),
         ("Bad key", ""),
-        ("\n> ", "Three\n"),
-        ("Checking", "typed ahead\n"),
-        ("typed ahead", shown.set),
+        (prompt, "Three\n"),
+        ("Checking", "y"),
+        ("y", shown.set),
         ('"order": "A1"', ""),
         ("Run it?", "y\n"),
-        ("\n> ", "Four\n"),
-        ("Run it?", screen.interrupt_prompt),
-        ("Left.", ""),
-        ("\n> ", "\x04"),
+        ("Paid.\r\n", ""),
+        (prompt, "\x15Four\n"),  # what was typed ahead waited here, and approved nothing
+        ("Run it?", "\x03"),
+        ("Left.\r\n", ""),
+        (prompt, "\x04"),
     ]:
         screen.expect(awaited)
         keys() if callable(keys) else screen.type(keys)

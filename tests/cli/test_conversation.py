@@ -1,0 +1,86 @@
+"""Questions, edits, steering and limits, on the command line."""
+
+import json
+import shlex
+import threading
+from pathlib import Path
+
+import pytest
+
+from agentloop.testing import Call, Reply, call
+
+ASK = Call("ask", '{"question": "Which order?"}', id="q")
+REFUND = Call("refund", '{"order": "A1"}', id="c1")
+
+
+def refunds():
+    return Path("refunds.txt").read_text().split() if Path("refunds.txt").exists() else []
+
+
+def test_resume_answers_and_edits_and_a_bad_edit_leaves_the_pause(serve, cli):
+    fake = serve([[ASK, REFUND], "Done."])
+    paused = json.loads(cli("run", "app:desk", "Hi", "--session", "s", "--json").stdout)
+    assert [each["kind"] for each in paused["pending"]] == ["external", "approval"]
+    assert paused["resume"].endswith("--answer q VALUE --approve c1")
+
+    for bad, code in (("[1]", 2), ("{", 2), ('{"order": null}', 1), ('{"oder": "B2"}', 1)):
+        assert cli("resume", "app:desk", "s", "--edit", "c1", bad).exit_code == code
+    decisions = ["--answer", "q", "The blue one.", "--edit", "c1", '{"order": "B2"}']
+    assert cli("resume", "app:desk", "s", *decisions).stdout == "Done.\n"
+    assert (fake.requests[1].results[0], refunds()) == ("The blue one.", ["B2"])
+
+
+@pytest.mark.parametrize("agent", ["app:hasty", "app:thrifty"])
+def test_the_advice_at_a_limit_works(serve, cli, agent):
+    serve([call("echo", text="1"), "Done."])
+    stopped = json.loads(cli("run", agent, "Hi", "--json").stdout)
+    assert stopped["error"]["type"] in ("MaxStepsError", "BudgetError")
+    assert cli(*shlex.split(stopped["resume"])[1:]).stdout == "Done.\n"
+
+
+def test_chat_asks_edits_and_approves_for_good(serve, cli):
+    later = [call("refund", order=order) for order in ("C3", "D4")]
+    fake = serve([ASK, REFUND, *later, "Done."])
+    typed = ["Hi", "", "A1", "e", "nonsense", "e", '{"order": "B2"}', "a"]
+    result = cli("chat", "app:desk", input="\n".join(typed) + "\n")
+    assert "Which order?" in result.stderr and "Not changed" in result.stderr
+    assert (result.stdout, fake.requests[1].results) == ("Done.\n", ["A1"])
+    assert refunds() == ["B2", "C3", "D4"]
+
+
+@pytest.mark.parametrize("paste", ["\x1b[200~one\rtwo\x1b[201~\r", "one\rtwo\r"])
+def test_a_paste_is_one_prompt_and_the_history_has_it(serve, terminal, paste):
+    fake = serve(["First.", "Second."])
+    screen = terminal("chat", "app:desk")
+    screen.at_prompt(paste)
+    screen.expect("First.\r\n")
+    screen.at_prompt("\x1b[A")
+    screen.expect("two")
+    screen.type("!\r")
+    screen.expect("Second.\r\n")
+    said = [m["content"] for m in fake.requests[1].body["messages"] if m["role"] == "user"]
+    assert said == ["one\ntwo", "one\ntwo!"]
+
+
+def test_typing_while_it_works_steers_it(serve, terminal):
+    typed = threading.Event()
+    fake = serve([Reply("Refunding", [REFUND], hold=typed), "Stopped."])
+    screen = terminal("chat", "app:desk")
+    screen.at_prompt("Refund A1\r")
+    screen.expect("Refunding")
+    screen.type("No, wait\r")
+    screen.expect("\x1b[1m> No, wait")
+    typed.set()
+    screen.expect("Stopped.\r\n")
+    assert (fake.requests[1].body["messages"][-1]["content"], refunds()) == ("No, wait", [])
+
+
+def test_ctrl_c_names_the_writes_whose_outcome_is_unknown(serve, terminal):
+    serve([[call("echo", text="x"), call("ship")]])
+    screen = terminal("chat", "app:desk")
+    screen.at_prompt("Ship it\r")
+    screen.expect("ship")
+    screen.type("\x03")
+    screen.expect("has an unknown outcome")
+    screen.at_prompt("\x04")
+    assert screen.exit_code() == 0 and screen.output.count(b"unknown outcome") == 1
