@@ -53,7 +53,9 @@ def command(
     decisions = dict(given)
     for call_id, decision in given:
         if decision != decisions[call_id]:
-            raise click.UsageError(f"The call {call_id!r} has two different decisions.")
+            raise click.UsageError(
+                f"The call {call_id!r} is given two decisions, and cannot have both."
+            )
     names = [name for name in options if name.startswith(("max_", "budget_"))]
     limits = {name: value for name in names if (value := options.pop(name)) is not None}
     Conversation.open(**options, limits=limits).carry_out(decisions)

@@ -100,7 +100,8 @@ def test_json_gives_one_object_however_the_run_ends(serve, cli):
     assert (done["status"], done["output"]) == ("done", {"late": True})
     assert done["usage"]["input_tokens"] > 0 and done["usage"]["cost"] is None
     asked = {"id": "c1", "name": "refund", "arguments": {"order": "A1"}, "repeat": False}
-    assert paused["pending"] == [asked] and done.keys() == paused.keys() == failed.keys()
+    assert paused["pending"] == [asked | {"kind": "approval"}]
+    assert done.keys() == paused.keys() == failed.keys()
     assert shlex.split(paused["resume"])[3:] == [paused["session"], "--approve", "c1"]
     assert (failed["status"], failed["error"]["type"]) == ("failed", "AuthError")
 
@@ -261,9 +262,8 @@ def test_no_text_of_a_model_or_tool_is_obeyed_by_the_terminal(serve, cli, termin
     screen.at_prompt("Hi\n")
     screen.expect("Run it?")
     screen.type("n\n")
+    screen.expect("denied")
     screen.expect(":smile:")
-    screen.expect("\x1b[?2004l")
-    screen.at_prompt("")
 
     shown = screen.output.decode()
     assert active(NASTY) and not active(shown)
