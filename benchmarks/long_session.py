@@ -10,6 +10,7 @@ import asyncio
 import json
 import resource
 import shutil
+import statistics
 import subprocess
 import sys
 import tempfile
@@ -67,11 +68,14 @@ async def measure(path, first):
     holds = [(await timed(ask(agent, first + RUNS + n)))[1] for n in range(RUNS)]
     figures["later runs, longest hold ms"] = max(holds)
     figures["process, peak MB"] = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
-    tracemalloc.start()
+    # The median, since now and then Python enlarges a table of its own, such as that of its names.
+    peaks = []
     for number in range(RUNS):
+        tracemalloc.start()
         await ask(agent, first + 2 * RUNS + number)
-    figures["a run, peak KB"] = tracemalloc.get_traced_memory()[1] / 1024
-    tracemalloc.stop()
+        peaks.append(tracemalloc.get_traced_memory()[1] / 1024)
+        tracemalloc.stop()
+    figures["a run, peak KB"] = statistics.median(peaks)
 
     async def read_first():
         prompt = json.dumps(["read_result", {"call_id": "id_0"}, "back"])

@@ -21,7 +21,7 @@ _TOOL_NAME = re.compile(r"[\w.-]{1,128}")
 
 
 @dataclass(frozen=True, slots=True)
-class Calls:
+class CallSpans:
     """Starts and ends the tool spans of one run."""
 
     scope: Scope
@@ -80,7 +80,7 @@ def waited(waits: Sequence[Wait]) -> Attributes:
 class TracedExecutor(WrappedExecutor):
     """Puts each call that runs in a span."""
 
-    calls: Calls
+    calls: CallSpans
 
     async def run(self, job: Job, hold: Hold, scope: CallScope) -> ToolFinished:
         plan, call, calls, path = job.plan, job.plan.call, self.calls, scope.log.path

@@ -13,10 +13,10 @@ from agentloop.core.effects import Executor, Step
 from agentloop.core.log import Log
 from agentloop.data import events, transcript
 from agentloop.data.events import Entry
-from agentloop.data.transcript import Part, Path, Run
+from agentloop.data.transcript import Path, Run, RunPart
 from agentloop.runtime.bind import Binding
 from agentloop.tracing import content
-from agentloop.tracing.act import Calls, TracedExecutor, waited
+from agentloop.tracing.act import CallSpans, TracedExecutor, waited
 from agentloop.tracing.hook import Trace
 from agentloop.tracing.plan import TracedPlanner, traced_model
 from agentloop.tracing.scope import (
@@ -33,7 +33,7 @@ class Under(Trace):
     """Traces model and tool calls under a run's span, which is current while this is entered."""
 
     def __init__(self, scope: Scope, run: Context) -> None:
-        self._scope, self._calls = scope, Calls(scope, run)
+        self._scope, self._calls = scope, CallSpans(scope, run)
 
     def __enter__(self) -> Trace:
         self._token = context.attach(self._calls.run)
@@ -145,7 +145,7 @@ def _describe(span: Span, scope: Scope, run: Run) -> None:
             span.set_attributes(content.of_reply(replies[-1]))
 
 
-def _emit_observed(calls: Calls, part: Part) -> None:
+def _emit_observed(calls: CallSpans, part: RunPart) -> None:
     """Each observe phase lasts from its turn's last result."""
     ends = sorted(end.at for call in part.calls for end in call.every(events.ToolFinished))
     for entry in part.observed:
@@ -154,7 +154,7 @@ def _emit_observed(calls: Calls, part: Part) -> None:
         calls.scope.start("observe", attributes, calls.run, since).end(nanoseconds(entry.at))
 
 
-def _emit_unrun(calls: Calls, part: Part, is_new: Callable[[Entry], bool]) -> None:
+def _emit_unrun(calls: CallSpans, part: RunPart, is_new: Callable[[Entry], bool]) -> None:
     """Emit a span for each call that did not reach its tool."""
     for subagent in part.subagents.values():
         if not is_new(subagent.start):  # one that ran has emitted its own

@@ -23,7 +23,7 @@ class Diverged(Exception):
     """A script that is run again does not make the calls that it made before."""
 
 
-class Calls:
+class ScriptCalls:
     """Leaving it waits for the calls that were started, and pauses if one needs a decision."""
 
     def __init__(self, scope: Scope, call_id: str, tools: Mapping[str, Tool]) -> None:

@@ -11,7 +11,7 @@ from typing import Any
 
 import pydantic_monty as monty
 
-from agentloop.code.calls import Calls
+from agentloop.code.calls import ScriptCalls
 from agentloop.code.prelude import CALL, FORGOT, LEFT_OVER, REPLACED, prelude
 from agentloop.code.signatures import Function
 from agentloop.code.source import forgotten_await, instrumented, unfenced, unguarded
@@ -55,7 +55,7 @@ class Script:
         self,
         functions: Mapping[str, Function],
         dicts: Collection[str],
-        calls: Calls,
+        calls: ScriptCalls,
         limits: Limits,
     ) -> None:
         self._functions, self._dicts, self._calls, self._limits = functions, dicts, calls, limits

@@ -6,7 +6,7 @@ from contextlib import AsyncExitStack, ExitStack, asynccontextmanager
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Unpack
 
-from agentloop.code.calls import Calls
+from agentloop.code.calls import ScriptCalls
 from agentloop.code.signatures import MODULES, declarations, functions_of
 from agentloop.core.answers import writes_made
 from agentloop.data.errors import ConfigError, require
@@ -124,7 +124,7 @@ def _build(tools: Sequence[Tool], limits: "Limits", options: Options) -> Tool:
 
     async def run_code(ctx: Context, code: str) -> ToolResult:
         assert ctx.scope is not None
-        calls = Calls(ctx.scope, ctx.call_id, named)
+        calls = ScriptCalls(ctx.scope, ctx.call_id, named)
         script = Script(functions, dicts, calls, limits)
         async with calls:
             await script.run(code, seed=ctx.idempotency_key)
@@ -143,7 +143,7 @@ def _build(tools: Sequence[Tool], limits: "Limits", options: Options) -> Tool:
     return Tool(run_code, **given, nested=True, inner=named, declared=declared)
 
 
-def _result(script: "Script", calls: Calls) -> ToolResult:
+def _result(script: "Script", calls: ScriptCalls) -> ToolResult:
     error, printed = calls.divergence or script.error, script.printed.rstrip()
     writes = writes_made(calls.log.state) if error else ""
     # The error is kept short, so that the writes are in the part that the model is shown.

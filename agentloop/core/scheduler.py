@@ -76,7 +76,7 @@ class Scheduled:
 class Turn:
     """The calls of one reply, or of one script. Leaving it cancels whatever still runs.
 
-    Calls may start while their reply is still being written. Until `release`, only plain reads
+    Calls may start while their reply is still being written. Until `start`, only plain reads
     run, and nothing is logged, so a reply that turns out to be void leaves no trace.
     """
 

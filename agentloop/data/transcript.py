@@ -20,7 +20,7 @@ class Call:
 
     proposed: ToolCall
     path: Path
-    history: list[tuple["Part", Entry]] = field(default_factory=list, repr=False)
+    history: list[tuple["RunPart", Entry]] = field(default_factory=list, repr=False)
     """Each entry about it, from the reply that proposed it on, with the part that logged it."""
     cut: events.Cut | None = None
     """What the model was shown, if not the whole result."""
@@ -36,7 +36,7 @@ class Call:
     def last(self, kind: type[_Kind]) -> _Kind | None:
         return next(reversed(self.every(kind)), None)
 
-    def during(self, part: "Part") -> "Call":
+    def during(self, part: "RunPart") -> "Call":
         """The call with only the history that one part logged."""
         return replace(self, history=[item for item in self.history if item[0] is part])
 
@@ -57,7 +57,7 @@ class Step:
 
 
 @dataclass(slots=True, eq=False)
-class Part:
+class RunPart:
     """What one agent did from the start of its run, or a resume, until it stopped."""
 
     start: events.RunStarted
@@ -65,7 +65,7 @@ class Part:
     observed: list[events.Observed] = field(default_factory=list)
     calls: list[Call] = field(default_factory=list)
     """Those that it logged anything about: its scripts' too, but not its `subagents`'."""
-    subagents: dict[Path, "Part"] = field(default_factory=dict)
+    subagents: dict[Path, "RunPart"] = field(default_factory=dict)
     end: events.RunEnded | None = None
     """`None` if it still runs, or its process died."""
     last_at: float = 0.0
@@ -76,7 +76,7 @@ class Part:
 class Run:
     """All that followed one prompt. Each resume begins another part."""
 
-    parts: list[Part]
+    parts: list[RunPart]
 
 
 def read(entries: Iterable[Entry]) -> list[Run]:
@@ -96,7 +96,7 @@ def read(entries: Iterable[Entry]) -> list[Run]:
             if not (entry.resumed and outer.runs):
                 outer.runs.append(Run([]))
                 outer.calls = {}
-            outer.runs[-1].parts.append(started := Part(entry, last_at=entry.at))
+            outer.runs[-1].parts.append(started := RunPart(entry, last_at=entry.at))
             if part and outer is not root:
                 part.subagents[outer.path] = started
         elif part:
@@ -105,7 +105,7 @@ def read(entries: Iterable[Entry]) -> list[Run]:
     return root.runs if root else []
 
 
-def _add(entry: Entry, outer: Call, part: Part) -> None:
+def _add(entry: Entry, outer: Call, part: RunPart) -> None:
     calls = []
     match entry:
         case events.Replied(message=reply):

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Self
 
 from agentloop.data.errors import ConfigError
 from agentloop.testing.received import Received
-from agentloop.testing.script import Player, Script
+from agentloop.testing.script import Script, ScriptRunner
 
 if TYPE_CHECKING:
     from agentloop.testing.server import Server
@@ -27,7 +27,7 @@ class FakeProvider:
         """Every request whose body was a JSON object, refused or not."""
         self.refusals: list[str] = []
         """Why requests were refused. A refused request uses up no step of the script."""
-        self._player = Player(script)
+        self._script = ScriptRunner(script)
         self._window = window
         self._url = ""
 
@@ -55,7 +55,7 @@ class FakeProvider:
     def __enter__(self) -> Self:
         from agentloop.testing.server import Server  # aiohttp is slow to import
 
-        server = Server(self._player, self._window, self.requests, self.refusals)
+        server = Server(self._script, self._window, self.requests, self.refusals)
         listener = socket.create_server(("127.0.0.1", 0))
         self._url = f"http://127.0.0.1:{listener.getsockname()[1]}"
         self._stop: Future[None] = Future()

@@ -183,7 +183,7 @@ def _spelled_out(step: object) -> Reply | Fault | BaseException:
     return as_reply(step)
 
 
-class Player(Generic[R]):
+class ScriptRunner(Generic[R]):
     """Hands out a script's steps, to any number of threads."""
 
     def __init__(self, script: Script[R]) -> None:

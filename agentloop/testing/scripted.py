@@ -26,10 +26,10 @@ from agentloop.testing.script import (
     CutStream,
     Fault,
     HttpError,
-    Player,
     Raw,
     Reply,
     Script,
+    ScriptRunner,
     Stall,
     StreamError,
     as_reply,
@@ -70,7 +70,7 @@ class ScriptedModel:
         self.name = name
         self.window = window
         self.requests: list[ScriptedRequest] = []
-        self._player = Player(script)
+        self._script = ScriptRunner(script)
 
     async def respond(self, request: Request, emit: Emit) -> AssistantMessage:
         """Play the script's next step."""
@@ -83,7 +83,7 @@ class ScriptedModel:
             raise errors.ContextOverflowError(
                 f"prompt is too long: {tokens} tokens > {self.window} maximum", status=400
             )
-        step = await self._player.next(request)
+        step = await self._script.next(request)
         if isinstance(step, HttpError | Raw):
             raise _error(step)
         reply = step if isinstance(step, Reply) else as_reply(step.after or "")

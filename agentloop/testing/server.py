@@ -14,9 +14,9 @@ from agentloop.testing.received import Received
 from agentloop.testing.script import (
     CutStream,
     HttpError,
-    Player,
     Raw,
     Reply,
+    ScriptRunner,
     Stall,
     StreamError,
     as_reply,
@@ -36,12 +36,12 @@ class Server:
 
     def __init__(
         self,
-        player: Player[Received],
+        script: ScriptRunner[Received],
         window: int | None,
         requests: list[Received],
         refusals: list[str],
     ) -> None:
-        self._player = player
+        self._script = script
         self._window = window
         self._requests = requests
         self._refusals = refusals
@@ -68,7 +68,7 @@ class Server:
             self._refusals.append(refused.error.message)
             return _error(wire, refused.error)
         try:
-            step = await self._player.next(request)
+            step = await self._script.next(request)
         except AgentError as error:
             return _error(wire, HttpError(400, str(error)))
         except asyncio.CancelledError:

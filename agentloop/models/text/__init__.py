@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import replace
+from functools import lru_cache
 
 from agentloop.models.fallback import Fallback
 from agentloop.models.protocol import Model
@@ -15,6 +16,7 @@ def is_open(name: str) -> bool:
     return bool(_OPEN.search(name))
 
 
+@lru_cache(maxsize=256)  # it is asked at every step
 def is_vendors_own(name: str) -> bool:
     """Whether a model is OpenAI's or Anthropic's own, wherever it is served."""
     return bool(_OWN.search(name)) and not is_open(name)

@@ -8,7 +8,7 @@ from agentloop.data import events
 from agentloop.data.events import Entry
 from agentloop.data.jsontext import dumps
 from agentloop.data.messages import ToolCall, ToolResult
-from agentloop.data.transcript import Part, Path
+from agentloop.data.transcript import Path, RunPart
 from agentloop.testing.differences import Ignored, Mask, diff, is_redacted, printable
 
 _Kind = TypeVar("_Kind", bound=Entry)
@@ -17,7 +17,7 @@ _Kind = TypeVar("_Kind", bound=Entry)
 class Record:
     """That part, with those of its sub-agents."""
 
-    def __init__(self, run: int, part: Part, mask: Mask, ignored: Ignored) -> None:
+    def __init__(self, run: int, part: RunPart, mask: Mask, ignored: Ignored) -> None:
         self.run, self.mask, self.ignored = run, mask, ignored
         self.parts = {each.start.parent: each for each in _with_subagents(part)}
         self.calls = {c.path: c.during(p) for p in self.parts.values() for c in p.calls}
@@ -66,13 +66,13 @@ class Record:
         return f"{where}, {printable(call.name)}({arguments})"
 
 
-def _with_subagents(part: Part) -> Iterator[Part]:
+def _with_subagents(part: RunPart) -> Iterator[RunPart]:
     yield part
     for inner in part.subagents.values():
         yield from _with_subagents(inner)
 
 
-def was_interrupted(part: Part) -> bool:
+def was_interrupted(part: RunPart) -> bool:
     return part.end is None or part.end.status in ("failed", "cancelled")
 
 

@@ -12,7 +12,7 @@ from agentloop.core.loop import Loop
 from agentloop.data import events
 from agentloop.data.errors import AgentError, ConfigError, FormatError
 from agentloop.data.messages import Json, ToolResult
-from agentloop.data.transcript import Part, Path
+from agentloop.data.transcript import Path, RunPart
 from agentloop.runtime.bind import Binder, Binding, opened_on
 from agentloop.runtime.spec import Spec
 from agentloop.testing.differences import diff, printable
@@ -162,7 +162,7 @@ class ReplayRun:
                 what = "the model was shown {} of its result, and now {}".format(*sizes)
                 self.record.differs(self.record.place(path), what)
 
-    def _check_end(self, spec: Spec, log: Log, part: Part, error: Exception | None) -> None:
+    def _check_end(self, spec: Spec, log: Log, part: RunPart, error: Exception | None) -> None:
         record, status = self.record, log.state.status
         place = step_place(log, log.state.steps + bool(error))
         failure, interrupted = part.end.error if part.end else "", was_interrupted(part)
