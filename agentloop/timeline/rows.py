@@ -6,7 +6,7 @@ from typing import Literal
 
 from agentloop.data import events, transcript
 from agentloop.data.events import Entry, Wait
-from agentloop.data.messages import Media, Message, Reasoning, RunPart, Text, ToolCall, UserMessage
+from agentloop.data.messages import Media, Message, Part, Reasoning, Text, ToolCall, UserMessage
 from agentloop.data.transcript import Call, Run, Step
 from agentloop.data.usage import Usage
 from agentloop.timeline.scale import Scale
@@ -74,7 +74,7 @@ def status_after(last: Entry) -> str:
     return last.status if isinstance(last, events.RunEnded) and not last.parent else "unfinished"
 
 
-def readable(parts: Sequence[RunPart]) -> str:
+def readable(parts: Sequence[Part]) -> str:
     """The text among some parts, with a mark for each image or document."""
     return "\n".join(
         part.text if isinstance(part, Text) else f"[{part.name or part.media_type}]"
