@@ -77,7 +77,9 @@ async def open_log(store: Store, session: str) -> Log:
             # A snapshot says nothing of the latest run, so it is no use without that run's lines.
             if lines and text:
                 with suppress(StoreError):  # the log is the truth, and has the last word on damage
-                    return await _parsed(store, session, lines, text)
+                    log = await _parsed(store, session, lines, text)
+                    if any(map(_begins_run, log.entries)):
+                        return log
     return await read_log(store, session)
 
 
@@ -94,6 +96,10 @@ async def save_snapshot(log: Log) -> None:
         text = dumps(log.state.snapshot(log.position)).decode()
         write = cast(Snapshots, journal.store).write_snapshot(journal.session, log.position, text)
         await _guarded(write, journal.session)
+
+
+def _begins_run(entry: Entry) -> bool:
+    return isinstance(entry, events.RunStarted) and not (entry.resumed or entry.parent)
 
 
 def _has_snapshots(store: Store) -> bool:

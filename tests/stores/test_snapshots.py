@@ -2,10 +2,11 @@
 
 import asyncio
 from contextlib import suppress
+from dataclasses import replace
 
 import pytest
 
-from agentloop import Agent, MemoryStore, Text, ToolError, tool
+from agentloop import Agent, MaxStepsError, MemoryStore, Text, ToolError, tool
 from agentloop.core.answers import history
 from agentloop.stores.sessions import open_log, read_log, save_snapshot
 from agentloop.testing import Call, ScriptedModel, call, replay_async
@@ -197,3 +198,12 @@ async def test_a_result_that_came_in_a_summarised_history_is_still_reached():
         await agent.run(f"look {number}", session="s")
     found = await agent.run("read_result first", session="s")
     assert results(found.messages)[-1].text.startswith("fact 0 filler")
+
+
+async def test_a_run_that_is_resumed_across_a_snapshot_keeps_its_usage():
+    await converse(agent := clerk(store := MemoryStore()), 10)
+    with pytest.raises(MaxStepsError):
+        await replace(agent, max_steps=1).run("look 10", session="s")
+    await save_snapshot(await read_log(store, "s"))  # and the run that it was for never began
+    result = await agent.resume("s")
+    assert (await agent.resume("s")).usage == result.usage
