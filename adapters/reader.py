@@ -22,7 +22,7 @@ from agentloop.data.messages import (
     ToolCall,
 )
 from agentloop.data.usage import Usage
-from agentloop.models.protocol import Emitted
+from agentloop.models.protocol import LOST_CALL, Emitted
 
 END_OF_STREAM: Json = {}
 """Stands, by its identity, for the `[DONE]` that closes a Chat Completions stream."""
@@ -90,7 +90,7 @@ class Reader(ABC):
         """Set once the provider has said why the reply ended."""
         self.over = False
         """Nothing more is to come."""
-        self.problem = ""
+        self.problem, self._ended_for_calls = "", False
         self.usage: Usage | None = None
         self.response_id: Any = ""
         self.model: Any = ""
@@ -184,7 +184,7 @@ class Reader(ABC):
 
     def end(self, stop: Stop, reason: Any = "") -> None:
         """Record why the reply ended. `reason` is the provider's word for it."""
-        self.stop = stop
+        self.stop, self._ended_for_calls = stop, reason in ("tool_calls", "tool_use")
         self.problem = {
             "malformed": f"{MALFORMED} ({reason})",
             "length": f"The reply reached its limit of tokens ({reason}).",
@@ -198,6 +198,8 @@ class Reader(ABC):
             raise UnavailableError("the stream ended before the reply was complete.")
         message = AssistantMessage(self._parts(), self.stop, mend(self.problem), usage=self.usage)
         calls = message.tool_calls
+        if self._ended_for_calls and self.stop == "end" and message.text and not calls:
+            message = replace(message, problem=LOST_CALL)  # unless it is found in the text
         if self._revised or calls[: len(self._announced)] != self._announced:
             self.news += [Retrying("revised"), TextDelta(message.text)]
             self._announced = []

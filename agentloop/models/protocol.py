@@ -129,10 +129,16 @@ def billing_of(model: Model) -> Usage | None:
     return getattr(model, "billing", None)
 
 
+LOST_CALL = "Your reply ended as if it made a call, but no call arrived. Make it again, or answer."
+"""The `problem` of a reply that its server ended for calls, and that has none of its own."""
+
+
 def require_answer(reply: AssistantMessage) -> AssistantMessage:
     """The reply, marked as malformed if it ended with no call and nothing for the user."""
     if reply.stop != "end":
         return reply
+    if reply.problem and not reply.tool_calls:
+        return replace(reply, stop="malformed")
     for part in reply.content:
         if isinstance(part, ToolCall | Media) or (isinstance(part, Text) and part.text.strip()):
             return reply

@@ -86,7 +86,7 @@ def _mended(
         if stop == "end" and tools.schemas and (found := _find(text, request, tools)):
             known = [(call.name, call.arguments) for call in calls]
             calls += [call for call in found.calls if (call.name, call.arguments) not in known]
-            text = found.lead
+            text, problem = found.lead, ""
     except Malformed as error:
         calls, stop, problem = [], "malformed", f"{error} {_ADVICE}"
     if text == written and stop == reply.stop:
