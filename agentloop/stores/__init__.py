@@ -1,7 +1,18 @@
 """Where sessions are kept."""
 
 from agentloop.stores.memory import MemoryStore
-from agentloop.stores.protocol import Snapshots, Store
+from agentloop.stores.postgres import PostgresStore
+from agentloop.stores.protocol import Listing, Mailbox, SessionInfo, SharedKeys, Snapshots, Store
 from agentloop.stores.sqlite import SqliteStore
 
-__all__ = ["MemoryStore", "Snapshots", "SqliteStore", "Store"]
+__all__ = [
+    "Listing",
+    "Mailbox",
+    "MemoryStore",
+    "PostgresStore",
+    "SessionInfo",
+    "SharedKeys",
+    "Snapshots",
+    "SqliteStore",
+    "Store",
+]

@@ -3,15 +3,16 @@
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
 
-from agentloop.stores.protocol import busy, check_position, new_lines
+from agentloop.stores.protocol import SessionInfo, Status, busy, check_position, new_lines, status_after
 
 
 class MemoryStore:
-    """Keeps sessions in memory."""
+    """Keeps sessions in memory. It needs no `SharedKeys`, since keys hold within a process."""
 
     def __init__(self) -> None:
         self._sessions: dict[str, list[str]] = {}
         self._snapshots: dict[str, tuple[int, str]] = {}
+        self._mail: dict[tuple[str, str], str] = {}
         self._holders: dict[str, object] = {}
 
     @asynccontextmanager
@@ -51,3 +52,31 @@ class MemoryStore:
         async with self.lock(session):
             self._sessions.pop(session, None)
             self._snapshots.pop(session, None)
+            self._mail = {key: text for key, text in self._mail.items() if key[0] != session}
+
+    async def list_sessions(
+        self, prefix: str = "", status: Status | None = None, after: str = "", limit: int = 100
+    ) -> list[SessionInfo]:
+        names = [name for name in sorted(self._sessions) if name.startswith(prefix)]
+        found = await self.describe([name for name in names if name > after])
+        return [each for each in found if status in (None, each.status)][: max(limit, 0)]
+
+    async def describe(self, sessions: Sequence[str]) -> list[SessionInfo]:
+        found = []
+        for name in sessions:
+            is_held = name in self._holders
+            if lines := self._sessions.get(name):
+                status = status_after(lines) or "running"
+                has_crashed = status == "running" and not is_held
+                found.append(SessionInfo(name, "crashed" if has_crashed else status, len(lines)))
+        return found
+
+    async def post(self, session: str, name: str, text: str | None) -> None:
+        if text is None:
+            self._mail.pop((session, name), None)
+        else:
+            self._mail[session, name] = text
+
+    async def read_mail(self, sessions: Sequence[str]) -> list[tuple[str, str]]:
+        mail = self._mail.copy().items()
+        return sorted((name, text) for (session, name), text in mail if session in sessions)

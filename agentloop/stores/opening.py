@@ -3,6 +3,7 @@
 import os
 
 from agentloop.data.errors import ConfigError
+from agentloop.stores.postgres import SCHEMES, PostgresStore
 from agentloop.stores.protocol import Store
 from agentloop.stores.sqlite import SqliteStore
 
@@ -10,10 +11,14 @@ StoreLike = str | os.PathLike[str] | Store
 
 
 def as_store(store: StoreLike) -> Store:
+    if isinstance(store, str) and store.startswith(SCHEMES):
+        return PostgresStore(store)
     if isinstance(store, str | os.PathLike):
         return SqliteStore(store)
     if isinstance(store, type) or not isinstance(store, Store):
         # Only its type is named: a URL object or a connection would show its password.
         given = repr(store) if isinstance(store, type) else f"a {type(store).__name__}"
-        raise ConfigError(f"store must be a path or a Store, such as MemoryStore(), not {given}.")
+        raise ConfigError(
+            f"store must be a path, a URL as text or a Store, such as MemoryStore(), not {given}."
+        )
     return store

@@ -1,8 +1,9 @@
 """What agentloop needs from a store, and the rules that every store shares."""
 
+import json
 from collections.abc import Sequence
 from contextlib import AbstractAsyncContextManager
-from typing import Protocol, runtime_checkable
+from typing import Literal, NamedTuple, Protocol, runtime_checkable
 
 from agentloop.data.errors import SessionBusyError, StoreError
 
@@ -47,6 +48,78 @@ class Snapshots(Protocol):
 
         A `position` past the end raises `StoreError`.
         """
+
+
+Status = Literal["running", "crashed", "done", "paused", "failed", "cancelled"]
+"""A session is "crashed" if its run has not ended and nobody holds its lock."""
+
+
+class SessionInfo(NamedTuple):
+    """How a session stands, and how many lines it has."""
+
+    name: str
+    status: Status
+    length: int
+
+
+@runtime_checkable
+class Listing(Protocol):
+    """Optional methods of a store, which say how sessions stand without reading them."""
+
+    async def list_sessions(
+        self, prefix: str = "", status: Status | None = None, after: str = "", limit: int = 100
+    ) -> list[SessionInfo]:
+        """A page of sessions, by name. For the next page, give the last name as `after`."""
+
+    async def describe(self, sessions: Sequence[str]) -> list[SessionInfo]:
+        """Those of the sessions that exist, in any order."""
+
+
+@runtime_checkable
+class Mailbox(Protocol):
+    """Optional methods of a store, which carry `send` and `cancel` to a run's process."""
+
+    async def post(self, session: str, name: str, text: str | None) -> None:
+        """Keep `text` under a name that is unique in the session, or with `None` remove it."""
+
+    async def read_mail(self, sessions: Sequence[str]) -> list[tuple[str, str]]:
+        """The name and text of all that is posted to these sessions, by name."""
+
+
+Standing = Literal["granted", "waiting", "blocked", "lost"]
+"""A claim is "blocked" behind an abandoned one, and "lost" if it is no longer in the queue."""
+
+
+@runtime_checkable
+class SharedKeys(Protocol):
+    """Optional methods of a store, which hold resource keys between its processes."""
+
+    async def claim(self, name: str, keys: Sequence[str], write: bool) -> None:
+        """Join the one queue of claims, under a new name. A crash must remove the claim."""
+
+    async def standing(self, name: str) -> Standing:
+        """A claim waits for each earlier one whose keys overlap its own, unless both only read."""
+
+    async def abandon(self, name: str) -> None:
+        """Note that the claim's call has timed out and still runs."""
+
+    def release(self, name: str) -> None:
+        """Remove the claim soon. It is called from any thread, and neither blocks nor raises."""
+
+
+def status_after(lines: Sequence[str]) -> Status | None:
+    """The status that these lines leave a session in, or `None` if they do not change it."""
+    for line in reversed(lines):
+        if '"run_ended"' not in line and '"received"' not in line:
+            return "running"
+        try:
+            entry = json.loads(line)
+            if entry["type"] != "received":
+                has_ended = entry["type"] == "run_ended" and not entry.get("parent")
+                return entry["status"] if has_ended else "running"
+        except (ValueError, LookupError, TypeError):  # a damaged session is listed too
+            return "running"
+    return None
 
 
 def busy(session: str) -> SessionBusyError:

@@ -10,11 +10,16 @@ import time
 import weakref
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager, suppress
+from functools import partial
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from agentloop.data.errors import ConfigError, StoreError
-from agentloop.stores.protocol import busy, check_position, new_lines
+from agentloop.stores.protocol import busy, check_position, new_lines, status_after
+from agentloop.stores.sql import RANGE, SqlStore
+
+if TYPE_CHECKING:
+    from filelock import BaseFileLock
 
 T = TypeVar("T")
 
@@ -23,7 +28,9 @@ _APPLICATION_ID = int.from_bytes(b"alop")
 _BUSY_SECONDS = 10
 _POLL_SECONDS = 0.01
 _EMPTY_LOG = "PRAGMA wal_checkpoint(TRUNCATE)"
-_RANGE = "SELECT entry FROM entries WHERE session = ? AND position >= ? ORDER BY position LIMIT ?"
+_STATUSES = (
+    "SELECT session, status_after(entry) AS status, max(position) FROM entries GROUP BY session"
+)
 # A writer creates whatever is missing, so an optional table can be added within a version.
 _SCHEMA = (
     """CREATE TABLE IF NOT EXISTS entries (
@@ -41,6 +48,18 @@ _SCHEMA = (
     """CREATE TRIGGER IF NOT EXISTS delete_snapshot AFTER DELETE ON entries BEGIN
         DELETE FROM snapshots WHERE session = old.session AND position > old.position;
     END""",
+    "CREATE TABLE IF NOT EXISTS sessions (session TEXT PRIMARY KEY, status TEXT) WITHOUT ROWID",
+    "CREATE INDEX IF NOT EXISTS sessions_by_status ON sessions (status, session)",
+    "CREATE TABLE IF NOT EXISTS mail (session, name, text, PRIMARY KEY (session, name))",
+    """CREATE TRIGGER IF NOT EXISTS delete_session AFTER DELETE ON entries WHEN old.position = 0
+    BEGIN
+        DELETE FROM sessions WHERE session = old.session;
+        DELETE FROM mail WHERE session = old.session;
+    END""",
+    """CREATE TABLE IF NOT EXISTS claims (
+        name, ticket, writes, key, partly, abandoned DEFAULT 0, PRIMARY KEY (name, key, partly)
+    )""",
+    "CREATE INDEX IF NOT EXISTS claims_by_key ON claims (key, partly)",
 )
 # A URL (`Path` folds its two slashes into one), a connection string, or one of SQLite's own names.
 _NOT_A_PATH = re.compile(r"://|^\W*[a-z][\w+.:-]+:/|^file:|^:memory:$|\b(password|pwd|dbname) *=")
@@ -72,82 +91,63 @@ class _Connection(sqlite3.Connection):
             self.close()
 
 
-class SqliteStore:
+class SqliteStore(SqlStore):
     """Keeps sessions in the file at `path`, which only its owner can read.
 
     Writes are short, so they are made on the caller's thread, where no cancel can split them.
     """
 
+    _AMONG = "IN (SELECT value FROM json_each(?))"
+    _REAP = "DELETE FROM claims WHERE NOT is_held(name)"
+
     def __init__(self, path: str | os.PathLike[str]) -> None:
         if _NOT_A_PATH.search(os.fspath(path).lower()):
             raise ConfigError(  # without the text, which may hold a password
                 "The store is a URL or a connection string, not a file's path. Give the path of "
-                'a SQLite file, such as "sessions.db", or a Store, such as MemoryStore().'
+                'a SQLite file, such as "sessions.db", a URL that begins with postgresql://, or a '
+                "Store, such as MemoryStore()."
             )
         try:
             self.path = Path(path).expanduser().resolve()
         except RuntimeError:  # as in a container whose user has no home
             raise StoreError(f"There is no home folder for {path}. Give --store FILE.") from None
         self._locks = self.path.parent / f"{self.path.name}-locks"
+        self._claims: dict[str, tuple[int, BaseFileLock]] = {}
+        self._released: list[str] | None = None
+        """Claims whose rows the next claim deletes. The first deletes those of dead processes."""
+
+    def __str__(self) -> str:
+        return str(self.path)
 
     @asynccontextmanager
     async def lock(self, session: str) -> AsyncIterator[None]:
-        import filelock
+        def acquire(db: _Connection) -> "BaseFileLock | None":
+            self._begin(db)
+            return _try_lock(self._locks, session)
 
-        # The operating system holds the lock, and so frees it when its process dies.
-        name = hashlib.sha256(session.encode()).hexdigest()[:32]
-        lock = filelock.FileLock(self._locks / name, mode=0o600, thread_local=False)
         holder = os.getpid()
-
-        def acquire(db: _Connection) -> None:
-            self._set_up(db)
-            self._locks.mkdir(mode=0o700, exist_ok=True)
-            try:
-                lock.acquire(blocking=False)
-            except filelock.Timeout:
-                raise busy(session) from None
-
-        await self._do(acquire)
+        if (lock := await self._do(acquire)) is None:
+            raise busy(session)
         try:
             yield
         finally:
-            if os.getpid() == holder:  # a forked child must not free its parent's lock
-                with suppress(OSError):  # whoever opened it meanwhile sees it gone, and retries
-                    os.unlink(lock.lock_file)
-                lock.release()
-
-    async def read(self, session: str) -> list[str]:
-        return await self.read_range(session, 0, None)
-
-    async def read_range(self, session: str, start: int, stop: int | None) -> list[str]:
-        count = -1 if stop is None else max(stop - start, 0)
-        return [line for (line,) in await self._select(_RANGE, session, start, count)]
+            _unlock(holder, lock)
 
     async def write(self, session: str, start: int, lines: Sequence[str], durable: bool) -> None:
         def insert(db: _Connection) -> None:
-            length = self._begin(db, session, start, durable)
-            taken = db.execute(_RANGE, (session, start, len(lines))) if start < length else ()
+            length = self._begin_at(db, session, start, durable)
+            taken = db.execute(RANGE, (session, start, len(lines))) if start < length else ()
             new = new_lines(session, lines, [line for (line,) in taken])
             rows = [(session, position, line) for position, line in enumerate(new, length)]
             db.executemany("INSERT INTO entries VALUES (?, ?, ?)", rows)
+            if status := status_after(new):
+                db.execute(
+                    "INSERT INTO sessions VALUES (?, ?) ON CONFLICT (session) DO UPDATE "
+                    "SET status = excluded.status WHERE status != excluded.status",
+                    (session, status),
+                )
 
         await self._do(insert)
-
-    async def read_snapshot(self, session: str) -> tuple[int, str] | None:
-        query = "SELECT position, snapshot FROM snapshots WHERE session = ?"
-        return next(iter(await self._select(query, session)), None)
-
-    async def write_snapshot(self, session: str, position: int, text: str) -> None:
-        def upsert(db: _Connection) -> None:
-            self._begin(db, session, position, durable=False)
-            db.execute(
-                "INSERT INTO snapshots VALUES (?, ?, ?) ON CONFLICT (session) DO UPDATE "
-                "SET position = excluded.position, snapshot = excluded.snapshot "
-                "WHERE position <= excluded.position",
-                (session, position, text),
-            )
-
-        await self._do(upsert)
 
     async def sessions(self) -> list[str]:
         query = "SELECT DISTINCT session FROM entries ORDER BY session"
@@ -155,7 +155,7 @@ class SqliteStore:
 
     async def delete(self, session: str) -> None:
         def remove(db: _Connection) -> None:
-            self._begin(db, session, 0, durable=True)
+            self._begin(db, durable=True)
             db.execute("DELETE FROM snapshots WHERE session = ?", (session,))
             db.execute("DELETE FROM entries WHERE session = ?", (session,))
 
@@ -166,24 +166,64 @@ class SqliteStore:
                     break
                 await asyncio.sleep(_POLL_SECONDS)
 
-    async def _select(self, query: str, *values: object) -> list[Any]:
-        """The rows of a query. Reading neither creates a file nor upgrades an older one."""
+    async def _enqueue(self, name: str, write: bool, rows: Sequence[tuple[str, int]]) -> None:
+        def insert(db: _Connection) -> None:
+            self._begin(db)
+            if self._released is None:
+                db.execute(self._REAP)
+                self._released = []
+            while self._released:
+                db.execute("DELETE FROM claims WHERE name = ?", (self._released.pop(),))
+            [ticket] = db.execute("SELECT coalesce(max(rowid), 0) + 1 FROM claims").fetchone()
+            values = [(name, ticket, write, *row) for row in rows]
+            db.executemany("INSERT INTO claims VALUES (?, ?, ?, ?, ?, 0)", values)
+            if lock := _try_lock(self._locks, name):
+                self._claims[name] = os.getpid(), lock
 
-        def select(db: _Connection) -> list[Any]:
+        await self._do(insert)
+
+    def release(self, name: str) -> None:
+        if held := self._claims.pop(name, None):
+            _unlock(*held)
+            if self._released is not None:
+                self._released.append(name)
+
+    async def _change(self, statement: str, *values: object) -> list[Any]:
+        def change(db: _Connection) -> list[Any]:
+            self._begin(db)
+            return db.execute(statement, values).fetchall()
+
+        return await self._do(change)
+
+    async def _select(self, query: str, *values: object) -> list[Any]:
+        """Reading neither creates a file nor upgrades an older one."""
+
+        def select(db: _Connection, query: str = query) -> list[Any]:
+            if "is_held(" in query:  # see `_begin`
+                db.execute("BEGIN IMMEDIATE")
             try:
                 return db.execute(query, values).fetchall()
             except sqlite3.OperationalError as error:
+                if str(error) == "no such table: sessions" and not query.startswith("WITH"):
+                    db.rollback()
+                    return select(db, f"WITH sessions AS ({_STATUSES}) {query}")
                 if str(error).startswith("no such table"):
                     return []
                 raise
 
         return await self._do(select) if self.path.exists() else []
 
-    def _begin(self, db: _Connection, session: str, position: int, durable: bool) -> int:
-        """Begin a write at a position, and return the session's length, which now cannot change."""
+    def _begin(self, db: _Connection, durable: bool = False) -> None:
+        """Shut other writers out. Locks are taken and tested only then, or a test, which takes
+        the lock for a moment, could make a free session look busy.
+        """
         self._set_up(db)
         db.execute(f"PRAGMA synchronous = {'FULL' if durable else 'NORMAL'}")
         db.execute("BEGIN IMMEDIATE")
+
+    def _begin_at(self, db: _Connection, session: str, position: int, durable: bool) -> int:
+        """Begin a write at a position, and return the session's length, which now cannot change."""
+        self._begin(db, durable)
         query = "SELECT coalesce(max(position) + 1, 0) FROM entries WHERE session = ?"
         length: int = db.execute(query, (session,)).fetchone()[0]
         check_position(session, position, length)
@@ -218,6 +258,8 @@ class SqliteStore:
         self._version(db)
         db.execute("PRAGMA secure_delete = ON")
         db.execute("PRAGMA fullfsync = ON")  # on macOS, a plain fsync leaves data in a disk's cache
+        db.create_function("is_held", 1, partial(_is_held, self._locks))
+        db.create_function("status_after", 1, lambda line: status_after([line]) or "running")
         db.pid, _connections[self] = os.getpid(), db
         return db
 
@@ -235,6 +277,8 @@ class SqliteStore:
                 db.execute(f"PRAGMA user_version = {VERSION}")
             for statement in _SCHEMA:
                 db.execute(statement)
+            if not db.execute("SELECT 1 FROM sessions LIMIT 1").fetchall():
+                db.execute(f"INSERT INTO sessions SELECT session, status FROM ({_STATUSES})")
         db.is_set_up = True
 
     def _version(self, db: _Connection) -> int:
@@ -251,3 +295,30 @@ class SqliteStore:
                 f"agentloop. This one reads format {VERSION}: upgrade it."
             )
         return int(version) if tables else 0
+
+
+def _try_lock(folder: Path, name: str) -> "BaseFileLock | None":
+    """The operating system holds the lock, and so frees it when its process dies."""
+    import filelock
+
+    folder.mkdir(mode=0o700, exist_ok=True)
+    path = folder / hashlib.sha256(name.encode()).hexdigest()[:32]
+    lock = filelock.FileLock(path, mode=0o600, thread_local=False)
+    try:
+        lock.acquire(blocking=False)
+    except filelock.Timeout:
+        return None
+    return lock
+
+
+def _unlock(holder: int, lock: "BaseFileLock") -> None:
+    if os.getpid() == holder:  # a forked child must not free its parent's lock
+        with suppress(OSError):  # whoever opened it meanwhile sees it gone, and retries
+            os.unlink(lock.lock_file)
+        lock.release()
+
+
+def _is_held(folder: Path, name: str) -> bool:
+    if lock := _try_lock(folder, name):
+        _unlock(os.getpid(), lock)
+    return lock is None
