@@ -51,7 +51,12 @@ from .runtime.sessions import Session as Session
 from .runtime.result import PendingCall as PendingCall, Result as Result
 from .runtime.stream import Stream as Stream
 from .runtime.toolbox import Toolbox as Toolbox
-from .stores import MemoryStore as MemoryStore, SqliteStore as SqliteStore, Store as Store
+from .stores import (
+    MemoryStore as MemoryStore,
+    PostgresStore as PostgresStore,
+    SqliteStore as SqliteStore,
+    Store as Store,
+)
 from .tools.context import Context as Context
 from .tools.definition import Tool as Tool, Toolset as Toolset, tool as tool
 from .tools.locks import Pool as Pool

@@ -3,7 +3,14 @@
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
 
-from agentloop.stores.protocol import SessionInfo, Status, busy, check_position, new_lines, status_after
+from agentloop.stores.protocol import (
+    SessionInfo,
+    Status,
+    busy,
+    check_position,
+    new_lines,
+    status_after,
+)
 
 
 class MemoryStore:

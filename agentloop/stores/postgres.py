@@ -193,7 +193,8 @@ class PostgresStore(SqlStore):
             raise self._failure("it does not answer")
         return job.result()
 
-    _select = _change
+    async def _select(self, query: str, *values: object) -> list[Any]:
+        return await self._change(query, *values)
 
     def _execute(self, statement: str, values: Sequence[object], began: float) -> list[Any]:
         import psycopg
@@ -253,7 +254,7 @@ class PostgresStore(SqlStore):
 
 def _parsed(url: str) -> dict[str, Any]:
     """A URL's options. No error quotes it, and one whose password could be misread is refused."""
-    require("psycopg", "postgres")
+    require("psycopg", "psycopg[binary]")
     import psycopg.conninfo
 
     is_ambiguous = re.search(r"[@/?].*@", url.partition("://")[2], re.DOTALL)

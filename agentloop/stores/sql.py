@@ -92,8 +92,10 @@ class SqlStore(ABC):
         await self._enqueue(name, write, [(_digest(key), partly) for key, partly in rows])
 
     async def standing(self, name: str) -> Standing:
-        while not all(is_held for *_, is_held in (rows := await self._select(_AHEAD, name))):
+        rows = await self._select(_AHEAD, name)
+        if not all(is_held for *_, is_held in rows):
             await self._change(self._REAP)
+            rows = await self._select(_AHEAD, name)
         if ahead := [abandoned for other, abandoned, _ in rows if other]:
             return "blocked" if any(ahead) else "waiting"
         return "granted" if rows else "lost"

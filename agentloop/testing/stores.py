@@ -6,7 +6,9 @@ from collections.abc import Awaitable, Callable
 from contextlib import suppress
 
 from agentloop.data.errors import SessionBusyError, StoreError
-from agentloop.stores import Snapshots, Store
+from agentloop.data.events import Received, RunEnded
+from agentloop.data.messages import UserMessage
+from agentloop.stores import Listing, Mailbox, SharedKeys, Snapshots, Store
 
 # Text that a database may trim, fold or reformat, a repeat, and more than 64 KB.
 _LINES = ['{"b": 1.0,  "a":"\\u0000"}', '"订单 🚢 é \u2028 \' %s"', "1", "1", f'"{"x" * 300_000}"']
@@ -20,7 +22,7 @@ async def check_store(store: Store, other: Store | None = None) -> None:
     `other` is a second store on the same data, as another process would have. Only sessions whose
     names begin with "check-" and a random id are touched, and they are deleted afterwards.
     """
-    rules = _RULES + (_SNAPSHOT_RULES if hasattr(store, "write_snapshot") else [])
+    rules = [rule for method, each in _RULES.items() if hasattr(store, method) for rule in each]
     failures = []
     for rule in rules:
         session = f"check-{uuid.uuid4().hex}"
@@ -167,20 +169,105 @@ async def _no_snapshot_outlives_its_lines(store: Store, other: Store, session: s
     _expect(await store.read_snapshot(session), None)
 
 
+async def _a_status_follows_the_last_entry_and_the_lock(
+    store: Store, other: Store, session: str
+) -> None:
+    assert isinstance(other, Listing), "a method of Listing is missing"
+    steps = [
+        ("1", "running"),
+        (RunEnded("paused").to_json(), "paused"),
+        (Received(UserMessage(())).to_json(), "paused"),
+        (RunEnded("done", parent=("call",)).to_json(), "running"),
+    ]
+    async with store.lock(session):
+        for position, (line, status) in enumerate(steps):
+            await store.write(session, position, [line], False)
+            await store.write(session, 0, ["1"], False)
+            _expect(
+                await other.describe([session, f"{session}-"]), [(session, status, position + 1)]
+            )
+        _expect(await other.list_sessions(session, "crashed"), [])
+    _expect(await other.list_sessions(session, "crashed"), [(session, "crashed", 4)])
+    await store.delete(session)
+    _expect(await other.list_sessions(session), [])
+
+
+async def _sessions_are_listed_a_page_at_a_time(store: Store, other: Store, session: str) -> None:
+    assert isinstance(other, Listing)
+    names = sorted(session + name for name in _NAMES)
+    for number, name in enumerate(names):
+        await _write(store, name, 0, RunEnded("paused" if number % 2 else "done").to_json())
+    for page, expected in [
+        (await other.list_sessions(session, limit=3), names[:3]),
+        (await other.list_sessions(session, after=names[2]), names[3:]),
+        (await other.list_sessions(session, "paused", names[1], 2), [names[3], names[5]]),
+        (await other.list_sessions(f"{session}a_"), [f"{session}a_"]),
+    ]:
+        _expect([each.name for each in page], expected)
+
+
+async def _mail_stays_until_it_is_removed(store: Store, other: Store, session: str) -> None:
+    assert isinstance(store, Mailbox) and isinstance(other, Mailbox), "a method is missing"
+    await _write(store, session, 0, "1")
+    for name, text in [("b", _LINES[1]), ("a", "1"), ("c", "2"), ("c", None)]:
+        await store.post(session, name, text)
+    for _ in range(2):
+        _expect(await other.read_mail([f"{session}-", session]), [("a", "1"), ("b", _LINES[1])])
+    _expect(await other.read_mail([f"{session}-"]), [])
+    await store.delete(session)
+    _expect(await other.read_mail([session]), [])
+
+
+async def _claims_wait_for_earlier_ones_that_conflict(
+    store: Store, other: Store, session: str
+) -> None:
+    assert isinstance(store, SharedKeys) and isinstance(other, SharedKeys), "a method is missing"
+    claims = [  # each one's store, keys, whether it writes, and how it stands
+        (store, ["a/b"], False, "granted"),
+        (other, ["a"], False, "granted"),
+        (other, ["a/b/c", "z"], True, "waiting"),
+        (store, ["z"], False, "waiting"),
+        (store, ["ab", "y/1"], True, "granted"),
+        (other, ["y/2"], True, "granted"),
+        (other, ["y"], False, "waiting"),
+    ]
+    try:
+        for number, (owner, keys, write, standing) in enumerate(claims):
+            await owner.claim(f"{session}-{number}", [f"{session}/{key}" for key in keys], write)
+            _expect(await owner.standing(f"{session}-{number}"), standing)
+        await store.abandon(f"{session}-4")
+        _expect(await other.standing(f"{session}-6"), "blocked")
+        other.release(f"{session}-2")
+        while await store.standing(f"{session}-3") != "granted":
+            await asyncio.sleep(0.01)
+        _expect(await other.standing(f"{session}-2"), "lost")
+    finally:
+        for number, (owner, *_) in enumerate(claims):
+            owner.release(f"{session}-{number}")
+
+
 _Rule = Callable[[Store, Store, str], Awaitable[None]]
-_RULES: list[_Rule] = [
-    _lines_come_back_unchanged_and_in_order,
-    _sessions_are_listed_and_kept_apart,
-    _lines_may_be_written_again,
-    _other_lines_at_a_taken_position_are_refused,
-    _one_of_two_racing_writes_wins,
-    _a_gap_is_refused,
-    _a_locked_session_is_busy,
-    _a_failed_or_cancelled_run_frees_its_lock,
-    _a_deleted_session_is_gone,
-]
-_SNAPSHOT_RULES: list[_Rule] = [
-    _a_range_is_a_slice,
-    _the_latest_snapshot_is_kept,
-    _no_snapshot_outlives_its_lines,
-]
+_RULES: dict[str, list[_Rule]] = {  # by the method that shows a store to have them
+    "write": [
+        _lines_come_back_unchanged_and_in_order,
+        _sessions_are_listed_and_kept_apart,
+        _lines_may_be_written_again,
+        _other_lines_at_a_taken_position_are_refused,
+        _one_of_two_racing_writes_wins,
+        _a_gap_is_refused,
+        _a_locked_session_is_busy,
+        _a_failed_or_cancelled_run_frees_its_lock,
+        _a_deleted_session_is_gone,
+    ],
+    "write_snapshot": [
+        _a_range_is_a_slice,
+        _the_latest_snapshot_is_kept,
+        _no_snapshot_outlives_its_lines,
+    ],
+    "list_sessions": [
+        _a_status_follows_the_last_entry_and_the_lock,
+        _sessions_are_listed_a_page_at_a_time,
+    ],
+    "post": [_mail_stays_until_it_is_removed],
+    "claim": [_claims_wait_for_earlier_ones_that_conflict],
+}

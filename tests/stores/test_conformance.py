@@ -160,6 +160,33 @@ async def write_snapshot_that_goes_back(self, session, position, text):
     self._snapshots[session] = position, text
 
 
+@breaks("a status follows the last entry and the lock")
+async def describe_that_ignores_the_lock(self, sessions):
+    found = await MemoryStore.describe(self, sessions)
+    return [each._replace(status=each.status.replace("crashed", "running")) for each in found]
+
+
+@breaks("sessions are listed a page at a time")
+async def list_sessions_that_filters_a_page(self, prefix="", status=None, after="", limit=100):
+    page = await MemoryStore.list_sessions(self, prefix, None, after, limit)
+    return [each for each in page if status in (None, each.status)]
+
+
+@breaks("mail stays until it is removed")
+async def read_mail_that_takes_it(self, sessions):
+    mail, self._mail = await MemoryStore.read_mail(self, sessions), {}
+    return mail
+
+
+async def test_keys_that_hold_in_one_process_only_are_caught(tmp_path):
+    first, second = SqliteStore(tmp_path / "s.db"), SqliteStore(tmp_path / "s.db")
+    elsewhere = SqliteStore(tmp_path / "other.db")
+    for name in ("claim", "standing", "abandon", "release"):
+        setattr(second, name, getattr(elsewhere, name))
+    with pytest.raises(AssertionError, match="- claims wait"):
+        await check_store(first, second)
+
+
 @pytest.mark.parametrize(("broken", "rule"), BROKEN)
 async def test_a_broken_store_fails_with_the_rule_that_it_breaks(broken, rule):
     with pytest.raises(AssertionError, match=f"- {rule}"):

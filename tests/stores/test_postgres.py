@@ -46,8 +46,8 @@ async def test_live_runs_need_no_connection_each(postgres, url):  # noqa: F811
 
     async def meet() -> None:
         if await everyone.wait() == 0:
-            name = url.rpartition("/")[2]
-            counted.extend(postgres.execute(f"SELECT FROM pg_stat_activity WHERE datname='{name}'"))
+            query = f"SELECT 1 FROM pg_stat_activity WHERE datname = '{url.rpartition('/')[2]}'"
+            counted.extend(postgres.execute(query))
 
     model = ScriptedModel(lambda request: "ok" if request.turns else call("meet"))
     agent = Agent(model, tools=[meet], store=PostgresStore(url, connections=3))
@@ -129,5 +129,5 @@ async def test_the_password_reaches_no_error_log_or_span(shape, postgres, caplog
         agent = Agent(COUNTS, store=shape.format(PASSWORD, postgres.port))
         await agent.run("hi")
     said = [*traceback.format_exception(raised.value), caplog.text, repr(agent)]
-    said += [span.to_json() for span in spans.get_finished_spans()]
+    said += [span.to_json() for span in spans.all]
     assert PASSWORD not in "".join(said)
