@@ -22,6 +22,7 @@ from .data.errors import (
     RefusalError as RefusalError,
     ReplyError as ReplyError,
     RequestError as RequestError,
+    RunCancelledError as RunCancelledError,
     SessionBusyError as SessionBusyError,
     StoreError as StoreError,
     StuckError as StuckError,

@@ -11,16 +11,18 @@ from agentloop.data.errors import PauseError
 from agentloop.data.messages import Message
 from agentloop.data.usage import Budget
 from agentloop.models.protocol import Settings
-from agentloop.runtime import sessions
+from agentloop.runtime import detached, sessions
 from agentloop.runtime.decisions import Decisions
+from agentloop.runtime.follow import Follower
 from agentloop.runtime.handoff import handoff_tool
-from agentloop.runtime.inputs import Prompt, opening
+from agentloop.runtime.inputs import Prompt, opening, user_message
 from agentloop.runtime.result import OutputT, Result
 from agentloop.runtime.run import Run
 from agentloop.runtime.sessions import Session
 from agentloop.runtime.spec import UNNAMED, Instructions, ModelLike, Spec
 from agentloop.runtime.stream import Stream
 from agentloop.runtime.subagent import agent_tool
+from agentloop.stores import PostgresStore
 from agentloop.stores.opening import StoreLike
 from agentloop.tools.definition import Options, Tool, ToolLike
 from agentloop.tools.middleware import Middleware
@@ -55,7 +57,7 @@ class Agent(Generic[OutputT, DepsT]):
         max_steps: Model calls in a run.
         max_concurrency: Tool calls running at once in a run.
         budget: A `Budget`, or a dict of its fields.
-        store: The path of a SQLite file, or a `Store`.
+        store: The path of a SQLite file, a postgresql:// URL, or a `Store`.
         middleware: From `@model_middleware` and `@tool_middleware`, the outermost first.
         name: Names it in spans, as a sub-agent and in hand-offs.
         at_limit: With "answer", a run that reaches `max_steps`, or its budget in tokens or
@@ -86,6 +88,8 @@ class Agent(Generic[OutputT, DepsT]):
         spec = Spec.of(self)
         # An iterator has been used up, and `dataclasses.replace` would pass it on.
         vars(self).update(spec=spec, tools=spec.tools, middleware=spec.middleware)
+        if isinstance(spec.store, PostgresStore):  # the URL would show its password in a repr
+            vars(self).update(store=spec.store)
 
     async def run(
         self, prompt: Prompt = None, **options: Unpack[RunOptions[DepsT]]
@@ -159,6 +163,41 @@ class Agent(Generic[OutputT, DepsT]):
         Give it a `description` of what this agent handles. To hand back, see `handoff`.
         """
         return handoff_tool(self.name, self.spec, options)
+
+    async def start(self, prompt: Prompt = None, **options: Unpack[RunOptions[DepsT]]) -> str:
+        """Begin a run that outlives its caller, and return its session's name once it is stored.
+
+        It runs on this event loop. What keeps it from beginning, such as a busy session, is raised.
+        """
+        return await detached.start(self._new(prompt, **options))
+
+    async def start_resume(
+        self,
+        paused: Result[OutputT] | str,
+        decisions: Decisions | None = None,
+        **options: Unpack[ResumeOptions[DepsT]],
+    ) -> str:
+        """`resume`, in the way of `start`."""
+        return await detached.start(self._resumed(paused, decisions, **options))
+
+    def follow(self, session: str, after: int | None = None) -> Follower[OutputT]:
+        """A stream of a session's latest run, from any process. Leaving it cancels nothing.
+
+        Args:
+            after: An earlier follower's `position`, to go on from there.
+        """
+        return Follower(Run(self.spec, session=session), after)
+
+    async def send(self, session: str, text: Prompt) -> None:
+        """Add a user message to a live or paused run, from any process, or raise `NoRunError`.
+
+        When this returns, the message is in the session's log.
+        """
+        await detached.send(self.spec.require_store(), session, user_message(text))
+
+    async def cancel(self, session: str) -> None:
+        """Stop a session's live run, if it has one, and wait until it has. It can be resumed."""
+        await detached.cancel(self.spec.require_store(), session)
 
     async def read(self, session: str) -> Session:
         """A stored session as it stands. This takes no lock, and runs nothing."""

@@ -1,12 +1,34 @@
 """Resource keys: paths such as `order/17`, which overlap their ancestors and descendants."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from functools import lru_cache
 from pathlib import Path
+from typing import Literal, Protocol, runtime_checkable
 
 Keys = tuple[str, ...] | None
 """What a call touches. `None` is everything, and `()` is nothing that is shared."""
+
+
+Standing = Literal["granted", "waiting", "blocked", "lost"]
+"""A claim is "blocked" behind an abandoned one, and "lost" if it is no longer in the queue."""
+
+
+@runtime_checkable
+class SharedKeys(Protocol):
+    """Optional methods of a store, which hold resource keys between its processes."""
+
+    async def claim(self, name: str, keys: Sequence[str], write: bool) -> None:
+        """Join the one queue of claims, under a new name. A crash must remove the claim."""
+
+    async def standing(self, name: str) -> Standing:
+        """A claim waits for each earlier one whose keys overlap its own, unless both only read."""
+
+    async def abandon(self, name: str) -> None:
+        """Note that the claim's call has timed out and still runs."""
+
+    def release(self, name: str) -> None:
+        """Remove the claim soon. It is called from any thread, and neither blocks nor raises."""
 
 
 def file_key(path: str | os.PathLike[str]) -> str:

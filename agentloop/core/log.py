@@ -30,24 +30,24 @@ class Inbox:
 
     def __init__(self) -> None:
         self.messages: list[UserMessage] = []
-        self._lock, self._closed = threading.Lock(), False
+        self._lock, self.is_closed = threading.Lock(), False
 
     def put(self, message: UserMessage) -> bool:
         with self._lock:
-            if not self._closed:
+            if not self.is_closed:
                 self.messages.append(message)
-            return not self._closed
+            return not self.is_closed
 
     def take(self, *, close: bool = False) -> list[UserMessage]:
         with self._lock:
             taken, self.messages = self.messages, []
-            self._closed |= close
+            self.is_closed |= close
             return taken
 
     def close_if_empty(self) -> bool:
         with self._lock:
-            self._closed |= not self.messages
-            return self._closed
+            self.is_closed |= not self.messages
+            return self.is_closed
 
 
 class Log:

@@ -140,6 +140,8 @@ class Turn:
         held, self._held = self._held, []
         for event in held:
             self._log.announce(event) if isinstance(event, ToolProgress) else self._log.add(event)
+        if held:
+            await self._log.save()  # followers see only what is stored
         return scheduled
 
     def digest(self) -> str:

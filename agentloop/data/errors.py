@@ -130,6 +130,10 @@ class NoRunError(AgentError):
     """A message was sent, and no run is there to take it."""
 
 
+class RunCancelledError(AgentError):
+    """The run was stopped by `cancel`. Its session can be resumed."""
+
+
 class PauseError(AgentError):
     """A pause was misused: it is stale, still undecided, or has no such call."""
 

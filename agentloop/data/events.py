@@ -146,6 +146,8 @@ class Received(_Entry):
     """The user sent a message to the run. It waits in the inbox until the next step."""
 
     message: UserMessage
+    id: str = ""
+    """By which a sender in another process knows that it has arrived."""
     type: Literal["received"] = field(default="received", repr=False)
 
 

@@ -21,6 +21,7 @@ from agentloop.data.messages import Json, Message
 from agentloop.models.protocol import Model, Request, billing_of, filled
 from agentloop.runtime.planner import LocalPlanner
 from agentloop.runtime.spec import ModelLike, Spec, reachable, sub_agent
+from agentloop.stores.sessions import StoreJournal
 from agentloop.tools.context import Context, Inherited
 from agentloop.tools.definition import Tool, Toolset, by_name
 from agentloop.tools.executor import LocalExecutor
@@ -97,7 +98,7 @@ class Binder:
     async def executor_at(self, log: Log, path: Sequence[str] = ()) -> LocalExecutor:
         """Only the executor: the agent's, or that inside the calls which `path` names."""
         holder = await self._holder(log, log.state.handoff)
-        executor = self._executor(holder, await self._tools(holder))
+        executor = self._executor(holder, await self._tools(holder), log)
         return await executor_inside(executor, self.open_toolset, log, path)
 
     async def _holder(self, log: Log, name: str) -> Spec:
@@ -150,20 +151,22 @@ class Binder:
         return model
 
     def _executor(
-        self, spec: Spec, tools: list[Tool], inherited: Inherited | None = None
+        self, spec: Spec, tools: list[Tool], log: Log, inherited: Inherited | None = None
     ) -> LocalExecutor:
+        store: Any = log.journal.store if isinstance(log.journal, StoreJournal) else None
         return LocalExecutor(
             by_name([*tools, read_result_tool()] if tools else ()),
             Context(self.context.deps, self.context.session, inherited=inherited),
             self._slots,
             [item.tool for item in spec.middleware if item.tool],
             not spec.parallel_tool_calls,
+            shared_keys=store if hasattr(store, "claim") and hasattr(store, "standing") else None,
         )
 
     def _bound(self, spec: Spec, tools: list[Tool], instructions: str, log: Log) -> Binding:
         model, output = self._model(spec), spec.output
         budgets = (*self.limits.outer, (self.limits, log.state))
-        executor = self._executor(spec, tools, Inherited(model, self._slots, budgets))
+        executor = self._executor(spec, tools, log, Inherited(model, self._slots, budgets))
         toolsets = (self._toolsets.get(id(item)) for item in spec.tools)
         guidance = [getattr(each, "instructions", "") for each in toolsets if each is not None]
         template = Request(

@@ -11,17 +11,19 @@ from agentloop.core.answers import history
 from agentloop.core.effects import Step
 from agentloop.core.log import Inbox, Listener, Log
 from agentloop.core.loop import Loop
-from agentloop.data.errors import AgentError, NoRunError
+from agentloop.data.errors import AgentError, NoRunError, RunCancelledError
+from agentloop.data.events import Received
 from agentloop.data.messages import Message, UserMessage
 from agentloop.data.usage import Usage
 from agentloop.runtime.bind import Binder, Binding, opened_on
 from agentloop.runtime.decisions import Decisions, checked
 from agentloop.runtime.inputs import admit, begin, check_name, is_at_rest, require_deps, started
+from agentloop.runtime.live import Live
 from agentloop.runtime.pause import Pause
 from agentloop.runtime.planner import answer_text
 from agentloop.runtime.result import Result
 from agentloop.runtime.spec import ModelLike, Spec
-from agentloop.stores.sessions import open_log, save_snapshot
+from agentloop.stores.sessions import StoreJournal, open_log, save_snapshot
 from agentloop.tools.context import Context, Inherited
 from agentloop.tracing.hook import Trace, trace_run
 
@@ -45,6 +47,8 @@ class Run:
     inherited: Inherited | None = None
     inbox: Inbox = field(default_factory=Inbox)
     has_begun: bool = False
+    live: Live | None = None
+    """What its followers and senders see of it, if it has a session."""
     _loop: asyncio.AbstractEventLoop | None = None
 
     def history(self) -> list[Message]:
@@ -61,9 +65,11 @@ class Run:
             with suppress(RuntimeError):  # the run has taken it, and its event loop has closed
                 self._loop.call_soon_threadsafe(self._receive)
 
-    def _receive(self) -> None:
+    def _receive(self, sent: Received | None = None) -> None:
         """Store the message now, as the next step may be far off. That step repeats a failure."""
         self.log.receive()
+        if sent and not self.inbox.is_closed:
+            self.log.add(sent)
         if self.log.journal and self.log.state.status == "running":
             saving = asyncio.ensure_future(self.log.save())
             saving.add_done_callback(lambda done: done.cancelled() or done.exception())
@@ -89,20 +95,29 @@ class Run:
             if not task.cancelled():
                 task.exception()  # the cancel is what the caller is told
             raise
+        if task.cancelled() and self.live and self.live.is_cancelled:
+            error = RunCancelledError(f"The run of the session {self.session!r} was cancelled.")
+            self.explain(error)
+            raise error
         return task.result()
 
     async def carry_out(self, listener: Listener | None = None) -> Result[Any]:
         """`execute`, in the caller's own task."""
+        outcome: Result[Any] | Exception | None = None
         try:
             with trace_run(self.spec.name) as trace:
                 async with AsyncExitStack() as stack:
                     if not self.log.path:  # a sub-agent's entries are stored with its caller's
                         await self._open_session(stack)
-                    return await self._drive(stack, trace, listener)
-        except AgentError as error:
-            self.explain(error)
+                    outcome = await self._drive(stack, trace, listener)
+                    return outcome
+        except Exception as error:
+            if isinstance(outcome := error, AgentError):
+                self.explain(outcome)
             raise
         finally:
+            if self.live:
+                self.live.end(outcome)
             self.inbox.messages = self.inbox.take(close=True)
 
     def explain(self, error: AgentError) -> None:
@@ -142,13 +157,17 @@ class Run:
             self.admit()
             if self.pause:
                 self.pause.consume()
-            if not log.path:
-                log.attach(listener, self.inbox)
-                stack.callback(log.attach, None)
-                self._loop = asyncio.get_running_loop()
             run_id = os.urandom(16).hex() if self.opening else log.state.start.run_id
             span = trace.begin(log, self.session)
             entry = started(log, run_id, self.opening, binding.configured, span, self.deps)
+            if not log.path:
+                if isinstance(log.journal, StoreJournal):
+                    self.live = self.live or Live()
+                    self.live.begin(entry.nonce, log, log.journal, self._receive)
+                    listener = listener and self.live.listening(listener)
+                log.attach(listener, self.inbox)
+                stack.callback(log.attach, None)
+                self._loop = asyncio.get_running_loop()
             self.has_begun = True
             begin(log, entry, decided)
 

@@ -100,19 +100,25 @@ class Stream(Generic[OutputT]):
         return self._events.popleft()
 
     def _take(self, event: Event) -> None:
-        match event:
-            case TextDelta():
-                pass
-            case RunStarted() | Configured():
-                return  # events go to browsers, and these hold the instructions
-            case RunEnded():
-                self._ending = not event.parent
-            case Replied():
-                event = replace(event, message=with_calls(event.message, _copy))
-            case ApprovalAsked() | AnswerAsked() | ToolStarted():
-                event = replace(event, call=_copy(event.call))
-        self._events.append(event)
-        self._arrived.set()
+        if isinstance(event, RunEnded):
+            self._ending = not event.parent
+        if visible := shown(event):
+            self._events.append(visible)
+            self._arrived.set()
+
+
+def shown(event: Event) -> Event | None:
+    """An event as a stream gives it, if it does."""
+    match event:
+        case TextDelta():
+            pass
+        case RunStarted() | Configured():
+            return None  # events go to browsers, and these hold the instructions
+        case Replied():
+            return replace(event, message=with_calls(event.message, _copy))
+        case ApprovalAsked() | AnswerAsked() | ToolStarted():
+            return replace(event, call=_copy(event.call))
+    return event
 
 
 def _copy(call: ToolCall) -> ToolCall:

@@ -1,8 +1,9 @@
 """Where sessions are kept."""
 
+from agentloop.core.keys import SharedKeys
 from agentloop.stores.memory import MemoryStore
 from agentloop.stores.postgres import PostgresStore
-from agentloop.stores.protocol import Listing, Mailbox, SessionInfo, SharedKeys, Snapshots, Store
+from agentloop.stores.protocol import Listing, Mailbox, SessionInfo, Snapshots, Store
 from agentloop.stores.sqlite import SqliteStore
 
 __all__ = [

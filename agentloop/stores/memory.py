@@ -74,8 +74,7 @@ class MemoryStore:
             is_held = name in self._holders
             if lines := self._sessions.get(name):
                 status = status_after(lines) or "running"
-                has_crashed = status == "running" and not is_held
-                found.append(SessionInfo(name, "crashed" if has_crashed else status, len(lines)))
+                found.append(SessionInfo.of(name, status, len(lines), is_held))
         return found
 
     async def post(self, session: str, name: str, text: str | None) -> None:

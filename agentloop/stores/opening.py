@@ -1,6 +1,7 @@
 """Turns what a user gave as `store` into a store."""
 
 import os
+import weakref
 
 from agentloop.data.errors import ConfigError
 from agentloop.stores.postgres import SCHEMES, PostgresStore
@@ -8,11 +9,13 @@ from agentloop.stores.protocol import Store
 from agentloop.stores.sqlite import SqliteStore
 
 StoreLike = str | os.PathLike[str] | Store
+_by_url = weakref.WeakValueDictionary[str, PostgresStore]()
+"""Agents that are given one URL share its connections."""
 
 
 def as_store(store: StoreLike) -> Store:
     if isinstance(store, str) and store.startswith(SCHEMES):
-        return PostgresStore(store)
+        return _by_url.get(store) or _by_url.setdefault(store, PostgresStore(store))
     if isinstance(store, str | os.PathLike):
         return SqliteStore(store)
     if isinstance(store, type) or not isinstance(store, Store):

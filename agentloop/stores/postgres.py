@@ -20,9 +20,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 from urllib.parse import unquote
 
+from agentloop.core.keys import Standing
 from agentloop.data.errors import ConfigError, StoreError, require
 from agentloop.data.jsontext import dumps
-from agentloop.stores.protocol import Standing, busy, check_position, new_lines, status_after
+from agentloop.stores.protocol import busy, check_position, new_lines, status_after
 from agentloop.stores.sql import SqlStore
 
 if TYPE_CHECKING:

@@ -60,6 +60,13 @@ class SessionInfo(NamedTuple):
     name: str
     status: Status
     length: int
+    is_locked: bool
+    """A run holds the lock from a little before its first line until a little after its last."""
+
+    @classmethod
+    def of(cls, name: str, status: Status, length: int, is_locked: bool) -> "SessionInfo":
+        has_crashed = status == "running" and not is_locked
+        return cls(name, "crashed" if has_crashed else status, length, bool(is_locked))
 
 
 @runtime_checkable
@@ -84,27 +91,6 @@ class Mailbox(Protocol):
 
     async def read_mail(self, sessions: Sequence[str]) -> list[tuple[str, str]]:
         """The name and text of all that is posted to these sessions, by name."""
-
-
-Standing = Literal["granted", "waiting", "blocked", "lost"]
-"""A claim is "blocked" behind an abandoned one, and "lost" if it is no longer in the queue."""
-
-
-@runtime_checkable
-class SharedKeys(Protocol):
-    """Optional methods of a store, which hold resource keys between its processes."""
-
-    async def claim(self, name: str, keys: Sequence[str], write: bool) -> None:
-        """Join the one queue of claims, under a new name. A crash must remove the claim."""
-
-    async def standing(self, name: str) -> Standing:
-        """A claim waits for each earlier one whose keys overlap its own, unless both only read."""
-
-    async def abandon(self, name: str) -> None:
-        """Note that the claim's call has timed out and still runs."""
-
-    def release(self, name: str) -> None:
-        """Remove the claim soon. It is called from any thread, and neither blocks nor raises."""
 
 
 def status_after(lines: Sequence[str]) -> Status | None:

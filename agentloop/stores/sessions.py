@@ -1,19 +1,20 @@
 """Reads a session's log from a store, and writes its new entries back."""
 
 import asyncio
-from collections.abc import AsyncIterator, Awaitable, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import TypeVar, cast
 
 from agentloop.core.log import Log
 from agentloop.data import events, formats
-from agentloop.data.errors import AgentError, FormatError, StoreError
+from agentloop.data.errors import AgentError, FormatError, SessionBusyError, StoreError
 from agentloop.data.events import Entry, Snapshot
 from agentloop.data.history import every_message
 from agentloop.data.jsontext import dumps
 from agentloop.data.messages import Message
-from agentloop.stores import Snapshots, Store
+from agentloop.stores import Listing, SessionInfo, Snapshots, Store
+from agentloop.stores.protocol import status_after
 
 T = TypeVar("T")
 
@@ -34,6 +35,7 @@ class StoreJournal:
     """The position of the log's first entry."""
     saved: int
     """How many of the log's entries are stored."""
+    on_saved: Callable[[], None] | None = None
     _lock: asyncio.Lock = field(default_factory=asyncio.Lock)
 
     async def save(self, entries: Sequence[Entry]) -> None:
@@ -42,13 +44,15 @@ class StoreJournal:
                 durable = any(isinstance(e, events.ToolStarted) and not e.read_only for e in batch)
                 lines = [entry.to_json() for entry in batch]
                 write = self.store.write(self.session, self.first + self.saved, lines, durable)
-                await _guarded(write, self.session)
+                await guarded(write, self.session)
                 self.saved += len(batch)
+                if self.on_saved:
+                    self.on_saved()
 
     async def older(self, mention: str) -> AsyncIterator[Message]:
         store, session = cast(Snapshots, self.store), self.session
         for stop in range(self.first, 0, -_PAGE):
-            lines = await _guarded(store.read_range(session, max(stop - _PAGE, 0), stop), session)
+            lines = await guarded(store.read_range(session, max(stop - _PAGE, 0), stop), session)
             found = [line for line in lines if mention in line]
             for entry in reversed(formats.entries_from_json(found, f"the session {session!r}")):
                 for message in reversed(() if entry.parent else _messages_in(entry)):
@@ -67,25 +71,25 @@ def _messages_in(entry: Entry) -> Sequence[Message]:
     return ()
 
 
-async def open_log(store: Store, session: str) -> Log:
-    """A session from its latest snapshot on, to be continued. It is empty if it does not exist."""
+async def open_log(store: Store, session: str, stop: int | None = None) -> Log:
+    """A session from its latest snapshot on, up to `stop`. It is empty if it does not exist."""
     if _has_snapshots(store):
         ranges = cast(Snapshots, store)
-        if found := await _guarded(ranges.read_snapshot(session), session):
+        if found := await guarded(ranges.read_snapshot(session), session):
             position, text = found
-            lines = await _guarded(ranges.read_range(session, position, None), session)
+            lines = await guarded(ranges.read_range(session, position, stop), session)
             # A snapshot says nothing of the latest run, so it is no use without that run's lines.
             if lines and text:
                 with suppress(StoreError):  # the log is the truth, and has the last word on damage
                     log = await _parsed(store, session, lines, text)
                     if any(map(_begins_run, log.entries)):
                         return log
-    return await read_log(store, session)
+    return await read_log(store, session, stop)
 
 
-async def read_log(store: Store, session: str) -> Log:
-    """A session with all its entries."""
-    return await _parsed(store, session, await _guarded(store.read(session), session), "")
+async def read_log(store: Store, session: str, stop: int | None = None) -> Log:
+    """A session with all its entries, up to `stop`."""
+    return await _parsed(store, session, (await guarded(store.read(session), session))[:stop], "")
 
 
 async def save_snapshot(log: Log) -> None:
@@ -95,7 +99,17 @@ async def save_snapshot(log: Log) -> None:
     if is_due and isinstance(journal, StoreJournal) and _has_snapshots(journal.store):
         text = dumps(log.state.snapshot(log.position)).decode()
         write = cast(Snapshots, journal.store).write_snapshot(journal.session, log.position, text)
-        await _guarded(write, journal.session)
+        await guarded(write, journal.session)
+
+
+def supports(store: Store, method: str) -> bool:
+    """Not if it would go around a `read` or `write` of the user's, which may encrypt lines."""
+    for each in type(store).__mro__:
+        if method in vars(each):
+            return True
+        if vars(each).keys() & {"read", "write"} and not each.__module__.startswith(__package__):
+            break
+    return False
 
 
 def _begins_run(entry: Entry) -> bool:
@@ -103,10 +117,36 @@ def _begins_run(entry: Entry) -> bool:
 
 
 def _has_snapshots(store: Store) -> bool:
-    """Not if they would go around a `read` or `write` of the user's, which may encrypt lines."""
-    classes = (vars(each).keys() & {"read", "write", "read_range"} for each in type(store).__mro__)
     is_whole = hasattr(store, "read_snapshot") and hasattr(store, "write_snapshot")
-    return is_whole and "read_range" in next(filter(None, classes), ())
+    return is_whole and supports(store, "read_range")
+
+
+async def read_entries(store: Store, session: str, start: int, stop: int) -> list[Entry]:
+    if supports(store, "read_range"):
+        lines = await guarded(cast(Snapshots, store).read_range(session, start, stop), session)
+    else:
+        lines = (await guarded(store.read(session), session))[start:stop]
+    return formats.entries_from_json(lines, f"the session {session!r}", start)
+
+
+async def describe(store: Store, sessions: Sequence[str]) -> list[SessionInfo]:
+    """`Listing.describe`, for any store. Without that method, a lock is tested by taking it."""
+    if supports(store, "describe"):
+        return await guarded(cast(Listing, store).describe(sessions), ", ".join(sessions[:3]))
+    found = []
+    for name in sessions:
+        lines, is_locked = await guarded(store.read(name), name), False
+        if lines and status_after(lines) == "running":
+            try:
+                async with store.lock(name):
+                    lines = await guarded(store.read(name), name)
+            except SessionBusyError:
+                is_locked = True
+        if lines:
+            found.append(
+                SessionInfo.of(name, status_after(lines) or "running", len(lines), is_locked)
+            )
+    return found
 
 
 async def _parsed(store: Store, session: str, lines: Sequence[str], snapshot: str) -> Log:
@@ -140,7 +180,7 @@ def replayed(
         ) from None
 
 
-async def _guarded(operation: Awaitable[T], session: str) -> T:
+async def guarded(operation: Awaitable[T], session: str) -> T:
     try:
         return await operation
     except AgentError:

@@ -6,13 +6,15 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import Any
 
-from agentloop.core.keys import ancestors
-from agentloop.stores.protocol import SessionInfo, Standing, Status, check_position
+from agentloop.core.keys import Standing, ancestors
+from agentloop.stores.protocol import SessionInfo, Status, check_position
 
 RANGE = "SELECT entry FROM entries WHERE session = ? AND position >= ? ORDER BY position LIMIT ?"
-_STATUS = "CASE WHEN status != 'running' OR is_held(session) THEN status ELSE 'crashed' END"
 _LENGTH = "(SELECT coalesce(max(position) + 1, 0) FROM entries WHERE entries.session = {})"
-_DESCRIBE = f"SELECT session, {_STATUS}, {_LENGTH.format('sessions.session')} FROM sessions WHERE"
+_DESCRIBE = (
+    f"SELECT session, status, {_LENGTH.format('sessions.session')}, is_held(session) "
+    "FROM sessions WHERE"
+)
 # A claim has a row for each key, and one marked `partly` for each of their ancestors.
 _AHEAD = """SELECT DISTINCT other.name, other.abandoned,
         CASE WHEN other.name IS NULL THEN TRUE ELSE is_held(other.name) END
@@ -67,14 +69,18 @@ class SqlStore(ABC):
         query = f"{_DESCRIBE} session >= ? AND session < ? AND session != ?"
         values = [max(prefix, after), f"{prefix}\U0010ffff", after]
         if status:
-            query += f" AND status = ? AND {_STATUS} = ?"
-            values += ["running" if status == "crashed" else status, status]
+            query += " AND status = ?"
+            query += {
+                "running": " AND is_held(session)",
+                "crashed": " AND NOT is_held(session)",
+            }.get(status, "")
+            values.append("running" if status == "crashed" else status)
         rows = await self._select(f"{query} ORDER BY session LIMIT ?", *values, max(limit, 0))
-        return [SessionInfo(*row) for row in rows]
+        return [SessionInfo.of(*row) for row in rows]
 
     async def describe(self, sessions: Sequence[str]) -> list[SessionInfo]:
         rows = await self._select(f"{_DESCRIBE} session {self._AMONG}", json.dumps(sessions))
-        return [SessionInfo(*row) for row in rows]
+        return [SessionInfo.of(*row) for row in rows]
 
     async def post(self, session: str, name: str, text: str | None) -> None:
         if text is None:

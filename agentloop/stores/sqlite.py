@@ -103,7 +103,7 @@ class SqliteStore(SqlStore):
     def __init__(self, path: str | os.PathLike[str]) -> None:
         if _NOT_A_PATH.search(os.fspath(path).lower()):
             raise ConfigError(  # without the text, which may hold a password
-                "The store is a URL or a connection string, not a file's path. Give the path of "
+                "The store is a URL, a connection string or :memory:, not a path. Give that of "
                 'a SQLite file, such as "sessions.db", a URL that begins with postgresql://, or a '
                 "Store, such as MemoryStore()."
             )

@@ -184,10 +184,11 @@ async def _a_status_follows_the_last_entry_and_the_lock(
             await store.write(session, position, [line], False)
             await store.write(session, 0, ["1"], False)
             _expect(
-                await other.describe([session, f"{session}-"]), [(session, status, position + 1)]
+                await other.describe([session, f"{session}-"]),
+                [(session, status, position + 1, True)],
             )
         _expect(await other.list_sessions(session, "crashed"), [])
-    _expect(await other.list_sessions(session, "crashed"), [(session, "crashed", 4)])
+    _expect(await other.list_sessions(session, "crashed"), [(session, "crashed", 4, False)])
     await store.delete(session)
     _expect(await other.list_sessions(session), [])
 

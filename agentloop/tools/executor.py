@@ -13,27 +13,31 @@ from typing import Any
 from pydantic_core import to_jsonable_python
 
 from agentloop.core.effects import Hold, Job, Paused, Plan, Scope
-from agentloop.core.keys import as_keys
+from agentloop.core.keys import SharedKeys, as_keys
 from agentloop.data.errors import ConfigError, HarnessToolError, ToolError
 from agentloop.data.events import ToolFinished, Wait
 from agentloop.data.jsontext import dumps, mend_all
-from agentloop.data.messages import Json, ToolCall
+from agentloop.data.messages import Json, ToolCall, ToolResult
 from agentloop.tools.attempts import Attempts, logger
 from agentloop.tools.context import Context
 from agentloop.tools.definition import DEFAULT_TIMEOUT, Tool
 from agentloop.tools.locks import Claim, Pool, Slots, Stuck
 from agentloop.tools.middleware import Around, chain
+from agentloop.tools.shared import SharedClaim
 
 
 @dataclass(slots=True)
 class LocalHold:
-    """A `Hold` on the keys and pools of this process."""
+    """A `Hold` on the keys and pools of this process, and on the keys of its store."""
 
     claim: Claim
     waits: Sequence[Wait] = ()
+    shared: SharedClaim | None = None
 
     def release(self) -> None:
         self.claim.release(abandon=True)
+        if self.shared:
+            self.shared.abandon()
 
 
 @dataclass(frozen=True, slots=True)
@@ -48,6 +52,7 @@ class LocalExecutor:
     serial: bool = False
     has_steps: bool = True
     """A model is offered the tools at each step. Otherwise `enabled` is asked for each call."""
+    shared_keys: SharedKeys | None = None
     _nested_slots: list[Pool] = field(default_factory=list, init=False)
 
     def require(self, name: str) -> Tool:
@@ -150,19 +155,27 @@ class LocalExecutor:
         else:
             pools = (policy.pool, *self.slots) if policy.pool else self.slots
             claim = Claim(plan.keys, not plan.read_only, pools, job.idempotency_key)
+        shared, timeout = None, policy.timeout or DEFAULT_TIMEOUT
         try:
-            waits = await claim.acquire(job.unknown_writes, policy.timeout or DEFAULT_TIMEOUT)
+            waits = await claim.acquire(job.unknown_writes, timeout)
+            if plan.keys and self.shared_keys is not None and (keys := claim.unshared_keys()):
+                shared = SharedClaim(self.shared_keys, keys, not plan.read_only)
+                claim.shared, claim.on_release = keys, shared.release
+                waits += await shared.acquire(timeout)
         except BaseException as error:
             claim.release(abandon=True)
             if isinstance(error, Stuck):
                 return None
             raise
-        return LocalHold(claim, waits)
+        return LocalHold(claim, waits, shared)
 
     async def run(self, job: Job, hold: Hold, scope: Scope) -> ToolFinished:
         assert isinstance(hold, LocalHold)
         plan, call, outer = job.plan, job.plan.call, self.context
         tool = self.tools[call.name]
+        if hold.shared and not await hold.shared.is_held():
+            notice = "Not run: its hold on what it touches was lost. Call it again."
+            return ToolFinished(ToolResult(call.id, call.name, (), "skipped", notice), 1)
         attempts, raised = Attempts(tool, call, hold.claim), ""
         key = job.idempotency_key
         context = Context(outer.deps, outer.session, call.id, key, scope, outer.inherited)

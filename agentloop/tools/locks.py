@@ -14,7 +14,7 @@ import os
 import threading
 import time
 import weakref
-from collections.abc import AsyncIterator, Iterable, Sequence
+from collections.abc import AsyncIterator, Callable, Iterable, Sequence
 from contextlib import asynccontextmanager
 from contextvars import ContextVar
 from typing import Any
@@ -122,6 +122,10 @@ class Claim:
         self._future: asyncio.Future[None] | None = None
         self._waits: list[tuple[Any, str, float]] = []
         self._lent: dict[Pool, Pool] = {}
+        self.shared: tuple[str, ...] = ()
+        """The keys that it also holds in a store."""
+        self.on_release: Callable[[], None] | None = None
+        """Called when it lets go of its keys."""
         self._outer = holding.get()
         self._borrow(self._outer)
 
@@ -142,6 +146,15 @@ class Claim:
                 else pool
                 for pool in self._pools
             ]
+
+    def unshared_keys(self) -> tuple[str, ...]:
+        """Its keys, but for those that a tool around it holds in a store."""
+        keys, outer = self._keys or (), self._outer
+        while outer:
+            if outer._holds:
+                keys = tuple(key for key in keys if not overlap((key,), outer.shared))
+            outer = outer._outer
+        return keys
 
     async def acquire(self, unknown_writes: Iterable[str | None], timeout: float) -> list[Wait]:
         """Wait for the keys and slots, and for those of `unknown_writes` that still run.
@@ -200,6 +213,8 @@ class Claim:
             pool._holders.discard(self)
         if keys:
             self._leave_queues()
+            if self.on_release:
+                self.on_release()
         self._wake_followers()
         for pool in pools:
             pool._admit()
