@@ -62,7 +62,7 @@ class Binder:
     """The log is stored, so it needs the tools and settings for a replay to compare."""
     limits: Limits = field(init=False)
     _slots: tuple[Slots, ...] = field(init=False)
-    _toolsets: dict[int, Sequence[Tool]] = field(init=False, default_factory=dict)
+    toolsets: dict[int, Sequence[Tool]] = field(init=False, default_factory=dict)
     _bindings: dict[Spec, tuple[list[Tool], Binding]] = field(init=False, default_factory=dict)
 
     _agents: dict[str, Spec] = field(init=False)
@@ -127,9 +127,9 @@ class Binder:
             if isinstance(item, Tool):
                 tools.append(item)
             else:
-                if id(item) not in self._toolsets:
-                    self._toolsets[id(item)] = await self.open_toolset(item)
-                tools += list(self._toolsets[id(item)])
+                if id(item) not in self.toolsets:
+                    self.toolsets[id(item)] = await self.open_toolset(item)
+                tools += list(self.toolsets[id(item)])
         return tools
 
     async def _instructions(self, spec: Spec, log: Log) -> str:
@@ -167,7 +167,7 @@ class Binder:
         model, output = self._model(spec), spec.output
         budgets = (*self.limits.outer, (self.limits, log.state))
         executor = self._executor(spec, tools, log, Inherited(model, self._slots, budgets))
-        toolsets = (self._toolsets.get(id(item)) for item in spec.tools)
+        toolsets = (self.toolsets.get(id(item)) for item in spec.tools)
         guidance = [getattr(each, "instructions", "") for each in toolsets if each is not None]
         template = Request(
             (),

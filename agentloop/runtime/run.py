@@ -177,7 +177,10 @@ class Run:
             return trace.step(binding)
 
         await Loop(log, bind, binder.limits).run()
-        return self.result(binding)
+        result = self.result(binding)
+        if result.pause and not log.path:
+            result.pause.keep_open(binder.toolsets.values())
+        return result
 
     def admit(self) -> None:
         position = self.pause.position if self.pause else None

@@ -8,6 +8,7 @@ import inspect
 import json
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from decimal import Decimal
 from typing import Any
 
 from pydantic_core import to_jsonable_python
@@ -110,10 +111,10 @@ class LocalExecutor:
                 if not (self.has_steps or await tool.is_enabled(self.context)):
                     raise ToolError(f"the tool {call.name} is not available now.")
                 needed = tool.needs_approval(self._bind(tool, call), self.context)
-                needed = await needed if inspect.isawaitable(needed) else needed
+                needed = bool(await needed if inspect.isawaitable(needed) else needed)
         except Exception as error:
             return self._refused(tool, call, error)
-        return replace(plan, approval=bool(needed), conditional=False)
+        return replace(plan, approval=needed, conditional=False)
 
     def _bind(self, tool: Tool, call: ToolCall) -> Json:
         if call.broken is not None:
@@ -233,5 +234,8 @@ def _signature(tool: Tool, call: ToolCall, bound: Json) -> str:
         for name, value in written.items()
         if value != tool.stated_defaults.get(name)
     }
+    for name in chosen:
+        if isinstance(amount := bound.get(name), Decimal):  # 1.5, "1.5" and "1.50" are one amount
+            chosen[name] = format(amount.normalize(), "f")
     plain = to_jsonable_python(mend_all(chosen), fallback=repr, bytes_mode="base64")
     return hashlib.sha256(json.dumps([tool.name, plain], sort_keys=True).encode()).hexdigest()[:32]

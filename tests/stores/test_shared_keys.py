@@ -74,7 +74,7 @@ async def test_a_run_inside_a_tool_does_not_wait_for_itself(address):
 async def test_a_sub_agents_calls_hold_their_keys_in_its_callers_store(address):
     store, keyed = watched(address), tool(resource_key=lambda: "a", name="act")(lambda: "ran")
     inner = Agent(ScriptedModel([call("act"), "ok"]), tools=[keyed], name="inner")
-    model = ScriptedModel([call("inner", request="go"), "ok"])
+    model = ScriptedModel([call("inner", prompt="go"), "ok"])
     outer = Agent(model, tools=[inner.as_tool(description="Acts.")], store=store)
     async with worker(address, "a") as process:
         running = asyncio.create_task(outer.run("hi"))
