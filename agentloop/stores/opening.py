@@ -22,6 +22,6 @@ def as_store(store: StoreLike) -> Store:
         # Only its type is named: a URL object or a connection would show its password.
         given = repr(store) if isinstance(store, type) else f"a {type(store).__name__}"
         raise ConfigError(
-            f"store must be a path, a URL as text or a Store, such as MemoryStore(), not {given}."
+            f"store must be a URL as text, a path or a Store, such as MemoryStore(), not {given}."
         )
     return store
