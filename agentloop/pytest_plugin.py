@@ -11,7 +11,8 @@ import pytest
 
 _STACK = pytest.StashKey[ExitStack]()
 _MARKED = pytest.StashKey[bool]()
-_MARKER = "cassette(path=None, masks=(), origin='')"
+_FAILED = pytest.StashKey[bool]()
+_MARKER = "cassette(path=None, masks=(), redact=(), ignore=(), http=False, origin='')"
 _MAX_NAME = 100
 
 
@@ -20,6 +21,13 @@ def pytest_addoption(parser: pytest.Parser) -> None:
         "--record-cassettes",
         action="store_true",
         help="Ask the real models in tests marked `cassette`, and replace their recordings.",
+    )
+    parser.getgroup("agentloop").addoption(
+        "--record-changed",
+        action="store_const",
+        const="changed",
+        dest="record_cassettes",
+        help="As --record-cassettes, but send a model only the requests that are not recorded.",
     )
 
 
@@ -36,7 +44,7 @@ def pytest_runtest_setup(item: pytest.Item) -> None:
     marker = item.get_closest_marker("cassette")
     item.config.stash[_MARKED] = marker is not None
     if marker:
-        if marker.args[1:] or marker.kwargs.keys() - {"path", "masks", "origin"}:
+        if marker.args[1:] or marker.kwargs.keys() - set(re.findall(r"(\w+)=", _MARKER)):
             pytest.fail(f"The marker is {_MARKER}. To record, pass --record-cassettes.", False)
         stack = item.stash[_STACK] = ExitStack()
         stack.enter_context(_cassette(item, *marker.args, **marker.kwargs))
@@ -66,7 +74,8 @@ def pytest_runtest_call(item: pytest.Item) -> Generator[None, Any, Any]:
         return (yield)
     with item.stash[_STACK]:
         result = yield
-        if getattr(item, "_excinfo", None):  # unittest keeps a failure, and does not raise it
+        # unittest and subtests keep a failure, and do not raise it.
+        if getattr(item, "_excinfo", None) or item.stash.get(_FAILED, False):
             _abandon(item)
         return result
 
@@ -88,6 +97,7 @@ def pytest_runtest_makereport(
 ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
     """A mismatch's message is the diff. Pages of agentloop's own frames would bury it."""
     report, raised = (yield), call.excinfo
+    item.stash[_FAILED] = call.when == "call" and (report.failed or item.stash.get(_FAILED, False))
     mismatch = raised and raised.type.__module__ == "agentloop.testing.differences"
     if raised and mismatch and report.failed and not item.config.getoption("fulltrace"):
         report.longrepr = raised.getrepr(
@@ -109,8 +119,14 @@ def _abandon(item: pytest.Item) -> None:
 def _cassette(item: pytest.Item, path: str | Path | None = None, **options: Any) -> Any:
     from agentloop.testing.cassettes import cassette
 
-    path = path or Path("cassettes", item.path.stem, f"{_file_name(item)}.yaml")
-    return cassette(item.path.parent / path, item.config.getoption("record_cassettes"), **options)
+    record = item.config.getoption("record_cassettes")
+    if not path:
+        path = item.path.parent / "cassettes" / item.path.stem / f"{_file_name(item)}.yaml"
+        beside = path.with_suffix(".agentloop.yaml")
+        # pytest-recording gives its cassette the same name.
+        if item.get_closest_marker("vcr") and (record or beside.exists() or not path.exists()):
+            path = beside
+    return cassette(item.path.parent / path, record, **options)
 
 
 def _file_name(item: pytest.Item) -> str:

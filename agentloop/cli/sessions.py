@@ -14,6 +14,7 @@ from agentloop.cli.text import safe_json, safe_line
 from agentloop.data.errors import FormatError
 from agentloop.data.events import RunStarted
 from agentloop.data.formats import entries_from_json
+from agentloop.data.jsontext import dumps
 from agentloop.timeline.rows import status_after
 
 
@@ -50,15 +51,31 @@ def _summary(lines: list[str]) -> str:
 @click.argument("session")
 @click.argument("file", required=False)
 @store_option
-def export(session: str, file: str | None, store: str | None) -> None:
+@click.option(
+    "--redact", metavar="REGEX", multiple=True, help="Text to leave out, such as email addresses."
+)
+def export(session: str, file: str | None, store: str | None, redact: tuple[str, ...]) -> None:
     """Write SESSION as JSON Lines, to FILE or to standard output."""
     if file and not file.lower().endswith(".jsonl"):
         raise click.UsageError("FILE must end in .jsonl, by which `show` and `replay` know it.")
-    text = "".join(f"{_inert(line)}\n" for line in session_lines(choose_store(store), session))
+    lines = session_lines(choose_store(store), session)
+    text = "".join(f"{_inert(line)}\n" for line in (_redacted(lines, redact) if redact else lines))
     if file:
         write_private(file, text)
     else:
         sys.stdout.buffer.write(text.encode())
+
+
+def _redacted(lines: list[str], patterns: tuple[str, ...]) -> list[str]:
+    from agentloop.testing.redaction import Redactor
+
+    entries_from_json(lines, "the session")  # a damaged entry could not be searched
+    lines = [dumps(entry).decode() for entry in Redactor(patterns)([*map(json.loads, lines)])]
+    try:
+        entries_from_json(lines, "the session")
+    except FormatError as error:
+        raise click.UsageError(f"--redact matches the file's own structure. {error}") from None
+    return lines
 
 
 def _inert(line: str) -> str:

@@ -7,7 +7,7 @@ import itertools
 import json
 import re
 import unicodedata
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from fnmatch import fnmatchcase
 from typing import Any, Literal
 
@@ -26,10 +26,11 @@ IGNORABLE = {
     "instructions": ("instructions", "react_prompt"),
     "tools": ("tools",),
     "settings": ("settings", "parallel_tool_calls", "output_schema"),
-    "model": ("model", "mode"),
+    "model": ("model",),
 }
 MASKED, SECRET = "<masked>", "<secret>"
 REDACTED = re.compile(r"<redacted-\d+>")
+_PLACEHOLDER = re.compile(f"{MASKED}|{REDACTED.pattern}")
 _MOST_PLACES, _MOST_LINES, _WIDTH = 4, 4, 160
 _ABSENT = object()
 
@@ -63,29 +64,50 @@ class Mask:
     def __init__(self, masks: Masks) -> None:
         items = [masks] if isinstance(masks, str | re.Pattern) else masks
         try:
-            self._patterns = [re.compile(item) for item in items]
-            self._text("")  # a pattern of bytes fails here
+            self.patterns = [re.compile(item) for item in items]
+            self.spans("")  # a pattern of bytes fails here
         except (re.error, TypeError) as error:
-            raise ConfigError(f"A mask must be a regular expression: {error}.") from None
+            raise ConfigError(f"This must be a regular expression: {error}.") from None
 
-    def __call__(self, value: Any) -> Any:
-        """JSON-like data, with all its text masked. Masking twice changes nothing."""
-        return with_text(value, self._text) if self._patterns else value
+    def __call__(self, value: Any, keep: Container[str] = ()) -> Any:
+        """JSON-like data, with each match masked but those in `keep`."""
 
-    def _text(self, text: str) -> str:
-        for pattern in self._patterns:
-            text = MASKED.join(pattern.sub(_hide, piece) for piece in text.split(MASKED))
-        return text
+        def masked(text: str) -> str:
+            pieces: list[str] = []
+            done = 0
+            for start, stop in self.spans(text):
+                match = text[start:stop]
+                kept = match in keep or (REDACTED.match(match) and REDACTED not in self.patterns)
+                pieces += text[done:start], match if kept else MASKED
+                done = stop
+            return "".join(pieces) + text[done:]
 
+        return with_text(value, masked) if self.patterns else value
 
-def _hide(match: re.Match[str]) -> str:
-    return MASKED if match.group() else ""
+    def spans(self, text: str) -> list[tuple[int, int]]:
+        """Where the matches and placeholders are. A pattern sees only what earlier ones left."""
+        found = [match.span() for match in _PLACEHOLDER.finditer(text)]
+        for pattern in self.patterns:
+            edges = [0, *itertools.chain(*found), len(text)]
+            for start, stop in zip(edges[::2], edges[1::2], strict=True):
+                matches = pattern.finditer(text[start:stop])
+                found += [(start + m.start(), start + m.end()) for m in matches if m[0]]
+            found.sort()
+        return found
+
+    def matches(self, text: str) -> list[str]:
+        return [text[start:stop] for start, stop in self.spans(text)] if self.patterns else []
 
 
 def with_text(value: Any, change: Callable[[str], str]) -> Any:
-    """JSON-like data, with each string value changed."""
+    """JSON-like data, with each string value changed, and each key that was redacted."""
     if isinstance(value, dict):
-        return {key: with_text(item, change) for key, item in value.items()}
+        changed: Json = {}
+        for key, item in value.items():
+            if isinstance(key, str) and REDACTED.search(key):
+                key = change(key)
+            changed[f"{key} {len(changed)}" if key in changed else key] = with_text(item, change)
+        return changed
     if isinstance(value, list | tuple):
         return [with_text(item, change) for item in value]
     return change(value) if isinstance(value, str) else value
@@ -116,7 +138,7 @@ def places(old: Any, new: Any, place: str = "") -> Iterator[tuple[str, Any, Any]
 def _fits(recorded: str, today: str) -> bool:
     """A credential that was taken out stands for whichever is in use today, within one word."""
     if REDACTED.search(recorded):  # it stands for any text
-        return fnmatchcase(today, REDACTED.sub("*", glob.escape(recorded)))
+        return fnmatchcase(today, REDACTED.sub("*", glob.escape(recorded)).replace(SECRET, "*"))
     if SECRET not in recorded:
         return False
     old, new = re.split(r"(\s)", recorded), re.split(r"(\s)", today)

@@ -20,7 +20,6 @@ from agentloop.stores import SqliteStore
 from agentloop.stores.sessions import read_log
 from agentloop.testing import Replayed, call, cassette, replay_async
 from agentloop.testing.cassettes import file
-from agentloop.testing.differences import Mask
 from tests.formats import nested, shop
 
 SAMPLES = Path(__file__).with_name("format_1")
@@ -105,7 +104,7 @@ def test_the_history_is_read_whole():
 def test_the_cassette_is_read_whole():
     stored, request = yaml.safe_load(CASSETTE.read_bytes()), {}
     assert stored["metadata"]["origin"].startswith("Scripted")
-    for read, each in zip(file.read(CASSETTE, Mask(())), stored["interactions"], strict=True):
+    for read, each in zip(file.read(CASSETTE).exchanges, stored["interactions"], strict=True):
         body, response = each["request"]["body"], each["response"]
         if body.get("continues"):
             body = request | {"messages": request["messages"] + body["messages"]}

@@ -608,10 +608,18 @@ def test_extras_lose_credentials_in_any_spelling_but_not_a_schemas_fields(record
         agent("integer").run_sync("Hi")
 
 
-def test_a_key_that_a_stream_splits_stops_the_save(recording, path):
+def test_a_key_that_a_stream_splits_is_hidden(recording, path):
+    with recording([Reply(f"It is {KEY}", chunk_size=5)], {"OPENAI_API_KEY": KEY}):
+        Agent(CHAT).run_sync("Hi")
+    with cassette(path):
+        assert Agent(CHAT).run_sync("Hi").output == "It is <secret>"
+
+
+def test_a_key_that_is_split_in_an_unknown_way_stops_the_save(recording, path):
+    reply = Raw(completion("OK", more=[KEY[:9], KEY[9:]]), "application/json")
     with (
         pytest.raises(ConfigError, match="credential would stay"),
-        recording([Reply(f"It is {KEY}", chunk_size=5)], {"OPENAI_API_KEY": KEY}),
+        recording([reply], {"OPENAI_API_KEY": KEY}),
     ):
         Agent(CHAT).run_sync("Hi")
     assert not path.exists()

@@ -134,6 +134,34 @@ def test_no_cassette_depends_on_the_order_of_tests_or_the_disk(serve, tmp_path):
     assert len(fake.requests) == 4
 
 
+BESIDE_OTHERS = """
+import pytest
+from agentloop import Agent
+
+pytestmark = pytest.mark.cassette(ignore="tools", redact="Yes")
+agent = Agent("anthropic:small")
+
+@pytest.mark.vcr
+def test_both():
+    assert agent.run_sync("Yes").output == "Yes"
+
+def test_parts(subtests):
+    with subtests.test():
+        assert agent.run_sync("Yes").output == "No"
+    with subtests.test():
+        pass
+"""
+
+
+def test_pytest_recordings_file_is_left_alone_and_a_failed_subtest_saves_nothing(serve, tmp_path):
+    fake = serve(lambda request: request.last_user)
+    (tmp_path / "test_it.py").write_text(BESIDE_OTHERS)
+    for flag in ("--record-cassettes", "--record-changed"):
+        assert "test_both PASSED" in pytest_in(tmp_path, flag)
+    assert [path.name for path in tmp_path.glob("cassettes/*/*")] == ["test_both.agentloop.yaml"]
+    assert len(fake.requests) == 3
+
+
 def test_the_plugin_imports_nothing_else_of_ours():
     program = "import sys, agentloop.pytest_plugin; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", program], text=True).split()

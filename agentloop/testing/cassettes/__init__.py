@@ -1,20 +1,22 @@
 """Records what models answer, and replays it in tests.
 
-vcrpy keeps the recordings and hands each out once. Its HTTP patches are not used: they would
-catch a tool's own requests, hold a stream back until its end, and lose one that is cut.
+Model requests are recorded at the adapter's transport. vcrpy's HTTP patches would hold a stream
+back until its end, and lose one that is cut, so they get only the tools' own requests.
 """
 
 import os
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
+from types import ModuleType
+from typing import TYPE_CHECKING, Literal
 
 from agentloop.data.errors import ConfigError, require
 from agentloop.models.interception import intercepted
 from agentloop.models.protocol import Request
-from agentloop.testing.differences import Mask, Masks, MismatchError
+from agentloop.testing.differences import REDACTED, Ignore, Ignored, Mask, Masks, MismatchError
+from agentloop.testing.redaction import Redactor
 
 if TYPE_CHECKING:
     from agentloop.adapters.quirks import Target
@@ -41,32 +43,59 @@ def refusing(why: str = _Refuser.why) -> AbstractContextManager[None]:
 
 @contextmanager
 def cassette(
-    path: str | os.PathLike[str], record: bool = False, *, masks: Masks = (), origin: str = ""
+    path: str | os.PathLike[str],
+    record: bool | Literal["changed"] = False,
+    *,
+    masks: Masks = (),
+    redact: Masks = (),
+    ignore: Ignore = (),
+    http: bool = False,
+    origin: str = "",
 ) -> Iterator[None]:
     """Answer every model request in the block from a file. Tools run for real.
 
     A request that is not in the file raises `MismatchError`, and so does leaving the block with
-    a recording unused. No key, address or network is needed.
+    a recording unused. No model's key or address is needed.
 
     Args:
         path: The YAML file.
         record: Ask the real models, and replace the file if the block ends without an error.
-        masks: Regular expressions for text that changes from run to run, such as dates.
+            With "changed", only the requests that the file lacks are sent to a model.
+        masks: Regular expressions for text that changes from run to run, such as dates. Replies
+            get today's text in place of the recorded one. A mask does not keep text private.
+        redact: Regular expressions whose matches are stored nowhere.
+        ignore: What may differ, of "instructions", "tools", "settings" and "model".
+        http: Record and replay the tools' own HTTP requests too.
         origin: What is being recorded, for the file to state. Left out, the servers' domains.
     """
-    if isinstance(record, str):  # even "none" and "0" are true
-        raise ConfigError(f"record must be True or False, not {record!r}.")
-    require("vcr", "vcrpy")
+    if isinstance(record, str) and record != "changed":  # even "none" and "0" are true
+        raise ConfigError(f'record must be True or False, or "changed", not {record!r}.')
+    require("yaml", "vcrpy")
+    from agentloop.testing.cassettes.file import check_replaceable
     from agentloop.testing.cassettes.player import Player
     from agentloop.testing.cassettes.recorder import Recorder
+    from agentloop.testing.cassettes.tape import Matching
 
-    file, mask = Path(path).expanduser().absolute(), Mask(masks)
+    file, mask, redact = Path(path).expanduser().absolute(), Mask(masks), Mask(redact).patterns
+    # Placeholders are numbered as they come, so their numbers are not compared.
+    compared = Mask([*mask.patterns, *([REDACTED] if redact else [])])
+    matching = Matching(compared, Redactor(redact), Ignored(ignore))
     if record:
-        recorder = Recorder(file, mask, origin)
-        with intercepted(recorder, _Refuser()):
+        check_replaceable(file)
+        previous = Player(file, matching) if record == "changed" and file.exists() else None
+        recorder = Recorder(file, mask, Redactor(redact), origin, previous, [] if http else None)
+        with intercepted(recorder, _Refuser()), ExitStack() as stack:
+            if recorder.http is not None:
+                stack.enter_context(_http().recording(recorder.http, recorder.credentials))
             yield
         recorder.save()
     else:
-        player = Player(file, mask)
-        with player.checked(), intercepted(player, _Refuser()):
+        player = Player(file, matching)
+        with player.checked(), intercepted(player, _Refuser()), ExitStack() as stack:
+            if http or player.recording.http is not None:
+                stack.enter_context(_http().replaying(player.answer_http))
             yield
+
+
+def _http() -> ModuleType:
+    return require("agentloop.testing.cassettes.http", "vcrpy")

@@ -1,8 +1,10 @@
 """A cassette on disk: vcrpy's YAML layout, with each request written as a step from the last."""
 
+import base64
 import json
 import re
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
@@ -65,24 +67,55 @@ class Exchange:
     cancelled: bool = False
     summary: Json = field(default_factory=dict)
     """The reply in short, for people. Replay does not read it."""
+    wire: str = ""
+    """The format of its events, if the model's prefix does not name it."""
 
 
-def write(path: Path, exchanges: Sequence[Exchange], origin: str) -> None:
-    """Replace the file, whole or not at all."""
+@dataclass(slots=True)
+class Recording:
+    """All that a cassette holds."""
+
+    exchanges: list[Exchange]
+    origin: str = ""
+    http: list[Json] | None = None
+    """The tools' own requests, each with its response, if they were recorded."""
+
+
+def write(path: Path, recording: Recording, mask: Mask) -> None:
+    """Replace the file, whole or not at all. Requests that a mask makes equal stay in order."""
+    exchanges = sorted(recording.exchanges, key=lambda each: _place(each, mask))
     document = {
         "version": 1,  # vcrpy's
-        "metadata": {"agentloop_format": FORMAT, "origin": origin},
-        "interactions": list(_interactions(sorted(exchanges, key=_place))),
+        "metadata": {"agentloop_format": FORMAT, "origin": recording.origin},
+        "interactions": list(_interactions(exchanges)),
     }
+    if recording.http is not None:
+        http = sorted(recording.http, key=lambda each: json.dumps(mask(each["request"])))
+        document["http"] = [each | {"response": _encoded(each["response"])} for each in http]
     text = yaml.dump(
         mend_all(document), None, _Dumper, allow_unicode=True, sort_keys=False, width=100
     )
     replace_file(path, text.encode())
 
 
-def _place(exchange: Exchange) -> tuple[str, int, str]:
+def _encoded(response: Json) -> Json:
+    """A body that is not UTF-8 is stored as base64."""
+    data = response["body"].encode(errors="surrogateescape")
+    if data.decode(errors="replace") == response["body"]:
+        return response
+    return response | {"body": base64.b64encode(data).decode(), "base64": True}
+
+
+def check_replaceable(path: Path) -> None:
+    """Refuse to record over a cassette of vcrpy's own, such as pytest-recording keeps."""
+    with suppress(OSError):
+        if b"interactions:" in (data := path.read_bytes()) and b"agentloop_format" not in data:
+            raise ConfigError(f"{path} is another library's cassette. Record to another path.")
+
+
+def _place(exchange: Exchange, mask: Mask) -> tuple[str, int, str]:
     """Groups conversations, in an order that does not depend on which run got ahead."""
-    request = exchange.request
+    request = mask(exchange.request)
     opening = json.dumps([request["messages"][:1], request.get("instructions")])
     return opening, len(request["messages"]), json.dumps([exchange.model, request], sort_keys=True)
 
@@ -100,7 +133,9 @@ def _interactions(exchanges: Sequence[Exchange]) -> Iterator[Json]:
             "response": {
                 "summary": exchange.summary,
                 "provider": exchange.provider,
-                **filled(window=exchange.window, cancelled=exchange.cancelled or None),
+                **filled(
+                    wire=exchange.wire, window=exchange.window, cancelled=exchange.cancelled or None
+                ),
                 "attempts": [_attempt(take) for take in exchange.takes],
             },
         }
@@ -143,6 +178,7 @@ class _Attempt(pydantic.BaseModel, extra="forbid"):
 
 class _Response(pydantic.BaseModel):
     provider: str
+    wire: str = ""
     window: pydantic.PositiveInt | None = None
     cancelled: bool = False
     attempts: list[_Attempt]
@@ -164,12 +200,36 @@ class _Interaction(pydantic.BaseModel):
     response: _Response
 
 
+class _HttpRequest(pydantic.BaseModel):
+    method: str
+    url: str
+    body: str
+
+
+class _HttpResponse(pydantic.BaseModel):
+    status: int = pydantic.Field(ge=100, le=999)
+    reason: str
+    headers: dict[str, list[str]]
+    body: str
+    base64: bool = pydantic.Field(False, exclude=True)
+
+    def model_post_init(self, context: Any) -> None:
+        if self.base64:
+            self.body = base64.b64decode(self.body).decode(errors="surrogateescape")
+
+
+class _Http(pydantic.BaseModel):
+    request: _HttpRequest
+    response: _HttpResponse
+
+
 class _File(pydantic.BaseModel):
+    metadata: dict[str, Any]
     interactions: list[_Interaction]
+    http: list[_Http] | None = None
 
 
-def read(path: Path, mask: Mask) -> list[Exchange]:
-    """The file's exchanges, with their requests masked."""
+def read(path: Path) -> Recording:
     try:
         data = path.read_bytes()
     except FileNotFoundError:
@@ -177,7 +237,9 @@ def read(path: Path, mask: Mask) -> list[Exchange]:
     except OSError as error:
         raise ConfigError(f"The cassette {path} cannot be read: {error.strerror}.") from None
     try:
-        return list(_exchanges(_File.model_validate(_document(data, path)), mask))
+        document = _File.model_validate(_document(data, path))
+        http = document.model_dump(include={"http"})["http"]
+        return Recording(list(_exchanges(document)), str(document.metadata.get("origin", "")), http)
     except pydantic.ValidationError as error:
         fault = error.errors()[0]
         problem = f"{'.'.join(map(str, fault['loc']))}: {fault['msg']}"
@@ -215,19 +277,21 @@ def _document(data: bytes, path: Path) -> Any:
     return document
 
 
-def _exchanges(document: _File, mask: Mask) -> Iterator[Exchange]:
+def _exchanges(document: _File) -> Iterator[Exchange]:
     request: Json = {"messages": []}
     size = 0
     for each in document.interactions:
         body, response = each.request.body, each.response
         before = request if body.continues else {"messages": []}
-        messages = before["messages"] + mask(body.messages)
+        messages = before["messages"] + body.messages
         if (size := size + len(messages)) > _MAX_MESSAGES:
             raise ValueError(f"its requests hold more than {_MAX_MESSAGES:,} messages")
-        request = {**before, **mask(body.model_extra), "messages": messages}
+        request = {**before, **(body.model_extra or {}), "messages": messages}
         takes = [_take(attempt) for attempt in response.attempts]
         served = response.provider, response.window
-        yield Exchange(each.request.uri, request, *served, takes, response.cancelled)
+        yield Exchange(
+            each.request.uri, request, *served, takes, response.cancelled, wire=response.wire
+        )
 
 
 def _take(attempt: _Attempt) -> Take:

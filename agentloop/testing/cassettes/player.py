@@ -1,16 +1,11 @@
-"""Answers requests from a cassette, and says how one that is not in it differs."""
+"""Answers requests from a cassette."""
 
 import asyncio
-import itertools
 from collections.abc import AsyncGenerator, Callable, Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, NoReturn
-
-import vcr
-from vcr.cassette import Cassette
-from vcr.errors import UnhandledHTTPRequestError
+from typing import NoReturn
 
 from agentloop.adapters.failures import Final
 from agentloop.adapters.quirks import Target
@@ -21,29 +16,29 @@ from agentloop.data.messages import Json
 from agentloop.models.protocol import Request
 from agentloop.testing.cassettes import file
 from agentloop.testing.cassettes.file import RECORD
-from agentloop.testing.cassettes.privacy import Secrets, ambient_secrets
+from agentloop.testing.cassettes.privacy import Credentials
 from agentloop.testing.cassettes.requests import describe
-from agentloop.testing.differences import Mask, MismatchError, diff, places, printable
+from agentloop.testing.cassettes.tape import Matching, Tape
+from agentloop.testing.differences import MismatchError, printable
+from agentloop.testing.rewriting import literally, rewritten
 
 CANCEL_SECONDS = 60.0
 """How long a request that was cancelled while it was recorded waits to be cancelled again."""
 
 
-def _same(today: Any, recorded: Any) -> bool:
-    old, new = recorded.body, today.body
-    return len(old["messages"]) == len(new["messages"]) and not any(places(old, new))
-
-
 class Player:
     """An `Interceptor` that replays. After a mismatch it answers nothing, so none is swallowed."""
 
-    def __init__(self, path: Path, mask: Mask) -> None:
-        self._path, self._mask = path, mask
-        self._exchanges = file.read(path, mask)
+    def __init__(self, path: Path, matching: Matching) -> None:
+        self._path, self.recording = path, file.read(path)
+        self._exchanges, self._http = self.recording.exchanges, self.recording.http or []
         self._mismatch = ""
-        self._tape = Cassette(str(path), record_mode=vcr.mode.NONE, match_on=[_same])
-        for number, exchange in enumerate(self._exchanges):
-            self._tape.append(_asking(exchange.model, exchange.request), number)
+        requests = [{"model": each.model, **each.request} for each in self._exchanges]
+        if matching.redactor:
+            replies = [[take.events for take in each.takes] for each in self._exchanges]
+            matching.redactor.reserve([requests, replies, self._http])
+        self._tape = Tape("request", requests, matching)
+        self._http_tape = Tape("tool request", [each["request"] for each in self._http], matching)
 
     @contextmanager
     def checked(self) -> Iterator[None]:
@@ -54,9 +49,10 @@ class Player:
             if self._mismatch and not isinstance(error, MismatchError):
                 raise MismatchError(self._mismatch) from error
             raise
-        unused = [n for n in self._unplayed() if not self._exchanges[n].cancelled]
+        left = [n for n in self._tape.unplayed if not self._exchanges[n].cancelled]
+        unused = self._tape.unused(left) or self._http_tape.unused(self._http_tape.unplayed)
         if self._mismatch or unused:
-            self._fail(self._unused(unused) if unused else "")
+            self._fail(unused)
 
     def target(self, route: Route) -> Target:
         recorded = next((each for each in self._exchanges if each.model == route.name), None)
@@ -64,55 +60,49 @@ class Player:
 
     @contextmanager
     def connect(self, route: Route, request: Request) -> Iterator[Route]:
-        number = self._claim(route.name, describe(route, request))
-        exchange = self._exchanges[number]
-        transport = _Replay(
-            exchange, list(exchange.takes), lambda what: self._fail(f"Request {number + 1} {what}.")
-        )
+        number, changes = self._claim(self._tape, self._described(route, request))
+        transport = self._transport(number, changes)
+        if not _can_read(route, transport.exchange):
+            self._fail(
+                f"{route.name} cannot read the replies of {printable(transport.exchange.model)}, "
+                "which speaks another API."
+            )
         try:
-            target = _as_served(route.target, exchange)
-            yield replace(route, target=target, transport=transport, account=None, instant=True)
+            yield transport.serving(route)
         except errors.ModelError:
             if transport.left:
                 transport.fail("is tried less often than was recorded")
             raise
 
-    def _claim(self, model: str, request: Json) -> int:
+    def unchanged(self, route: Route, request: Request) -> "Replay | None":
+        """The recorded answer to a request, if it has one that ended by itself."""
+        if not (claimed := self._tape.claim(self._described(route, request))):
+            return None
+        exchange = (transport := self._transport(*claimed)).exchange
+        stopped = exchange.cancelled or any(t.error and t.error.final for t in exchange.takes)
+        return transport if _can_read(route, exchange) and not stopped else None
+
+    def answer_http(self, request: Json) -> Json:
+        """The recorded response to a tool's own request."""
+        number, changes = self._claim(self._http_tape, request)
+        response: Json = rewritten(self._http[number]["response"], literally(changes))
+        return response
+
+    def _described(self, route: Route, request: Request) -> Json:
+        described = {"model": route.name, **describe(route, request)}
+        return described if self.recording.http is None else Credentials().hidden(described)
+
+    def _claim(self, tape: Tape, request: Json) -> tuple[int, dict[str, str]]:
         if self._mismatch:
             self._fail("")
-        today = _asking(model, self._mask(request))
-        with suppress(UnhandledHTTPRequestError):
-            return int(self._tape.play_response(today))
-        # Only now: today's credential may have been ordinary text when this was recorded.
-        today = _asking(model, self._mask(Secrets(ambient_secrets()).hidden(request)))
-        try:
-            return int(self._tape.play_response(today))
-        except UnhandledHTTPRequestError:
-            self._fail(self._nearest(today.body))
+        return tape.claim(request) or self._fail(tape.difference(request))
 
-    def _unplayed(self) -> list[int]:
-        return [n for n in range(len(self._exchanges)) if not self._tape.play_counts[n]]
-
-    def _nearest(self, today: Json) -> str:
-        recorded = {n: self._tape.data[n][0].body for n in self._unplayed()}
-        if not recorded:
-            return (
-                f"It makes a request more than the {len(self._exchanges)} recorded: {_end(today)}"
-            )
-
-        def distance(number: int) -> tuple[int, int]:
-            old = recorded[number]
-            changes = len(list(itertools.islice(places(old, today), 100)))
-            return abs(len(old["messages"]) - len(today["messages"])), changes
-
-        number = min(recorded, key=distance)
-        return f"Request {number + 1} differs (- recorded, + now):\n{diff(recorded[number], today)}"
-
-    def _unused(self, numbers: list[int]) -> str:
-        return (
-            f"{len(numbers)} of the {len(self._exchanges)} recorded requests went unused. The "
-            f"first is request {numbers[0] + 1}: {_end(self._exchanges[numbers[0]].request)}"
-        )
+    def _transport(self, number: int, changes: dict[str, str]) -> "Replay":
+        takes = list((exchange := self._exchanges[number]).takes)
+        if changes:
+            find = literally(changes)
+            takes = [replace(take, events=rewritten(take.events, find)) for take in takes]
+        return Replay(exchange, takes, lambda what: self._fail(f"Request {number + 1} {what}."))
 
     def _fail(self, what: str) -> NoReturn:
         self._mismatch = self._mismatch or (
@@ -123,12 +113,16 @@ class Player:
 
 
 @dataclass(slots=True)
-class _Replay:
+class Replay:
     """The transport that answers with one request's recorded attempts."""
 
     exchange: file.Exchange
     left: list[file.Take]
     fail: Callable[[str], NoReturn]
+
+    def serving(self, route: Route) -> Route:
+        target = _as_served(route.target, self.exchange)
+        return replace(route, target=target, transport=self, account=None, instant=True)
 
     def secrets(self, attempt: Attempt) -> Iterable[str]:
         return ()
@@ -163,9 +157,6 @@ def _as_served(target: Target, exchange: file.Exchange) -> Target:
     return replace(target, quirks=quirks)
 
 
-def _asking(model: str, request: Json) -> Any:
-    return vcr.Request("POST", model, {"model": model, **request}, {})
-
-
-def _end(request: Json) -> str:
-    return f"it ends with {printable(str(request['messages'][-1:])[1:-1])}"
+def _can_read(route: Route, exchange: file.Exchange) -> bool:
+    prefix = exchange.model.partition(":")[0]
+    return prefix == route.target.prefix or (exchange.wire or prefix) == route.target.wire

@@ -7,10 +7,11 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from typing import Any
-from urllib.parse import quote
+from urllib.parse import quote, unquote_plus
 
 from agentloop.adapters.failures import scrub
 from agentloop.testing.differences import SECRET, with_text
+from agentloop.testing.rewriting import Edit, rewritten
 
 _NOISE = (
     {"id", "created", "obfuscation", "system_fingerprint", "request_id"}
@@ -25,6 +26,55 @@ _ACCOUNT_ID = re.compile(
     r"\b(?:org|proj|user|team|wrkspc)[-_](?=[a-z]*[A-Z\d])[A-Za-z\d]{6,}|\b\d{12}\b"
     r"|\b[\da-f]{8}(?:-[\da-f]{4}){3}-[\da-f]{12}\b|(?<=\bprojects/)[\w-]+"
 )
+_CREDENTIAL = re.compile(
+    r"(^|_)(?:(?P<password>password|passwd|pwd|passphrase|secret|authorization)"
+    r"|(?P<token>(api|access|private|secret|subscription)_?key(_id)?|credentials?|jwt|assertion"
+    r"|session_?id|(?<!page_)(?<!next_)(?<!continuation_)(access|auth|csrf)?token)"
+    r"|key|sig|signature|auth|appid|session)$"
+)
+_FIELD = re.compile(  # as in JSON, a query or form, and XML
+    r"""(?<![\w-])([\w-]{3,60})(?:["']?\s?[:=]\s?(?:"((?:[^"\\]++|\\.)++)"|'([^']++)')"""
+    r"""|=([^\s"'&<>;\\]{1,8192}+)|>([^<>]++)(?=</))"""
+)
+_USERINFO = re.compile(r"(?<=://)[^/\s:@]*:([^/\s@]+)(?=@)")
+
+
+def snake_case(name: str) -> str:
+    return re.sub(r"-|(?<=[a-z])(?=[A-Z])", "_", name).lower()
+
+
+class Credentials:
+    """Finds credentials in HTTP traffic by the names of their fields."""
+
+    def __init__(self) -> None:
+        self.found: set[str] = set()
+        """Those that are taken out wherever else they appear."""
+
+    def learn(self, name: str, value: str, in_request: bool = True) -> bool:
+        """Whether a field holds a credential. A name such as `key` often means something else."""
+        kind = _CREDENTIAL.search(snake_case(name))
+        if not kind or (len(value) < 8 and not kind["password"]):
+            return False
+        certain = bool(kind["password"] or kind["token"])
+        if certain or (in_request and len(value) >= 16):
+            self.found |= {value, unquote_plus(value)}
+        return certain or in_request
+
+    def hidden(self, value: Any, in_request: bool = False) -> Any:
+        """JSON-like data, with a placeholder for each credential in its text."""
+
+        def fields(text: str) -> Iterator[Edit]:
+            position = 0
+            while match := _FIELD.search(text, position):
+                group, position = match.lastindex or 0, match.end(1)  # a value may hold a URL
+                if match[group] != SECRET and self.learn(match[1], match[group], in_request):
+                    yield *match.span(group), SECRET
+                    position = match.end()
+
+        def passwords(text: str) -> list[Edit]:
+            return [(*match.span(1), SECRET) for match in _USERINFO.finditer(text)]
+
+        return rewritten(rewritten(value, fields), passwords)
 
 
 def tidy(event: Any) -> Any:
@@ -80,15 +130,14 @@ class Secrets:
 
     def hidden(self, value: Any) -> Any:
         """JSON-like data, with a placeholder for each credential."""
-        return with_text(value, self._hide)
-
-    def _hide(self, text: str) -> str:
-        for secret in self._secrets:
-            text = text.replace(secret, SECRET)
-        return text
+        if not self._secrets:
+            return value
+        pattern = re.compile("|".join(map(re.escape, self._secrets)))
+        value = with_text(value, lambda text: pattern.sub(SECRET, text))  # ids and signatures too
+        return rewritten(value, lambda text: [(*m.span(), SECRET) for m in pattern.finditer(text)])
 
     def survive_in(self, value: Any) -> bool:
-        """Whether one is left in a key, or in pieces, as a stream splits a model's words."""
+        """Whether one is left in pieces, in a stream whose shape is not known."""
         joined: dict[str, list[str]] = defaultdict(list)
         for key, text in _strings(value, ""):
             joined[key].append(text)

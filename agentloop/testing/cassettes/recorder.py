@@ -3,8 +3,9 @@
 import asyncio
 import json
 import sys
-from collections.abc import AsyncGenerator, Iterable, Iterator
+from collections.abc import AsyncGenerator, Callable, Iterable, Iterator
 from contextlib import aclosing, contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -18,9 +19,30 @@ from agentloop.data.messages import Json
 from agentloop.models.protocol import Request
 from agentloop.testing.cassettes import file
 from agentloop.testing.cassettes.file import Exchange, Failure, Take
-from agentloop.testing.cassettes.privacy import Secrets, ambient_secrets, anonymous, domain_of, tidy
+from agentloop.testing.cassettes.player import Player
+from agentloop.testing.cassettes.privacy import (
+    Credentials,
+    Secrets,
+    ambient_secrets,
+    anonymous,
+    domain_of,
+    tidy,
+)
 from agentloop.testing.cassettes.requests import describe, said
 from agentloop.testing.differences import Mask
+from agentloop.testing.redaction import Redactor
+
+asking_model = ContextVar("agentloop_asking_model", default=False)
+"""The HTTP request that is being made is a model's, not a tool's."""
+
+
+async def _next(events: AsyncGenerator[Json, None]) -> Json | None:
+    """Marks only the wait for an event, since a tool may start between two of them."""
+    asking_model.set(True)
+    try:
+        return await anext(events, None)
+    finally:
+        asking_model.set(False)
 
 
 @dataclass(slots=True)
@@ -43,7 +65,7 @@ class _Recording:
         takes.append(take := Take())
         try:
             async with aclosing(self.route.transport.send(attempt)) as events:
-                async for event in events:
+                while (event := await _next(events)) is not None:
                     take.streamed = attempt.streamed
                     kept: Any = file.DONE if event is END_OF_STREAM else tidy(event)
                     take.events.append(json.loads(json.dumps(kept, default=str)))
@@ -72,7 +94,12 @@ class Recorder:
 
     path: Path
     mask: Mask
+    redactor: Redactor
     origin: str
+    previous: Player | None
+    """Answers the requests that have not changed."""
+    http: list[Json] | None
+    credentials: Credentials = field(default_factory=Credentials)
     _exchanges: list[Exchange] = field(default_factory=list)
     _secrets: set[str] = field(default_factory=set)
     _sources: set[str] = field(default_factory=set)
@@ -82,13 +109,19 @@ class Recorder:
 
     @contextmanager
     def connect(self, route: Route, request: Request) -> Iterator[Route]:
-        asked, quirks = describe(route, request), route.target.quirks
+        where = endpoint_of(route.address) or route.target.endpoint
+        model, sources = route.name, [f"{route.name} at {domain_of(where)}"]
+        if self.previous and (replay := self.previous.unchanged(route, request)):
+            model, route = replay.exchange.model, replay.serving(route)
+            sources = self.previous.recording.origin.split(", ")
+        asked, target = describe(route, request), route.target
+        served = target.quirks.provider, target.quirks.window
+        wire = "" if model.startswith(f"{target.wire}:") else target.wire
         # Until it ends it counts as cancelled, since the cassette may end first.
-        exchange = Exchange(route.name, asked, quirks.provider, quirks.window, cancelled=True)
+        exchange = Exchange(model, asked, *served, cancelled=True, wire=wire)
         self._exchanges.append(exchange)
         self._secrets.update(ambient_secrets())  # a test may set one for only a while
-        where = endpoint_of(route.address) or route.target.endpoint
-        self._sources.add(f"{route.name} at {domain_of(where)}")
+        self._sources.update(sources)
         transport = _Recording(route, exchange.takes, self._secrets)
         try:
             # Shared rate limits depend on other runs and the clock, so they would not replay.
@@ -105,31 +138,58 @@ class Recorder:
             exchange.summary = said(transport.latest.reader.partial()) if transport.latest else {}
 
     def save(self) -> None:
-        if not self._exchanges:
+        if not self._exchanges and not self.http:
             raise ConfigError(
                 f"No model request was made, so {self.path} is not written. A cassette hears only "
                 "agentloop's adapters in this process, not a Model of your own or a subprocess."
             )
-        secrets = Secrets([*self._secrets, *ambient_secrets()])
-        exchanges = [self._cleaned(exchange, secrets) for exchange in self._exchanges]
-        origin = self.origin or ", ".join(sorted(self._sources))
-        file.write(self.path, exchanges, secrets.hidden(origin))
+        exchanges = self._exchanges
+        if self.http is not None:  # a tool may pass on what a response held
+            exchanges = [replace(e, request=self.credentials.hidden(e.request)) for e in exchanges]
+        secrets = Secrets([*self._secrets, *self.credentials.found, *ambient_secrets()])
 
-    def _cleaned(self, exchange: Exchange, secrets: Secrets) -> Exchange:
-        takes = [
-            replace(
-                take,
-                events=secrets.hidden(take.events),
-                error=take.error
-                and replace(take.error, message=secrets.hidden(take.error.message)),
-            )
-            for take in exchange.takes
-        ]
-        request, summary = secrets.hidden([exchange.request, exchange.summary])
-        if secrets.survive_in([exchange.model, request, summary, [take.events for take in takes]]):
-            raise ConfigError(
-                f"{self.path} is not written, because a credential would stay in it: "
-                f"{exchange.model} repeats one. Keep it out of prompts and tools' results."
-            )
+        def hidden(value: Any) -> Any:
+            return self.redactor(secrets.hidden(value))
+
+        if self.previous:  # a reply may keep a placeholder, whose number must not be used again
+            self.redactor.reserve([[each.summary for each in exchanges], self.http])
+        # Twice, since a value may be recognised only after it has appeared elsewhere.
+        for _ in range(2 if self.redactor else 1):
+            http = hidden(self.http)
+            cleaned = [_changed(exchange, hidden) for exchange in exchanges]
+        for each in cleaned:
+            events = [take.events for take in each.takes]
+            if secrets.survive_in([each.model, each.request, each.summary, events]):
+                raise ConfigError(
+                    f"{self.path} is not written, because a credential would stay in it: "
+                    f"{each.model} repeats one. Keep it out of prompts and tools' results."
+                )
         # Masked last: a mask could otherwise change a credential just enough to let it through.
-        return replace(exchange, request=self.mask(request), takes=takes, summary=summary)
+        # What a response repeats is in the file anyway, and a replay must know it to replace it.
+        repeated = _Text([[each.summary for each in cleaned], http])
+        cleaned = [replace(each, request=self.mask(each.request, repeated)) for each in cleaned]
+        origin = hidden(self.origin or ", ".join(sorted(self._sources)))
+        file.write(self.path, file.Recording(cleaned, origin, http), self.mask)
+
+
+class _Text:
+    """Contains any text that some data holds."""
+
+    def __init__(self, value: Any) -> None:
+        self._text = json.dumps(value)
+
+    def __contains__(self, text: Any) -> bool:
+        return json.dumps(text)[1:-1] in self._text
+
+
+def _changed(exchange: Exchange, change: Callable[[Any], Any]) -> Exchange:
+    request, summary = change([exchange.request, exchange.summary])
+    takes = [
+        replace(
+            take,
+            events=change(take.events),
+            error=take.error and replace(take.error, message=change(take.error.message)),
+        )
+        for take in exchange.takes
+    ]
+    return replace(exchange, request=request, takes=takes, summary=summary)

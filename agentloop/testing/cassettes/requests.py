@@ -11,6 +11,7 @@ from agentloop.data.messages import AssistantMessage, Json, Message, ToolResult
 from agentloop.models.protocol import Request, filled
 from agentloop.models.react import ReAct
 from agentloop.models.react.prompt import DEFAULT
+from agentloop.testing.cassettes.privacy import snake_case
 from agentloop.testing.differences import comparable, media_in
 
 _OURS = "(agentloop's own words)"
@@ -77,5 +78,5 @@ def _public(extra: Any) -> Any:
     return {
         key: item if key == "properties" else _public(item)  # a schema may call a field "key"
         for key, item in extra.items()
-        if not _PRIVATE.search(re.sub(r"-|(?<=[a-z])(?=[A-Z])", "_", str(key)).lower())
+        if not _PRIVATE.search(snake_case(str(key)))
     }
