@@ -5,7 +5,7 @@ import itertools
 import re
 from collections.abc import Iterator
 from typing import Any
-from urllib.parse import unquote_plus
+from urllib.parse import unquote, unquote_plus
 
 from agentloop.data.jsontext import dumps
 from agentloop.testing.differences import MASKED, REDACTED, Mask, Masks
@@ -53,7 +53,8 @@ class Redactor:
         done = 0
         for start, stop in [*self._matches(text), (len(text), len(text))]:
             for word in _URL_WORD.finditer(text, done, start):
-                if (plain := unquote_plus(word[0])) != word[0] and self._matches(plain):
+                readings = (unquote(word[0]), unquote_plus(word[0]))
+                if plain := next((r for r in readings if r != word[0] and self._matches(r)), ""):
                     yield *word.span(), self(plain)
             if start < (done := stop):
                 yield start, stop, self._placeholder(text[start:stop])
