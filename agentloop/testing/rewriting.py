@@ -19,18 +19,27 @@ _STRUCTURE = frozenset(
 )
 _STREAM_KEYS = ("type", "index", "output_index", "content_index", "summary_index")
 _BETWEEN_QUOTES = re.compile(r'(?:[^"\\\n]++|\\.)++')
+_TOKEN, _WITHIN_WORD = re.compile(r"(?s)[A-Za-z0-9]+|."), re.compile(r"[A-Za-z0-9]{2}")
 _CHARACTER = re.compile(r"\\u[dD][89abAB]..\\u[dD][c-fC-F]..|\\u....|\\?.")
 
 
 def literally(changes: Mapping[str, str]) -> Find:
     """Finds each of these texts, unless it is part of a longer word or number."""
-    texts = sorted(filter(None, changes), key=len, reverse=True)
-    either = "|".join(
-        r"(?<![^\W_])" * text[0].isalnum() + re.escape(text) + r"(?![^\W_])" * text[-1].isalnum()
-        for text in texts
-    )
-    pattern = re.compile(either or "(?!)", re.ASCII)
-    return lambda text: [(*match.span(), changes[match[0]]) for match in pattern.finditer(text)]
+    lengths = sorted({len(text) for text in changes if text}, reverse=True)
+    first = {text[:1] for text in changes}
+
+    def find(text: str) -> Iterator[Edit]:
+        done = 0
+        for start in (token.start() for token in _TOKEN.finditer(text)):
+            for stop in (
+                (start + n for n in lengths) if start >= done and text[start] in first else ()
+            ):
+                new = changes.get(text[start:stop]) if stop <= len(text) else None
+                if new is not None and not _WITHIN_WORD.match(text, stop - 1):
+                    yield start, (done := stop), new
+                    break
+
+    return find
 
 
 def rewritten(value: Any, find: Find) -> Any:

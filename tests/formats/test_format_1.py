@@ -110,7 +110,7 @@ def test_the_cassette_is_read_whole():
             body = request | {"messages": request["messages"] + body["messages"]}
         request = body
         del response["summary"]  # for people only
-        takes = [
+        attempts = [
             {
                 "events": [*map(json.loads, (a.get("stream") or a.get("body", "")).splitlines())],
                 "streamed": "body" not in a,
@@ -118,7 +118,12 @@ def test_the_cassette_is_read_whole():
             }
             for a in response.pop("attempts")
         ]
-        exchange = {"model": each["request"]["uri"], "request": body, "takes": takes, **response}
+        exchange = {
+            "model": each["request"]["uri"],
+            "request": body,
+            "attempts": attempts,
+            **response,
+        }
         assert_holds(read, exchange)
 
 

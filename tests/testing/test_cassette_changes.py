@@ -195,7 +195,7 @@ def test_a_redacted_export_holds_no_match_and_replays(tmp_path):
             main, ["sessions", "export", "s", str(file), "--store", store, *flags]
         )
 
-    assert export("[a-z]+").exit_code == 2 and not file.exists()
+    assert "own structure" in export("[a-z]+").output and not file.exists()
     assert export(EMAIL, r"\b4111\d{12}").exit_code == 0
     stored = file.read_text("utf-8")
     assert not [each for each in ("bra", "quagga", "41111111", attached.data) if each in stored]

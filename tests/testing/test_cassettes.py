@@ -404,7 +404,8 @@ async def test_a_request_that_the_recording_ends_on_counts_as_cancelled(serve, p
     assert "cancelled: true" in path.read_text("utf-8")
 
 
-def test_the_trace_exporter_is_neither_recorded_nor_blocked(serve, path, posts):  # noqa: F811
+@pytest.mark.parametrize("http", [False, True])
+def test_the_trace_exporter_is_neither_recorded_nor_blocked(serve, path, posts, http):  # noqa: F811
     serve(["Hello."])
     program = f"""
 from opentelemetry import trace
@@ -412,7 +413,7 @@ from agentloop import Agent, tracing
 from agentloop.testing import cassette
 tracing.configure()
 for record in (True, False):
-    with cassette({str(path)!r}, record):
+    with cassette({str(path)!r}, record, http={http}):
         Agent({CHAT!r}).run_sync("Hi")
         assert trace.get_tracer_provider().force_flush()
 """

@@ -43,7 +43,7 @@ class Failure:
 
 
 @dataclass(slots=True)
-class Take:
+class RecordedAttempt:
     """One attempt: the events of its stream, or its whole body as one, and how it failed."""
 
     events: list[Any] = field(default_factory=list)
@@ -63,7 +63,7 @@ class Exchange:
     request: Json
     provider: str
     window: int | None
-    takes: list[Take] = field(default_factory=list)
+    attempts: list[RecordedAttempt] = field(default_factory=list)
     cancelled: bool = False
     summary: Json = field(default_factory=dict)
     """The reply in short, for people. Replay does not read it."""
@@ -136,16 +136,16 @@ def _interactions(exchanges: Sequence[Exchange]) -> Iterator[Json]:
                 **filled(
                     wire=exchange.wire, window=exchange.window, cancelled=exchange.cancelled or None
                 ),
-                "attempts": [_attempt(take) for take in exchange.takes],
+                "attempts": [_attempt(recorded) for recorded in exchange.attempts],
             },
         }
 
 
-def _attempt(take: Take) -> Json:
-    lines = "".join(f"{_line(event)}\n" for event in take.events)
-    attempt: Json = {"stream" if take.streamed else "body": lines} if lines else {}
-    if take.error:
-        attempt["error"] = {k: v for k, v in asdict(take.error).items() if v is not None}
+def _attempt(recorded: RecordedAttempt) -> Json:
+    lines = "".join(f"{_line(event)}\n" for event in recorded.events)
+    attempt: Json = {"stream" if recorded.streamed else "body": lines} if lines else {}
+    if recorded.error:
+        attempt["error"] = {k: v for k, v in asdict(recorded.error).items() if v is not None}
     return attempt
 
 
@@ -287,17 +287,17 @@ def _exchanges(document: _File) -> Iterator[Exchange]:
         if (size := size + len(messages)) > _MAX_MESSAGES:
             raise ValueError(f"its requests hold more than {_MAX_MESSAGES:,} messages")
         request = {**before, **(body.model_extra or {}), "messages": messages}
-        takes = [_take(attempt) for attempt in response.attempts]
+        attempts = [_recorded_attempt(attempt) for attempt in response.attempts]
         served = response.provider, response.window
         yield Exchange(
-            each.request.uri, request, *served, takes, response.cancelled, wire=response.wire
+            each.request.uri, request, *served, attempts, response.cancelled, wire=response.wire
         )
 
 
-def _take(attempt: _Attempt) -> Take:
+def _recorded_attempt(attempt: _Attempt) -> RecordedAttempt:
     if error := attempt.error:
         kind = getattr(errors, error.type, None)
         if not (isinstance(kind, type) and issubclass(kind, ModelError)):
             raise ValueError(f"{error.type!r} is not a kind of ModelError")
     lines = (attempt.stream or attempt.body).split("\n")
-    return Take([loads(line) for line in lines if line.strip()], not attempt.body, error)
+    return RecordedAttempt([loads(line) for line in lines if line.strip()], not attempt.body, error)

@@ -35,7 +35,7 @@ class Player:
         self._mismatch = ""
         requests = [{"model": each.model, **each.request} for each in self._exchanges]
         if matching.redactor:
-            replies = [[take.events for take in each.takes] for each in self._exchanges]
+            replies = [[recorded.events for recorded in each.attempts] for each in self._exchanges]
             matching.redactor.reserve([requests, replies, self._http])
         self._tape = Tape("request", requests, matching)
         self._http_tape = Tape("tool request", [each["request"] for each in self._http], matching)
@@ -79,7 +79,7 @@ class Player:
         if not (claimed := self._tape.claim(self._described(route, request))):
             return None
         exchange = (transport := self._transport(*claimed)).exchange
-        stopped = exchange.cancelled or any(t.error and t.error.final for t in exchange.takes)
+        stopped = exchange.cancelled or any(t.error and t.error.final for t in exchange.attempts)
         return transport if _can_read(route, exchange) and not stopped else None
 
     def answer_http(self, request: Json) -> Json:
@@ -98,11 +98,13 @@ class Player:
         return tape.claim(request) or self._fail(tape.difference(request))
 
     def _transport(self, number: int, changes: dict[str, str]) -> "Replay":
-        takes = list((exchange := self._exchanges[number]).takes)
+        attempts = list((exchange := self._exchanges[number]).attempts)
         if changes:
             find = literally(changes)
-            takes = [replace(take, events=rewritten(take.events, find)) for take in takes]
-        return Replay(exchange, takes, lambda what: self._fail(f"Request {number + 1} {what}."))
+            attempts = [
+                replace(recorded, events=rewritten(recorded.events, find)) for recorded in attempts
+            ]
+        return Replay(exchange, attempts, lambda what: self._fail(f"Request {number + 1} {what}."))
 
     def _fail(self, what: str) -> NoReturn:
         self._mismatch = self._mismatch or (
@@ -117,7 +119,7 @@ class Replay:
     """The transport that answers with one request's recorded attempts."""
 
     exchange: file.Exchange
-    left: list[file.Take]
+    left: list[file.RecordedAttempt]
     fail: Callable[[str], NoReturn]
 
     def serving(self, route: Route) -> Route:
@@ -128,15 +130,15 @@ class Replay:
         return ()
 
     async def send(self, attempt: Attempt) -> AsyncGenerator[Json, None]:
-        last = self.exchange.takes[-1:]
+        last = self.exchange.attempts[-1:]
         # Asked again with a field less, the model refused again, or that would be recorded.
-        take = self.left.pop(0) if self.left else next((t for t in last if t.was_refused), None)
-        if take:
-            attempt.streamed = take.streamed
-            for event in take.events:
+        recorded = self.left.pop(0) if self.left else next((t for t in last if t.was_refused), None)
+        if recorded:
+            attempt.streamed = recorded.streamed
+            for event in recorded.events:
                 yield END_OF_STREAM if event == file.DONE else event
                 await asyncio.sleep(0)  # whoever reads the stream sees it grow
-            if failure := take.error:
+            if failure := recorded.error:
                 kind = getattr(errors, failure.type)
                 error = kind(
                     failure.message, status=failure.status, retry_after=failure.retry_after
@@ -147,7 +149,7 @@ class Replay:
         if self.exchange.cancelled and not self.left:
             await asyncio.sleep(CANCEL_SECONDS)
             self.fail("was cancelled then, and is not now")
-        if not take:
+        if not recorded:
             self.fail("is tried more often than was recorded")
 
 

@@ -18,7 +18,7 @@ from agentloop.data.errors import ConfigError, ModelError
 from agentloop.data.messages import Json
 from agentloop.models.protocol import Request
 from agentloop.testing.cassettes import file
-from agentloop.testing.cassettes.file import Exchange, Failure, Take
+from agentloop.testing.cassettes.file import Exchange, Failure, RecordedAttempt
 from agentloop.testing.cassettes.player import Player
 from agentloop.testing.cassettes.privacy import (
     Credentials,
@@ -50,7 +50,7 @@ class _Recording:
     """The transport that writes down what the real one answers to one request."""
 
     route: Route
-    takes: list[Take]
+    attempts: list[RecordedAttempt]
     seen_secrets: set[str]
     latest: Attempt | None = None
     interrupted: bool = False
@@ -59,19 +59,20 @@ class _Recording:
         return self.route.transport.secrets(attempt)
 
     async def send(self, attempt: Attempt) -> AsyncGenerator[Json, None]:
-        self.latest, takes = attempt, self.takes
-        if takes and takes[-1].was_refused:  # for our encoding, which a later version may mend
-            takes.pop()
-        takes.append(take := Take())
+        self.latest, attempts = attempt, self.attempts
+        # A refusal of our encoding is not kept, since a later version may mend it.
+        if attempts and attempts[-1].was_refused:
+            attempts.pop()
+        attempts.append(recorded := RecordedAttempt())
         try:
             async with aclosing(self.route.transport.send(attempt)) as events:
                 while (event := await _next(events)) is not None:
-                    take.streamed = attempt.streamed
+                    recorded.streamed = attempt.streamed
                     kept: Any = file.DONE if event is END_OF_STREAM else tidy(event)
-                    take.events.append(json.loads(json.dumps(kept, default=str)))
+                    recorded.events.append(json.loads(json.dumps(kept, default=str)))
                     yield event if event is END_OF_STREAM else kept
         except ModelError as error:
-            take.error = self.failure(error)
+            recorded.error = self.failure(error)
             raise
         except asyncio.CancelledError:
             self.interrupted = True
@@ -122,7 +123,7 @@ class Recorder:
         self._exchanges.append(exchange)
         self._secrets.update(ambient_secrets())  # a test may set one for only a while
         self._sources.update(sources)
-        transport = _Recording(route, exchange.takes, self._secrets)
+        transport = _Recording(route, exchange.attempts, self._secrets)
         try:
             # Shared rate limits depend on other runs and the clock, so they would not replay.
             yield replace(route, transport=transport, account=None)
@@ -131,7 +132,7 @@ class Recorder:
             raise
         except ModelError as error:
             if transport.interrupted:  # by the adapter, which had heard only keep-alives
-                exchange.takes[-1].error = replace(transport.failure(error), final=True)
+                exchange.attempts[-1].error = replace(transport.failure(error), final=True)
             raise
         finally:
             exchange.cancelled = isinstance(sys.exception(), asyncio.CancelledError)
@@ -158,7 +159,7 @@ class Recorder:
             http = hidden(self.http)
             cleaned = [_changed(exchange, hidden) for exchange in exchanges]
         for each in cleaned:
-            events = [take.events for take in each.takes]
+            events = [recorded.events for recorded in each.attempts]
             if secrets.survive_in([each.model, each.request, each.summary, events]):
                 raise ConfigError(
                     f"{self.path} is not written, because a credential would stay in it: "
@@ -184,12 +185,13 @@ class _Text:
 
 def _changed(exchange: Exchange, change: Callable[[Any], Any]) -> Exchange:
     request, summary = change([exchange.request, exchange.summary])
-    takes = [
+    attempts = [
         replace(
-            take,
-            events=change(take.events),
-            error=take.error and replace(take.error, message=change(take.error.message)),
+            recorded,
+            events=change(recorded.events),
+            error=recorded.error
+            and replace(recorded.error, message=change(recorded.error.message)),
         )
-        for take in exchange.takes
+        for recorded in exchange.attempts
     ]
-    return replace(exchange, request=request, takes=takes, summary=summary)
+    return replace(exchange, request=request, attempts=attempts, summary=summary)
