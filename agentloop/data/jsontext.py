@@ -55,7 +55,7 @@ def loads(text: str | bytes) -> Any:
     Lone surrogates are kept, because a stream may split a pair between two chunks.
     """
     try:
-        return from_json(text, allow_inf_nan=False)
+        return from_json(text, allow_inf_nan=False, cache_strings="keys")  # values seldom repeat
     except (TypeError, ValueError) as error:
         if isinstance(error, ValueError) and not any(
             word in str(error) for word in ("surrogate", "hex escape")
