@@ -1,8 +1,10 @@
 import asyncio
+import gc
 import io
 import json
 import logging
 import os
+import pickle
 import signal
 import socket
 import subprocess
@@ -515,3 +517,33 @@ async def test_a_restart_is_told_to_the_model_and_stays_out_of_a_scripts_data(tm
 async def test_calls_share_one_connection_on_every_transport(shop):
     results = await Toolbox([shop]).run([("pid", {})] * 3)
     assert [result.notice for result in results] == [""] * 3
+
+
+@pytest.mark.parametrize("store", [None, MemoryStore()])
+@pytest.mark.parametrize("scripted", [False, True])
+def test_a_server_lasts_over_a_pause_until_the_run_ends(store, scripted):
+    servers = over_stdio(options={"harbour.book": {"approval": True}})
+    calls = [call("pid"), call("harbour.book", berth="A"), call("pid")]
+    if scripted:
+        calls = [
+            call("run_code", code=f"await {f}") for f in ("pid()", "harbour_book('A')", "pid()")
+        ]
+    model = ScriptedModel([*calls, "Done."])
+    agent = Agent(model, tools=[code_tool([servers]) if scripted else servers], store=store)
+    paused = agent.run_sync("Go.")
+    pickle.dumps(paused)
+    agent.resume_sync(paused, {paused.pending[0].id: True})
+    before, _, after = model.requests[-1].results
+    assert before == after and not is_running(int(after))
+
+
+async def test_a_server_stops_when_its_paused_result_is_dropped():
+    model = ScriptedModel([call("pid"), call("sign_in")])
+    paused = await Agent(model, tools=[over_stdio(options={"sign_in": {"approval": True}})]).run(
+        "Go."
+    )
+    pid = int(model.requests[1].results[0])
+    assert is_running(pid)
+    del paused
+    async with asyncio.timeout(20):
+        await until(lambda: not (gc.collect() or is_running(pid)))

@@ -8,6 +8,7 @@ import sys
 import threading
 import urllib.request
 from concurrent.futures import ThreadPoolExecutor
+from decimal import Decimal
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import aiohttp
@@ -326,3 +327,21 @@ async def test_middleware_may_retry_a_write_where_that_is_safe(error, options, m
     model = ScriptedModel([call("charge"), "Done."])
     result = await Agent(model, tools=[tool(charge, **options)], middleware=[twice]).run("Pay.")
     assert result.messages[2].outcome == "ok"
+
+
+@pytest.mark.parametrize(("again", "status"), [(1.5, "paused"), ("1.5", "paused"), (15, "done")])
+async def test_a_repeat_is_known_however_its_amount_is_written(again, status):
+    def charge(dollars: Decimal) -> None:
+        raise TimeoutError
+
+    model = ScriptedModel([call("charge", dollars="1.50"), call("charge", dollars=again), "Done."])
+    assert (await Agent(model, tools=[charge]).run("Pay.")).status == status
+
+
+async def test_an_approval_function_with_no_yes_or_no_fails_its_call_and_not_the_run():
+    class Column:
+        def __bool__(self):
+            raise ValueError
+
+    [result] = await Toolbox([tool(lambda: 1, name="pay", approval=Column)]).run([("pay", {})])
+    assert result.outcome == "invalid"
