@@ -117,3 +117,13 @@ def test_accept_reaches_sub_agents(command, tmp_path):
     file = exported(agent, tmp_path / "s.jsonl")
     codes = [command(team("Count twice."), file, *flags)[0] for flags in ([], ["--accept"], [])]
     assert codes == [1, 0, 0]
+
+
+def test_accept_does_not_bring_redacted_text_back(agent, command, tmp_path):
+    file = exported(agent, tmp_path / "s.jsonl")
+    file.write_text(before := file.read_text().replace("Be brief.", "Be <redacted-1>."))
+    assert command(agent, file, "--mask", r"\d")[0] == 0
+    assert (
+        "was redacted" in command(replace(agent, instructions="Stay brief."), file, "--accept")[1]
+    )
+    assert file.read_text() == before
