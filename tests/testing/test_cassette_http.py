@@ -5,6 +5,7 @@ import base64
 import gzip
 import json
 import random
+import socket
 import threading
 import urllib.request
 import uuid
@@ -181,6 +182,16 @@ async def test_a_models_stream_is_not_held_back(serve, path, model):
         async with asyncio.timeout(30), Agent(model).stream("Hi") as events:
             await anext(event async for event in events if event.type == "text_delta")
     assert "http: []" in path.read_text("utf-8")
+
+
+async def test_a_request_that_was_cancelled_waits_to_be_cancelled_again(path):
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        for record in (True, False):
+            with cassette(path, record, http=True):
+                async with httpx.AsyncClient() as client:
+                    asked = client.get(f"http://127.0.0.1:{silent.getsockname()[1]}")
+                    with pytest.raises(TimeoutError):
+                        await asyncio.wait_for(asked, 0.1)
 
 
 def test_a_token_that_the_model_passes_on_is_hidden(serve, path):

@@ -91,19 +91,21 @@ def write(path: Path, recording: Recording, mask: Mask) -> None:
     }
     if recording.http is not None:
         http = sorted(recording.http, key=lambda each: json.dumps(mask(each["request"])))
-        document["http"] = [each | {"response": _encoded(each["response"])} for each in http]
+        document["http"] = [*map(_encoded, http)]
     text = yaml.dump(
         mend_all(document), None, _Dumper, allow_unicode=True, sort_keys=False, width=100
     )
     replace_file(path, text.encode())
 
 
-def _encoded(response: Json) -> Json:
+def _encoded(interaction: Json) -> Json:
     """A body that is not UTF-8 is stored as base64."""
+    response = interaction.get("response", {"body": ""})
     data = response["body"].encode(errors="surrogateescape")
     if data.decode(errors="replace") == response["body"]:
-        return response
-    return response | {"body": base64.b64encode(data).decode(), "base64": True}
+        return interaction
+    encoded = {"body": base64.b64encode(data).decode(), "base64": True}
+    return interaction | {"response": response | encoded}
 
 
 def check_replaceable(path: Path) -> None:
@@ -220,7 +222,8 @@ class _HttpResponse(pydantic.BaseModel):
 
 class _Http(pydantic.BaseModel):
     request: _HttpRequest
-    response: _HttpResponse
+    response: _HttpResponse | None = None
+    """A request that was cancelled has none."""
 
 
 class _File(pydantic.BaseModel):

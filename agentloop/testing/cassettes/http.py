@@ -1,11 +1,12 @@
 """Records and replays the tools' own HTTP requests, through vcrpy's patches."""
 
+import asyncio
 import base64
 import hashlib
 import json
 import re
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 from unittest import mock
@@ -19,11 +20,16 @@ from vcr.patch import patch_cassette
 
 from agentloop.data.errors import ConfigError
 from agentloop.data.messages import Json
+from agentloop.testing.cassettes.player import CANCEL_SECONDS
 from agentloop.testing.cassettes.privacy import Credentials
 from agentloop.testing.cassettes.recorder import asking_model
 from agentloop.testing.differences import SECRET
 
 _NOT_KEPT = {"date", "content-length", "transfer-encoding", "connection", "keep-alive"}
+
+
+class _WasCancelled(TimeoutError):
+    """The recorded request was cancelled before its response had ended."""
 
 
 def _is_ours() -> bool:
@@ -32,11 +38,26 @@ def _is_ours() -> bool:
 
 
 @contextmanager
-def _patched(cassette: Cassette) -> Iterator[None]:
+def _patched(cassette: Cassette, cancelled: Callable[[Any], object]) -> Iterator[None]:
     """vcrpy reads even an ignored httpx response to its end, so a model's stream goes around it."""
 
+    unanswered: set[Any] = set()  # such as an MCP client's stream of notifications
+
     def choose(real: Any, stub: Any) -> Any:
-        return lambda self, request: (real if _is_ours() else stub)(self, request)
+        async def send(transport: Any, request: Any) -> Any:
+            if _is_ours():
+                return await real(transport, request)
+            unanswered.add(request)
+            try:
+                return await stub(transport, request)
+            except _WasCancelled:
+                await asyncio.sleep(CANCEL_SECONDS)
+                raise
+            finally:
+                if not isinstance(sys.exception(), asyncio.CancelledError):
+                    unanswered.discard(request)
+
+        return send
 
     kinds = [sys.modules[name].AsyncHTTPTransport for name in {"httpx", "httpx2"} & {*sys.modules}]
     reals = [kind.handle_async_request for kind in kinds]
@@ -45,6 +66,9 @@ def _patched(cassette: Cassette) -> Iterator[None]:
             chosen = choose(real, kind.handle_async_request)
             stack.enter_context(mock.patch.object(kind, "handle_async_request", chosen))
         yield
+    for request in list(unanswered):
+        body = b"".join(request.stream) if isinstance(request.stream, Iterable) else b""
+        cancelled(vcr.Request(request.method, str(request.url), body, request.headers))
 
 
 @contextmanager
@@ -59,14 +83,14 @@ def recording(interactions: list[Json], credentials: Credentials) -> Iterator[No
             return False
 
     cassette = Recording("", record_mode=vcr.mode.ALL, before_record_request=described)
-    with _patched(cassette):
+    with _patched(cassette, lambda request: interactions.append({"request": described(request)})):
         yield
     for request, response in cassette.data:
         interactions.append({"request": request, "response": _response(response, credentials)})
 
 
 @contextmanager
-def replaying(answer: Callable[[Json], Json]) -> Iterator[None]:
+def replaying(answer: Callable[[Json], Json | None]) -> Iterator[None]:
     """Send nothing. `answer` gives each request's stored response, or raises."""
 
     class Replaying(Cassette):  # type: ignore[misc]
@@ -83,7 +107,8 @@ def replaying(answer: Callable[[Json], Json]) -> Iterator[None]:
             return [(request,)]  # asked for a redirect, which must match like any other
 
         def play_response(self, request: Any) -> Json:
-            stored = answer(_request(request, Credentials()))
+            if (stored := answer(_request(request, Credentials()))) is None:
+                raise _WasCancelled("This request was cancelled then, and is not now.")
             body = stored["body"].encode(errors="surrogateescape")
             return {
                 "status": {"code": stored["status"], "message": stored["reason"]},
@@ -91,7 +116,7 @@ def replaying(answer: Callable[[Json], Json]) -> Iterator[None]:
                 "body": {"string": body},
             }
 
-    with _patched(Replaying("", record_mode=vcr.mode.NONE)):
+    with _patched(Replaying("", record_mode=vcr.mode.NONE), lambda request: None):
         yield
 
 

@@ -50,7 +50,8 @@ class Player:
                 raise MismatchError(self._mismatch) from error
             raise
         left = [n for n in self._tape.unplayed if not self._exchanges[n].cancelled]
-        unused = self._tape.unused(left) or self._http_tape.unused(self._http_tape.unplayed)
+        unsent = [n for n in self._http_tape.unplayed if self._http[n]["response"]]
+        unused = self._tape.unused(left) or self._http_tape.unused(unsent)
         if self._mismatch or unused:
             self._fail(unused)
 
@@ -82,10 +83,10 @@ class Player:
         stopped = exchange.cancelled or any(t.error and t.error.final for t in exchange.attempts)
         return transport if _can_read(route, exchange) and not stopped else None
 
-    def answer_http(self, request: Json) -> Json:
-        """The recorded response to a tool's own request."""
+    def answer_http(self, request: Json) -> Json | None:
+        """The recorded response to a tool's own request, unless that was cancelled."""
         number, changes = self._claim(self._http_tape, request)
-        response: Json = rewritten(self._http[number]["response"], literally(changes))
+        response: Json | None = rewritten(self._http[number]["response"], literally(changes))
         return response
 
     def _described(self, route: Route, request: Request) -> Json:
