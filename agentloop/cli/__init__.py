@@ -20,6 +20,7 @@ COMMANDS = {
     "sessions": "List, export or delete stored sessions.",
     "show": "Draw a session's transcript and waterfall.",
     "replay": "Check today's agent against a stored session.",
+    "compare": "Run stored sessions on another model, with no side effects.",
     "worker": "Serve an agent on Temporal.",
 }
 

@@ -1,7 +1,10 @@
-"""Draws a timeline as one HTML page, which has no script and loads nothing."""
+"""Draws HTML pages, which have no script and load nothing: their frame, and a timeline."""
 
 import html
+from collections.abc import Callable, Sequence
 from importlib.resources import files
+
+import click
 
 from agentloop.cli.screen import one_line
 from agentloop.cli.text import safe, safe_json
@@ -21,7 +24,11 @@ _PAGE = """<!doctype html>
 </head>
 <body>
 <h1>{title}</h1>
-<p class="quiet">{origin}</p>
+{body}
+</body>
+</html>
+"""
+_TIMELINE = """<p class="quiet">{origin}</p>
 <dl>{totals}</dl>
 <p class="quiet key"><i class="model"></i>model <i class="tool"></i>tool <i class="bad"></i>failed
 <i class="wait"></i>waiting <i class="gap"></i>stopped, not to scale.
@@ -29,21 +36,56 @@ Open a row for its arguments and result.</p>
 <main>
 {rows}
 </main>
-</body>
-</html>
 """
+_FOLD = 50
+
+
+def _html_name(context: click.Context, option: click.Parameter, name: str | None) -> str | None:
+    if name is not None and not name.lower().endswith((".html", ".htm")):
+        raise click.UsageError("The name of the --html FILE must end in .html.")
+    return name
+
+
+html_option = click.option(
+    "--html", metavar="FILE", callback=_html_name, help="Write one self-contained page."
+)
+
+
+def document(title: str, body: str) -> str:
+    style = files(__package__).joinpath("page.css").read_text("utf-8")
+    return _PAGE.format(title=escaped(title), style=style, body=body)
+
+
+def folded(items: Sequence[str], noun: str, hint: Callable[[slice], str] | None = None) -> str:
+    """Many items in groups of 50, of which only the first is open."""
+    if len(items) <= 2 * _FOLD:
+        return "\n".join(items)
+    groups = (slice(n, min(n + _FOLD, len(items))) for n in range(0, len(items), _FOLD))
+    return "\n".join(
+        f'<details class="fold"{" open" * (not group.start)}><summary>{noun} {group.start + 1:,} '
+        f"to {group.stop:,} <small>{escaped(hint(group)) if hint else ''}</small></summary>"
+        f"<section>{''.join(items[group])}</section></details>"
+        for group in groups
+    )
 
 
 def page(timeline: Timeline, title: str) -> str:
     limit = max(1_000, min(20_000, _PAGE_CHARACTERS // max(len(timeline.rows), 1)))
-    totals = words.totals(timeline).items()
-    return _PAGE.format(
-        title=_text(title),
-        style=files(__package__).joinpath("page.css").read_text("utf-8"),
-        origin=_text(words.origin(timeline)),
-        totals="".join(f"<div><dt>{k}</dt><dd>{_text(v)}</dd></div>" for k, v in totals),
-        rows="\n".join(_row(row, timeline.scale, limit) for row in timeline.rows),
+    totals, rows = words.totals(timeline).items(), timeline.rows
+    drawn = [_row(row, timeline.scale, limit) for row in rows]
+    body = _TIMELINE.format(
+        origin=escaped(words.origin(timeline)),
+        totals="".join(f"<div><dt>{k}</dt><dd>{escaped(v)}</dd></div>" for k, v in totals),
+        rows=folded(drawn, "Rows", lambda group: _hint(rows[group])),
     )
+    return document(title, body)
+
+
+def _hint(rows: Sequence[Row]) -> str:
+    """What a folded group hides: its failures, and its first prompt."""
+    failed = sum(row.outcome not in ("ok", "pending", "unfinished") for row in rows)
+    prompt = next((row.text for row in rows if row.label == "user"), "")
+    return (f"({failed} failed) " if failed else "") + one_line(prompt, 120)
 
 
 def _row(row: Row, scale: Scale, limit: int) -> str:
@@ -54,16 +96,16 @@ def _row(row: Row, scale: Scale, limit: int) -> str:
         sections = {f"Arguments of {one_line(row.call.id)}": arguments, "Result": row.text}
         hint = one_line(", ".join(map(safe_json, row.call.arguments.values())), 80)
     body = "".join(
-        f"{f'<h2>{_text(name)}</h2>' if name else ''}<pre>{_text(words.bounded(text, limit))}</pre>"
+        f"{f'<h2>{escaped(name)}</h2>' if name else ''}<pre>{escaped(words.bounded(text, limit))}</pre>"
         for name, text in sections.items()
         if text
     )
     state = {"ok": "", "pending": " open", "unfinished": " open"}.get(row.outcome, " bad")
     summary = (
-        f'<span class="label">{_text(one_line(row.label))} <small>{_text(hint)}</small></span>'
+        f'<span class="label">{escaped(one_line(row.label))} <small>{escaped(hint)}</small></span>'
         f'<span class="track">{_bars(row, scale)}</span>'
         f'<span class="took">{words.took(row)}</span>'
-        f'<span class="note">{_text(one_line(words.note(row), 500))}</span>'
+        f'<span class="note">{escaped(one_line(words.note(row), 500))}</span>'
     )
     opened = " open" if not row.call and len(row.text or row.reasoning) < 1_000 else ""
     attributes = f'class="{row.kind}{state}" style="--depth:{row.depth * 2 + bool(row.call)}"'
@@ -81,5 +123,5 @@ def _bars(row: Row, scale: Scale) -> str:
     return waiting + (bar("run", row.start, row.end) if words.took(row) else "")
 
 
-def _text(text: str) -> str:
+def escaped(text: str) -> str:
     return html.escape(safe(text))

@@ -6,7 +6,7 @@ from pathlib import Path
 import click
 
 from agentloop.cli.drawing import print_transcript, print_waterfall
-from agentloop.cli.page import page
+from agentloop.cli.page import html_option, page
 from agentloop.cli.screen import console_on
 from agentloop.cli.stores import choose_store, read_session, store_option, write_private
 from agentloop.cli.text import safe_line
@@ -16,11 +16,9 @@ from agentloop.timeline import Timeline, words
 @click.command()
 @click.argument("session")
 @store_option
-@click.option("--html", metavar="FILE", help="Write one self-contained page instead.")
+@html_option
 def command(session: str, store: str | None, html: str | None) -> None:
     """Draw the transcript and waterfall of SESSION: a name, or an exported .jsonl file."""
-    if html is not None and not html.lower().endswith((".html", ".htm")):
-        raise click.UsageError("The name of the --html FILE must end in .html.")
     timeline = Timeline.of(read_session(choose_store(store), session))
     title = Path(session).name if session.lower().endswith(".jsonl") else session
     if html:

@@ -1,6 +1,8 @@
 """Aids for testing agents."""
 
 from agentloop.testing.cassettes import cassette
+from agentloop.testing.comparison import compare
+from agentloop.testing.comparison.report import Case, Report
 from agentloop.testing.differences import MismatchError
 from agentloop.testing.provider import FakeProvider
 from agentloop.testing.received import Received
@@ -20,6 +22,7 @@ from agentloop.testing.stores import check_store
 
 __all__ = [
     "Call",
+    "Case",
     "CutStream",
     "FakeProvider",
     "HttpError",
@@ -28,6 +31,7 @@ __all__ = [
     "Received",
     "Replayed",
     "Reply",
+    "Report",
     "ScriptedModel",
     "ScriptedRequest",
     "Stall",
@@ -35,6 +39,7 @@ __all__ = [
     "call",
     "cassette",
     "check_store",
+    "compare",
     "replay",
     "replay_async",
 ]

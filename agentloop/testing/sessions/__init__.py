@@ -61,7 +61,7 @@ async def replay_async(
     agent: Agent[Any], session: Session, **options: Unpack[ReplayOptions]
 ) -> Replayed:
     """`replay`, for a store or live tools that belong to the running event loop."""
-    return (await replay_entries(agent, *await _read(agent, session), **options))[0]
+    return (await replay_entries(agent, *await read_entries(agent, session), **options))[0]
 
 
 async def replay_entries(
@@ -108,7 +108,7 @@ async def replay_entries(
     return Replayed(runs, steps, calls, live_calls, output), setups
 
 
-async def _read(agent: Agent[Any], session: Session) -> tuple[str, Sequence[Entry]]:
+async def read_entries(agent: Agent[Any], session: Session) -> tuple[str, Sequence[Entry]]:
     if not isinstance(session, str | os.PathLike):
         raise ConfigError(f"A session is a name or a .jsonl file, not a {type(session).__name__}.")
     if not isinstance(session, str) or session.lower().endswith(".jsonl"):

@@ -94,14 +94,14 @@ class ReplayExecutor(WrappedExecutor):
         plain = not self.inner.middleware and not _is_decorated(tool)
         made_calls = any(each[:-1] == path for each in record.calls)
         if recorded and self._is_live(tool) and not is_redacted(call.arguments):
-            today = await _run(self.inner, job, scope) or recorded
+            today = await run_locally(self.inner, job, scope) or recorded
             changed = diff(*(record.mask(_said(e.result)) for e in (recorded, today)))
             record.live[path] = changed and record.finding(place, "its result changed", changed)
         elif tool.policy.inner and (made_calls or plain) and not record.redacted_within(path):
             # Middleware or a decorator may have answered in its place, if it made no call.
             at = min(started.at, scope.started_at)  # an earlier part may have started it
             executor = replace(self.inner, tools={call.name: bare}, middleware=())
-            result = await _run(executor, job, UnwatchedScope(scope.log, scope.executor, at))
+            result = await run_locally(executor, job, UnwatchedScope(scope.log, scope.executor, at))
             if plain and result and recorded and recorded.result.outcome in ("ok", "error"):
                 results = (_said(each.result) for each in (recorded, result))
                 record.compare(place, "the script gives another result", *results)
@@ -142,7 +142,7 @@ class ReplayExecutor(WrappedExecutor):
         return tool.name in self.live
 
 
-async def _run(executor: LocalExecutor, job: Job, scope: Scope) -> ToolFinished | None:
+async def run_locally(executor: LocalExecutor, job: Job, scope: Scope) -> ToolFinished | None:
     if (hold := await executor.acquire(job)) is None:
         return None
     try:

@@ -1,0 +1,174 @@
+"""Answers a candidate's calls from the recording, and keeps account of its writes."""
+
+import itertools
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+
+from agentloop.core.scheduler import conflict
+from agentloop.data.jsontext import dumps
+from agentloop.data.messages import Text, ToolCall, ToolResult
+from agentloop.testing.comparison.catalog import Catalog, Checked
+from agentloop.testing.comparison.recording import RecordedCall, Recording
+from agentloop.testing.comparison.report import Line
+from agentloop.testing.differences import printable
+
+_DONE = ToolResult("", "", (Text("Done."),))
+"""What a write is told whose result the recording lacks."""
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Known:
+    """A recorded call, as today's tools read it."""
+
+    position: int
+    call: RecordedCall
+    proposed: Checked
+    ran: Checked
+    """With the arguments that an approval changed."""
+
+    @property
+    def wrote(self) -> bool:
+        return not (self.ran.plan.read_only or self.call.failed)
+
+
+def known_calls(recording: Recording, catalog: Catalog) -> list[Known]:
+    found = []
+    for position, call in enumerate(recording.calls):
+        tool, name = catalog.find(call.agent, call.proposed.name), call.proposed.name
+        is_script = tool and tool.policy.inner and not recording.is_history  # it made no call
+        if not (is_script or name == "read_result"):
+            proposed = ran = catalog.check(call.agent, call.proposed, call.read_only)
+            if call.decided and call.decided.arguments is not None:
+                ran = catalog.check(
+                    call.agent, replace(call.proposed, arguments=call.decided.arguments)
+                )
+            found.append(Known(position, call, proposed, ran))
+    return found
+
+
+@dataclass(slots=True)
+class Ledger:
+    """One attempt at one run."""
+
+    calls: list[Known]
+    """Those of the whole conversation."""
+    run: int
+    lines: list[Line] = field(default_factory=list)
+    made: dict[Known, int] = field(default_factory=dict)
+    """The run's recorded writes that were made again, in order, each with its line."""
+    extra: list[Checked] = field(default_factory=list)
+    reasons: list[str] = field(default_factory=list)
+    _used: set[Known] = field(default_factory=set)
+    _decided: set[Known] = field(default_factory=set)
+
+    def read(self, call: Checked) -> ToolResult | None:
+        """The nearest result that no write lies between. Repeated reads get theirs in turn."""
+        for each in self._nearest(call):
+            if each.call.result and self._is_current(each):
+                self._used.add(each)
+                return each.call.result
+        return None
+
+    def write(self, call: Checked) -> ToolResult:
+        """The result for a write, which is noted and not run."""
+        twins = [each for each in self._nearest(call) if not _was_denied(each)]
+        left = [each for each in twins if each.call.run == self.run and each not in self._used]
+        failures = [each for each in twins if each.call.failed and self._is_current(each)]
+        due = [each for each in left if each.wrote or each in failures]
+        if match := next(iter(due or failures), None):
+            self._used.add(match)
+            if match.wrote:
+                self.made[match] = len(self.lines)
+            self.note(call, result := match.call.result or _DONE)
+            return result
+        twin = next((each for each in twins if each.wrote), None)
+        self.extra.append(call)
+        self.reasons.append(f"{self._novelty(call, twin)}: {shown(call.plan.call)}")
+        self.note(call, result := (twin and twin.call.result) or _DONE, differs=True)
+        return result
+
+    def decision(self, call: Checked) -> RecordedCall | None:
+        """The same call of this run, if it waited for a decision. The last one holds for more."""
+        asked = [
+            each
+            for each in self.calls
+            if each.call.run == self.run and (each.call.decided or not each.call.result)
+            if each.proposed.same_as(call)
+        ]
+        if not asked:
+            return None
+        self._decided.add(found := next((a for a in asked if a not in self._decided), asked[-1]))
+        return found.call
+
+    def has(self, call: Checked) -> bool:
+        return any(each.call.run == self.run for each in self._nearest(call))
+
+    def note(self, call: Checked, result: ToolResult | None, differs: bool = False) -> None:
+        self.lines.append(_line(call, result, differs))
+
+    def missing(self) -> list[Known]:
+        return [c for c in self.calls if c.call.run == self.run and c.wrote and c not in self.made]
+
+    def close(self, is_whole: bool) -> list[Line]:
+        """Find the writes that are out of order or missing, and give the recorded trajectory."""
+        marked = self.missing() if is_whole or self.extra else []
+        extra = {each.plan.call.name for each in self.extra}
+        for each in marked if is_whole else ():
+            if each.ran.plan.call.name in extra:
+                self.reasons.append(f"In place of: {shown(each.ran.plan.call)}")
+            else:
+                self.reasons.append(f"A write is missing: {shown(each.ran.plan.call)}")
+        for first, second in itertools.combinations(self.made, 2):
+            if first.position > second.position and conflict(first.ran.plan, second.ran.plan):
+                calls = (shown(each.ran.plan.call) for each in (first, second))
+                self.reasons.append("Writes are in another order: {} before {}".format(*calls))
+                self.lines[self.made[first]] = _line(first.ran, first.call.result, True)
+                marked.append(second)
+                break
+        own = (each for each in self.calls if each.call.run == self.run)
+        return [_line(each.ran, each.call.result, each in marked) for each in own]
+
+    def _nearest(self, call: Checked) -> list[Known]:
+        """The same calls: this run's unused ones, the earlier ones from the last, then the rest."""
+
+        def rank(each: Known) -> tuple[int, int]:
+            if each.call.run == self.run and each not in self._used:
+                return 0, each.position
+            return (1, -each.position) if each.call.run <= self.run else (2, each.position)
+
+        return sorted((each for each in self.calls if each.ran.same_as(call)), key=rank)
+
+    def _is_current(self, known: Known) -> bool:
+        return not any(conflict(known.ran.plan, each.plan) for each in self._between(known))
+
+    def _between(self, known: Known) -> Iterator[Checked]:
+        """The writes that had been made either at a recorded call or by now, but not at both."""
+        yield from self.extra
+        for each in self.calls:
+            is_made = each.call.run < self.run or each in self.made
+            if each.wrote and is_made != (each.position < known.position):
+                yield each.ran
+
+    def _novelty(self, call: Checked, twin: Known | None) -> str:
+        if twin is None:
+            names = (each.ran.plan.call.name for each in self.missing())
+            return f"A write {'has other arguments' if call.plan.call.name in names else 'is new'}"
+        if twin.call.run == self.run:
+            return "A write is made once more"
+        when = "early" if twin.call.run > self.run else "late"
+        return f"A write is made {when} (the recording has it in run {twin.call.run})"
+
+
+def _was_denied(known: Known) -> bool:
+    return known.call.decided is not None and not known.call.decided.approved
+
+
+def shown(call: ToolCall, width: int = 300) -> str:
+    return printable(f"{call.name} {call.broken or dumps(call.arguments).decode()}", width)
+
+
+def _line(call: Checked, result: ToolResult | None, differs: bool) -> Line:
+    said = printable(result.text, 300) if result else ""
+    return Line(
+        "read" if call.plan.read_only else "write", shown(call.plan.call, 2000), said, differs
+    )

@@ -1,0 +1,252 @@
+"""Drives today's loop on a live model, with every call answered by a `Ledger`."""
+
+import copy
+import time
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from agentloop.core.effects import Early, Hold, Job, Paused, Plan, Scope, Step, WrappedExecutor
+from agentloop.core.limits import Limits
+from agentloop.core.log import Log
+from agentloop.core.loop import Loop
+from agentloop.core.state import State
+from agentloop.data import events
+from agentloop.data.errors import BudgetError, Overflow
+from agentloop.data.messages import Message, ToolCall
+from agentloop.data.usage import Usage
+from agentloop.models.protocol import Model, billing_of
+from agentloop.runtime.bind import Binder, Binding
+from agentloop.runtime.decisions import pending
+from agentloop.runtime.inputs import begin, opening, started
+from agentloop.runtime.planner import LocalPlanner, answer_text
+from agentloop.runtime.spec import Spec, sub_agent
+from agentloop.testing.comparison.catalog import Catalog
+from agentloop.testing.comparison.ledger import Ledger, shown
+from agentloop.testing.comparison.recording import RecordedRun
+from agentloop.testing.comparison.report import Line
+from agentloop.testing.sessions.executor import NoHold, run_locally
+from agentloop.tools.context import Context
+from agentloop.tools.definition import Tool, Toolset
+from agentloop.tools.executor import LocalExecutor
+
+
+class OutOfBudget(BudgetError):
+    """The comparison's own budget, not the agent's."""
+
+
+@dataclass(slots=True)
+class Spending:
+    """What all the cases have paid so far."""
+
+    limits: Limits
+    total: Usage = field(default_factory=lambda: Usage(price=0.0))
+
+    def check(self, model: Model) -> None:
+        if self.limits.needs_prices and (billing := billing_of(model)):
+            self.limits.require_price(billing)
+        if self.limits.spent(State(usages=[self.total])):
+            raise OutOfBudget("The comparison's budget is spent.")
+
+    def add(self, usage: Usage | None) -> None:
+        if usage and self.limits.budget:
+            both = Usage.total([self.total, usage])
+            self.total = Usage(both.input_tokens, both.output_tokens, price=both.cost)
+
+
+@dataclass(slots=True)
+class Attempt:
+    """One try at one recorded run."""
+
+    recorded: RecordedRun
+    ledger: Ledger
+    catalog: Catalog
+    model: Model | None
+    spending: Spending
+    toolsets: dict[int, Sequence[Tool]]
+    live: bool
+    log: Log = field(init=False)
+    binding: Binding | None = None
+    steps: int = 0
+    seconds: float = 0.0
+    lacks: str = ""
+    """Why the recording could take the run no further."""
+    is_stopped: bool = False
+    error: Exception | None = None
+    _sent: int = 0
+
+    async def play(self, spec: Spec) -> None:
+        context, messages = self.catalog.context, self.recorded.opening
+        lag = time.time() - self.recorded.began if self.recorded.began else 0
+        self.log = Log(clock=lambda: time.time() - lag)  # a script sees the recorded date
+        try:
+            self.binding = await self._drive(spec, context, self.log, messages)
+        except Exception as error:
+            self.error = self.error or error
+
+    async def _drive(
+        self, spec: Spec, context: Context, log: Log, messages: tuple[Message, ...]
+    ) -> Binding:
+        """Run an agent or a sub-agent until it answers, deciding each pause on the way."""
+
+        async def bind(log: Log) -> Step:
+            nonlocal binding
+            binding = await binder.bind(log)
+            executor = _Executor(binding.executor, self, binding.spec.name)
+            return Step(binding.configured, _Planner(binding.planner, self), executor)
+
+        binder = Binder(spec, context, self._tools_of, only_model=self.model)
+        binding = await binder.bind(log, messages)
+        binding.planner.check()
+        self.send_due()
+        decided: list[events.Decided] = []
+        while not (log.state.answer or self.is_stopped):
+            entry = started(log, "compare", messages, binding.configured, "", context.deps)
+            begin(log, entry, decided)
+            await Loop(log, bind, binder.limits).run()
+            messages, decided = (), self._decide(log, binding.spec.name)
+        return binding
+
+    async def _tools_of(self, toolset: Toolset) -> Sequence[Tool]:
+        return self.toolsets[id(toolset)]
+
+    def _decide(self, log: Log, agent: str) -> list[events.Decided]:
+        """The recorded decisions. A call that has none is approved, since it will not run."""
+        decided = []
+        for path, known in () if self.is_stopped else pending(log).values():
+            call = self.catalog.check(agent, known.call)
+            recorded, entry = self.ledger.decision(call), events.Decided("", True)
+            if recorded and recorded.decided:
+                entry = recorded.decided
+            elif recorded:  # the recording ends at this pause, and so does the case
+                self.is_stopped = True
+                self.ledger.note(call, None) if call.plan.read_only else self.ledger.write(call)
+            decided.append(
+                events.Decided(
+                    known.call.id, entry.approved, entry.reason, entry.arguments, parent=path
+                )
+            )
+        return decided
+
+    def send_due(self, is_urgent: bool = False, has_answered: bool = False) -> None:
+        """Send each mid-run message at its step, or before any write that followed it."""
+        for steps, position, message in self.recorded.sent[self._sent :]:
+            is_behind = any(each.position < position for each in self.ledger.missing())
+            is_due = is_urgent or self.log.state.steps >= steps
+            if not has_answered and (is_behind or not is_due):
+                return
+            self._sent += 1
+            self.log.add(events.Received(message))
+            self.ledger.lines.append(Line("user", message.text))
+
+    def sub_agent_tool(self, tool: Tool, spec: Spec) -> Tool:
+        """The same tool, whose agent is driven here and so runs no write."""
+
+        async def function(ctx: Context, prompt: str) -> Any:
+            assert ctx.scope is not None
+            log, messages = ctx.scope.log.child(ctx.call_id, spec.name), opening(prompt, None)
+            try:
+                binding = await self._drive(spec, ctx, log, messages)
+            except Exception as error:
+                self.error, self.is_stopped = self.error or error, True
+            if self.is_stopped:
+                raise Paused
+            return output_of(binding, log)
+
+        twin = copy.copy(tool)
+        twin.function = function
+        return twin
+
+
+def output_of(binding: Binding, log: Log) -> Any:
+    if binding.planner.parsed:
+        return binding.planner.parsed[0]
+    return log.state.answer and answer_text(log.state.answer)
+
+
+@dataclass(frozen=True, slots=True)
+class _Planner:
+    """Keeps the budget, and starts no call before its reply is whole."""
+
+    inner: LocalPlanner
+    attempt: Attempt
+
+    async def ask(self, log: Log, early: Early) -> events.Replied:
+        attempt, since = self.attempt, time.monotonic()
+        attempt.spending.check(self.inner.model)
+        replied = await self.inner.ask(log, lambda plan: None)
+        attempt.spending.add(replied.message.usage or Usage())
+        attempt.steps, attempt.seconds = (
+            attempt.steps + 1,
+            attempt.seconds + time.monotonic() - since,
+        )
+        if not (log.path or replied.message.tool_calls):
+            attempt.send_due(has_answered=True)
+        return replied
+
+    async def compact(self, log: Log, overflowed: Overflow | None) -> events.Compacted | None:
+        self.attempt.spending.check(self.inner.model)
+        entry = await self.inner.compact(log, overflowed)
+        self.attempt.spending.add(entry.usage if entry else None)
+        return entry
+
+
+@dataclass(frozen=True, slots=True)
+class _Executor(WrappedExecutor):
+    """Of the user's tools, it runs only live reads."""
+
+    inner: LocalExecutor
+    attempt: Attempt
+    agent: str
+
+    async def prepare(
+        self, calls: Sequence[ToolCall], offered: Collection[str] | None = None
+    ) -> list[Plan]:
+        plans = await self.inner.prepare(calls, offered)
+        self.attempt.send_due(is_urgent=any(p.signature and not p.nested for p in plans))
+        return [replace(plan, external=False) if plan.external else plan for plan in plans]
+
+    async def acquire(self, job: Job) -> Hold:
+        return NoHold()
+
+    async def run(self, job: Job, hold: Hold, scope: Scope) -> events.ToolFinished:
+        attempt, ledger, tool = (
+            self.attempt,
+            self.attempt.ledger,
+            self.inner.tools[job.plan.call.name],
+        )
+        call, policy = attempt.catalog.check(self.agent, job.plan.call), tool.policy
+        if attempt.is_stopped:
+            raise Paused
+        # A history has only the result of a sub-agent or a script, and not the calls inside it.
+        is_entered = (sub_agent(tool) or policy.inner) and not ledger.has(call)
+        if is_entered or policy.handoff or tool.name == "read_result":
+            bare, spec = tool.unwrapped(), sub_agent(tool)
+            tools = {tool.name: attempt.sub_agent_tool(bare, spec) if spec else bare}
+            finished = await run_locally(
+                replace(self.inner, tools=tools, middleware=()), job, scope
+            )
+            if finished is None:
+                raise Paused
+            if policy.handoff:
+                ledger.note(call, finished.result)
+            return finished
+        if not policy.read_only and tool.name not in attempt.catalog.undeclared:
+            result = ledger.write(call)
+            attempt.send_due()
+        elif recorded := ledger.read(call):
+            ledger.note(call, result := recorded)
+        elif self._may_run(tool) and (live := await run_locally(self.inner, job, scope)):
+            ledger.note(call, result := live.result)
+        else:
+            ledger.note(call, None, differs=True)
+            attempt.lacks = f"The recording has no result at this point for: {shown(job.plan.call)}"
+            attempt.is_stopped = True
+            raise Paused
+        result = replace(result, call_id=job.plan.call.id, unknown_writes=None, signature="")
+        return events.ToolFinished(result, 1, policy.max_result_tokens)
+
+    def _may_run(self, tool: Tool) -> bool:
+        policy = tool.policy
+        is_read = policy.read_only and tool.unwrapped().policy.read_only
+        return self.attempt.live and is_read and not (policy.nested or policy.external)
