@@ -161,3 +161,7 @@ def test_a_write_that_is_doubled_lost_hidden_or_from_a_broken_reply_is_a_problem
 async def test_runs_finish_under_a_rate_limit_and_every_request_is_counted():
     finished, _, requests = await rate_limits.measure(SlidingWindow(5, names="exact"), runs=12)
     assert finished == 12 and requests > 1
+
+
+def test_a_comparison_is_measured():
+    assert output_of("-m", "benchmarks.compare", "20").startswith("| 20 |")

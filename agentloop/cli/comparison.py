@@ -116,7 +116,7 @@ def _around(side: Trajectory) -> Iterator[Text]:
 def page(reports: Sequence[Report], title: str) -> str:
     head, *rows = ([escaped(cell) for cell in row] for row in _summary(reports))
     body = [
-        '<p class="quiet">Cases of each verdict, with the 95% confidence interval of their share.</p>',
+        '<p class="quiet">Cases of each verdict, their share and its 95% confidence interval.</p>',
         f"<table><tr>{''.join(f'<th>{cell}</th>' for cell in head)}</tr>",
         *(f"<tr>{''.join(f'<td>{cell}</td>' for cell in row)}</tr>" for row in rows),
         "</table>",

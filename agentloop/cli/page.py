@@ -96,7 +96,8 @@ def _row(row: Row, scale: Scale, limit: int) -> str:
         sections = {f"Arguments of {one_line(row.call.id)}": arguments, "Result": row.text}
         hint = one_line(", ".join(map(safe_json, row.call.arguments.values())), 80)
     body = "".join(
-        f"{f'<h2>{escaped(name)}</h2>' if name else ''}<pre>{escaped(words.bounded(text, limit))}</pre>"
+        f"{f'<h2>{escaped(name)}</h2>' if name else ''}"
+        f"<pre>{escaped(words.bounded(text, limit))}</pre>"
         for name, text in sections.items()
         if text
     )

@@ -85,6 +85,7 @@ async def compare(
         spending.check(chosen)
     job = _Comparison(agent, chosen if model else None, deps, check, spending, wire, pattern)
     job.progress = progress or job.progress
+    job.catalog()  # it refuses an agent that cannot be compared
     async with contextlib.AsyncExitStack() as stack:
         if live:
             await job.open_toolsets(stack)

@@ -48,6 +48,11 @@ class Catalog:
 
     def add_agent(self, spec: Spec) -> None:
         if spec not in self.agents:
+            if any(map(_has_hosted_server, spec.settings.extra.values())):
+                raise ConfigError(
+                    f"The settings of {spec.name} have the provider call an MCP server itself, so "
+                    "its writes could not be held back. Compare the agent without that setting."
+                )
             self.agents.append(spec)
             self.add_tools(spec.name, [item for item in spec.tools if isinstance(item, Tool)])
             for other in spec.handoffs.values():
@@ -98,7 +103,7 @@ class Catalog:
         if definition.get("kind") == "code":
             from agentloop.code import code_tool
 
-            inner = [self._stand_in(*each, kinds) for each in definition["functions"].items()]
+            inner = [self._stand_in(n, each, kinds) for n, each in definition["functions"].items()]
             script = code_tool(inner, name=name, description=definition.get("description", ""))
             assert isinstance(script, Tool)
             return script
@@ -108,6 +113,11 @@ class Catalog:
             raise ConfigError(f"The agent behind {name} is in a toolset. Use live=True or --live.")
         given = {**definition, "name": name}
         return Tool.from_schema(given, _never_called, read_only=kinds.get(name, False))
+
+
+def _has_hosted_server(fields: Json) -> bool:
+    tools = fields.get("tools") or ()
+    return bool(fields.get("mcp_servers")) or any(each.get("type") == "mcp" for each in tools)
 
 
 def _never_called(**arguments: Any) -> Any:

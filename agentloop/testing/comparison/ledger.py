@@ -36,7 +36,7 @@ def known_calls(recording: Recording, catalog: Catalog) -> list[Known]:
     for position, call in enumerate(recording.calls):
         tool, name = catalog.find(call.agent, call.proposed.name), call.proposed.name
         is_script = tool and tool.policy.inner and not recording.is_history  # it made no call
-        if not (is_script or name == "read_result"):
+        if not (is_script or (name == "read_result" and not tool)):
             proposed = ran = catalog.check(call.agent, call.proposed, call.read_only)
             if call.decided and call.decided.arguments is not None:
                 ran = catalog.check(

@@ -79,7 +79,7 @@ def from_entries(name: str, entries: Sequence[Entry]) -> Recording:
             state.apply(entry)
         except KeyError as error:
             raise FormatError(f"The session {name!r} is damaged at the call {error}.") from None
-        run.usages, run.answer = state.usages, state.answer and answer_text(state.answer)
+        run.usages, run.answer = state.usages, answer_text(state.answer) if state.answer else None
         if isinstance(entry, events.Replied):
             run.steps += 1
             run.seconds = (run.seconds or 0) + entry.at - (entry.started or entry.at)
@@ -92,7 +92,7 @@ def from_entries(name: str, entries: Sequence[Entry]) -> Recording:
     return recording
 
 
-def _calls_in(part: transcript.Part) -> Iterator[transcript.Call]:
+def _calls_in(part: transcript.RunPart) -> Iterator[transcript.Call]:
     yield from part.calls
     for inner in part.subagents.values():
         yield from _calls_in(inner)
@@ -106,7 +106,7 @@ def _beginning(call: transcript.Call) -> Entry | None:
 def _recorded(call: transcript.Call, run: int, agent: str) -> Iterator[RecordedCall]:
     finished, decided = call.last(events.ToolFinished), call.last(Decided)
     began = call.last(events.ToolStarted) or call.last(events.AnswerAsked)
-    result = finished and finished.result
+    result = finished.result if finished else None
     if not (call.runs or call.calls or (result and result.outcome in _NOT_RUN)):
         failed = result.is_error if result else bool(decided and not decided.approved)
         read_only = bool(began and began.read_only)

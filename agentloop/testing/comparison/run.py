@@ -18,7 +18,7 @@ from agentloop.data.usage import Usage
 from agentloop.models.protocol import Model, billing_of
 from agentloop.runtime.bind import Binder, Binding
 from agentloop.runtime.decisions import pending
-from agentloop.runtime.inputs import begin, opening, started
+from agentloop.runtime.inputs import opening, started
 from agentloop.runtime.planner import LocalPlanner, answer_text
 from agentloop.runtime.spec import Spec, sub_agent
 from agentloop.testing.comparison.catalog import Catalog
@@ -29,6 +29,7 @@ from agentloop.testing.sessions.executor import NoHold, run_locally
 from agentloop.tools.context import Context
 from agentloop.tools.definition import Tool, Toolset
 from agentloop.tools.executor import LocalExecutor
+from agentloop.tools.read_result import read_result_tool
 
 
 class OutOfBudget(BudgetError):
@@ -88,6 +89,9 @@ class Attempt:
         self, spec: Spec, context: Context, log: Log, messages: tuple[Message, ...]
     ) -> Binding:
         """Run an agent or a sub-agent until it answers, deciding each pause on the way."""
+        binder = Binder(spec, context, self._tools_of, only_model=self.model)
+        binding = await binder.bind(log, messages)
+        binding.planner.check()
 
         async def bind(log: Log) -> Step:
             nonlocal binding
@@ -95,14 +99,13 @@ class Attempt:
             executor = _Executor(binding.executor, self, binding.spec.name)
             return Step(binding.configured, _Planner(binding.planner, self), executor)
 
-        binder = Binder(spec, context, self._tools_of, only_model=self.model)
-        binding = await binder.bind(log, messages)
-        binding.planner.check()
         self.send_due()
         decided: list[events.Decided] = []
         while not (log.state.answer or self.is_stopped):
             entry = started(log, "compare", messages, binding.configured, "", context.deps)
-            begin(log, entry, decided)
+            log.add(entry)
+            for each in decided:
+                self.log.add(each)  # each has its whole path
             await Loop(log, bind, binder.limits).run()
             messages, decided = (), self._decide(log, binding.spec.name)
         return binding
@@ -220,7 +223,7 @@ class _Executor(WrappedExecutor):
             raise Paused
         # A history has only the result of a sub-agent or a script, and not the calls inside it.
         is_entered = (sub_agent(tool) or policy.inner) and not ledger.has(call)
-        if is_entered or policy.handoff or tool.name == "read_result":
+        if is_entered or policy.handoff or tool is read_result_tool():
             bare, spec = tool.unwrapped(), sub_agent(tool)
             tools = {tool.name: attempt.sub_agent_tool(bare, spec) if spec else bare}
             finished = await run_locally(

@@ -1,0 +1,402 @@
+import asyncio
+import gzip
+import json
+from contextlib import asynccontextmanager
+from dataclasses import replace
+from functools import wraps
+
+import pytest
+from pydantic import BaseModel
+
+from agentloop import (
+    Agent,
+    Answer,
+    Approve,
+    Budget,
+    ConfigError,
+    MemoryStore,
+    Tool,
+    ToolError,
+    tool,
+    tool_middleware,
+)
+from agentloop.adapters import parse_history
+from agentloop.code import code_tool
+from agentloop.testing import HttpError, ScriptedModel, call, compare
+
+
+class Address(BaseModel):
+    city: str
+    country: str = "NL"
+
+
+class Shop:
+    def __init__(self):
+        self.ran, self.status = [], "paid"
+
+    @tool(read_only=True, resource_key=lambda order: order)
+    def look(self, order: str) -> str:
+        self.ran.append("look")
+        return f"{order} is {self.status}"
+
+    @tool(resource_key=lambda order: order)
+    def refund(self, order: str, cents: int = 100) -> str:
+        self.ran.append("refund")
+        if cents > 1000:
+            raise ToolError("Too much.")
+        self.status = "refunded"
+        return "refunded"
+
+    @tool(resource_key=lambda order: order)
+    def ship(self, order: str, to: Address) -> str:
+        self.ran.append("ship")
+        return "shipped"
+
+    def agent(self, tools=None, **options):
+        tools = [self.look, self.refund, self.ship] if tools is None else tools
+        return Agent(tools=tools, store=MemoryStore(), **options)
+
+
+@pytest.fixture
+def shop():
+    return Shop()
+
+
+LOOK, REFUND = call("look", order="A"), call("refund", order="A")
+SHIP, OTHER = call("ship", order="A", to={"city": "Ede"}), call("refund", order="B")
+
+
+async def record(agent, *runs):
+    for script in runs:
+        await agent.run("Help.", session="s", model=ScriptedModel(script))
+
+
+async def one(shop, agent, script, **options):
+    """The only case, and the results that the candidate saw. No write may have run."""
+    shop.ran.clear()
+    model = ScriptedModel(script)
+    [case] = (await compare(agent, ["s"], model=model, **options)).cases
+    assert set(shop.ran) <= ({"look"} if options.get("live") else set())
+    return case, model.requests[-1].results
+
+
+@pytest.mark.parametrize(
+    ("script", "verdict", "reason"),
+    [
+        ([LOOK, REFUND, SHIP, OTHER], "same", ""),
+        ([OTHER, REFUND, SHIP], "same", ""),
+        ([[LOOK, LOOK], [REFUND, SHIP, OTHER]], "same", ""),
+        ([call("refund", cents="100", order="A"), SHIP, OTHER], "same", ""),
+        ([REFUND, call("ship", to={"country": "NL", "city": "Ede"}, order="A"), OTHER], "same", ""),
+        ([call("refund"), REFUND, SHIP, OTHER], "same", ""),
+        ([SHIP, REFUND, OTHER], "different", "another order"),
+        ([REFUND, OTHER], "different", "missing: ship"),
+        ([call("refund", order="A", cents=99), SHIP, OTHER], "different", "other arguments"),
+        ([REFUND, SHIP, OTHER, call("refund", order="C")], "different", "is new"),
+        ([REFUND, SHIP, OTHER, REFUND], "different", "once more"),
+        ([call("look", order="Z")], "unknown", "no result"),
+        ([REFUND, LOOK], "unknown", "no result"),
+        ([SHIP, call("refund", order="C"), call("look", order="Z")], "different", "other arg"),
+        ([HttpError(401)], "failed", "AuthError"),
+    ],
+)
+async def test_the_verdict_follows_the_writes(shop, script, verdict, reason):
+    await record(agent := shop.agent(), [LOOK, REFUND, SHIP, OTHER, "Done."])
+    case, _ = await one(shop, agent, [*script, "Other words."])
+    assert case.verdict == verdict and reason in "".join(case.reasons)
+
+
+async def test_a_read_gets_the_result_of_its_point_in_the_conversation(shop):
+    await record(agent := shop.agent(), [LOOK, REFUND, LOOK, "Done."])
+    assert (await one(shop, agent, [REFUND, LOOK, "."]))[1] == ["refunded", "A is refunded"]
+    assert (await one(shop, agent, [LOOK, LOOK, "."]))[1] == ["A is paid"] * 2
+
+
+async def test_a_live_read_fills_only_a_gap(shop):
+    await record(agent := shop.agent(), [LOOK, REFUND, "Done."])
+    case, seen = await one(shop, agent, [LOOK, call("look", order="Z"), REFUND, "."], live=True)
+    assert (case.verdict, seen[:2]) == ("same", ["A is paid", "Z is refunded"])
+
+
+async def test_a_failed_write_fails_again_and_is_not_required(shop):
+    much = call("refund", order="A", cents=5000)
+    await record(agent := shop.agent(), [much, REFUND, "Done."])
+    case, seen = await one(shop, agent, [much, much, REFUND, "."])
+    assert (case.verdict, seen) == ("same", ["Too much.", "Too much.", "refunded"])
+    assert (await one(shop, agent, [REFUND, "."]))[0].verdict == "same"
+
+
+async def test_a_write_in_another_run_is_early_or_late(shop):
+    await record(agent := shop.agent(), [REFUND, "One."], [SHIP, "Two."])
+    model = ScriptedModel([SHIP, ".", REFUND, "."])
+    first, second = (await compare(agent, "s", model=model, concurrency=1)).cases
+    assert "early (the recording has it in run 2)" in first.reasons[0]
+    assert "late (the recording has it in run 1)" in second.reasons[0]
+    assert [m.text for m in model.requests[2].messages] == [
+        "Help.",
+        "",
+        "refunded",
+        "One.",
+        "Help.",
+    ]
+
+
+async def test_typed_answers_and_the_check(shop):
+    await record(agent := shop.agent(output=Address), ['{"city": "Ede"}'])
+    same = '{"country": "NL", "city": "Ede"}'
+
+    async def refuse(recorded, now):
+        return recorded.city != now.city
+
+    assert (await one(shop, agent, [same]))[0].verdict == "same"
+    assert (await one(shop, agent, ['{"city": "Epe"}']))[0].verdict == "different"
+    assert (await one(shop, agent, [same], check=refuse))[0].verdict == "different"
+    assert (await one(shop, agent, [same], check=lambda a, b: "no"))[0].verdict == "failed"
+
+
+@pytest.mark.parametrize("live", [False, True])
+@pytest.mark.parametrize("kind", ["agent", "script"])
+async def test_no_write_runs_inside_a_call_its_decorator_or_middleware(shop, kind, live):
+    tools = [shop.look, shop.refund]
+    inner = Agent(tools=tools, name="run_code").as_tool() if kind == "agent" else code_tool(tools)
+
+    @wraps(inner)
+    async def decorated(*args, **kwargs):
+        shop.ran.append("decorator")
+        return await inner(*args, **kwargs)
+
+    @tool_middleware
+    async def audit(ctx, call, proceed):
+        shop.ran.append("middleware")
+        return await proceed(call)
+
+    def script(order, words):
+        if kind == "agent":
+            return [call("run_code", prompt=words), call("refund", order=order), "Paid.", "Done."]
+        return [call("run_code", code=f"await refund(order={order!r})  # {words}"), "Done."]
+
+    agent = shop.agent([tool(decorated, read_only=True)], middleware=[audit])
+    await record(agent, script("A", "Pay."))
+    assert "refund" in shop.ran
+    assert (await one(shop, agent, script("A", "Go on."), live=live))[0].verdict == "same"
+    assert (await one(shop, agent, script("B", "Pay."), live=live))[0].verdict == "different"
+
+
+@pytest.mark.parametrize("in_script", [False, True])
+async def test_a_toolset_is_started_only_for_live_reads(shop, in_script):
+    class Server:
+        opened = 0
+
+        @asynccontextmanager
+        async def open_tools(self):
+            Server.opened += 1
+            yield [shop.look, shop.refund, shop.ship]
+
+    def made(*calls):
+        if not in_script:
+            return [*calls, "Done."]
+        return [
+            *(call("run_code", code=f"await {c.name}(**{c.arguments})") for c in calls),
+            "Done.",
+        ]
+
+    await record(
+        agent := shop.agent([code_tool([Server()]) if in_script else Server()]), made(LOOK, REFUND)
+    )
+    scripts = made(LOOK, REFUND), made(OTHER), made(SHIP)
+    verdicts = [(await one(shop, agent, each))[0].verdict for each in scripts]
+    assert (verdicts, Server.opened) == (["same", "different", "unknown"], 1)
+    assert (await one(shop, agent, made(SHIP), live=True))[0].verdict == "different"
+
+
+@pytest.mark.parametrize("nested", [False, True])
+@pytest.mark.parametrize(
+    ("decision", "told", "without"),
+    [
+        (True, "refunded", "different"),
+        ("Not this one.", "Not this one.", "same"),
+        (Approve(cents=7), '"cents":7', "different"),
+        (None, None, "different"),
+    ],
+)
+async def test_recorded_decisions_are_given_again(shop, decision, told, without, nested):
+    tools, script = [tool(shop.refund, approval=True)], [REFUND, "Done."]
+    if nested:
+        tools, script = (
+            [Agent(tools=tools, name="clerk").as_tool()],
+            [call("clerk", prompt="Go."), *script, "."],
+        )
+    agent, model = shop.agent(tools), ScriptedModel(script)
+    paused = await agent.run("Help.", session="s", model=model)
+    if decision is not None:
+        await agent.resume("s", {paused.pending[0].id: decision}, model=model)
+    shop.ran.clear()
+    [case] = (await compare(agent, ["s"], model=(model := ScriptedModel(script)))).cases
+    assert (case.verdict, shop.ran) == ("same", [])
+    assert told is None or told in model.requests[1 + nested].results[0]
+    assert (await one(shop, agent, ["No."]))[0].verdict == without
+
+
+@pytest.mark.parametrize("read_only", [False, True])
+async def test_recorded_answers_are_given_again(shop, read_only):
+    @tool(external=True, read_only=read_only)
+    def ask(question: str) -> str:
+        shop.ran.append("ask")
+
+    agent, script = shop.agent([ask, shop.refund]), [call("ask", question="Which?"), REFUND, "."]
+    paused = await agent.run("Help.", session="s", model=(model := ScriptedModel(script)))
+    await agent.resume("s", {paused.pending[0].id: Answer("The blue one.")}, model=model)
+    case, seen = await one(shop, agent, script)
+    assert (case.verdict, seen[0]) == ("same", "The blue one.")
+    case, _ = await one(shop, agent, [call("ask", question="Eh?"), REFUND, "."], live=True)
+    assert case.verdict == ("unknown" if read_only else "different")
+
+
+@pytest.mark.parametrize("script", [[LOOK, REFUND, OTHER], [REFUND, OTHER], ["Hm.", OTHER]])
+async def test_a_message_sent_in_mid_run_is_sent_again(shop, script):
+    def interrupt(request):
+        if request.turns == 1:
+            stream.send("No, order B.")
+        return [LOOK, REFUND, OTHER, "Done."][request.turns]
+
+    agent = shop.agent()
+    async with agent.stream("Help.", session="s", model=ScriptedModel(interrupt)) as stream:
+        [_ async for _ in stream]
+    assert shop.ran == ["look", "refund"]
+    [case] = (await compare(agent, ["s"], model=(model := ScriptedModel([*script, "."])))).cases
+    assert (case.verdict, model.requests[-2].last_user) == ("same", "No, order B.")
+    assert model.requests[-2].messages[-1].text == "No, order B."
+
+
+async def test_a_hand_off_is_followed_and_holds_in_later_runs(shop):
+    billing = Agent(name="billing", instructions="Bill.", tools=[shop.refund])
+    agent = shop.agent([billing.as_handoff()], name="triage")
+    runs = [call("transfer_to_billing"), REFUND, "One."], [OTHER, "Two."]
+    await record(agent, *runs)
+    shop.ran.clear()
+    model = ScriptedModel([*runs[0], *runs[1]])
+    report = await compare(agent, ["s"], model=model, concurrency=1)
+    assert ([case.verdict for case in report.cases], shop.ran) == (["same", "same"], [])
+    assert [request.instructions for request in model.requests] == ["", *["Bill."] * 4]
+
+
+async def test_the_loops_own_rules_hold_for_the_candidate(shop):
+    await record(agent := shop.agent(), [REFUND, "Done."])
+    case, seen = await one(shop, agent, [REFUND, REFUND, "."])
+    assert case.verdict == "same" and "Not run again" in seen[1]
+    assert (await one(shop, replace(agent, max_steps=1), [REFUND, "."]))[0].verdict == "failed"
+    limited = replace(agent, max_steps=1, at_limit="answer")
+    assert (await one(shop, limited, [REFUND, "."]))[0].verdict == "same"
+    disabled = replace(agent, tools=[tool(shop.refund, enabled=lambda ctx: False)])
+    assert "missing" in (await one(shop, disabled, [REFUND, "."]))[0].reasons[0]
+
+
+async def test_cases_run_side_by_side_and_a_bad_session_stops_none(shop):
+    await record(agent := shop.agent(), ["One."], ["Two."])
+    barrier = asyncio.Barrier(2)
+
+    async def meet(request):
+        await barrier.wait()
+        return "."
+
+    report = await compare(agent, ["gone", "s", "gone.jsonl", []], model=ScriptedModel(meet))
+    assert [case.verdict for case in report.cases] == ["failed", "same", "same", "failed", "failed"]
+
+
+async def test_repeats_shares_and_usage(shop):
+    await record(agent := shop.agent(), [REFUND, "Done."])
+    model = ScriptedModel([REFUND, ".", REFUND, ".", "No."])
+    report = await compare(agent, ["s"], model=model, repeat=3, concurrency=1)
+    assert (report.agreement, report.shares["same"].count) == (pytest.approx(1 / 3), 2)
+    assert (len(report.usage.calls), len(report.recorded_usage.calls)) == (5, 2)
+    report = await compare(agent, ["s"] * 10, model=ScriptedModel(lambda r: [REFUND, "."][r.turns]))
+    assert report.shares["same"].low == pytest.approx(0.7225, abs=1e-4)
+
+
+async def test_a_stopped_comparison_goes_on_unless_the_agent_has_changed(shop, tmp_path):
+    await record(agent := shop.agent(), ["One."], [REFUND, "Two."], ["Three."])
+    options = {"model": (model := ScriptedModel(lambda _: ".")), "checkpoint": tmp_path / "saved"}
+    stopped = await compare(agent, ["s"], budget=Budget(tokens=1), concurrency=1, **options)
+    assert [case.skipped for case in stopped.cases] == [False, True, True] and not stopped.passed
+    with options["checkpoint"].open("a") as file:
+        file.write("\ncut sho")
+    whole = await compare(agent, ["s"], **options)
+    assert (await compare(agent, ["s"], **options), len(model.requests)) == (whole, 3)
+    await compare(replace(agent, instructions="New."), ["s"], **options)
+    assert len(model.requests) == 6
+    with pytest.raises(ConfigError, match="price"):
+        await compare(agent, ["s"], model="openai-chat:unlisted", budget=1.0)
+
+
+async def test_a_pause_in_a_script_in_a_sub_agent_is_decided(shop):
+    clerk = Agent(tools=[code_tool([tool(shop.refund, approval=True)])], name="clerk")
+    script = [call("clerk", prompt="Go."), call("run_code", code="await refund('A')"), ".", "."]
+    agent, model = shop.agent([clerk.as_tool()]), ScriptedModel(script)
+    paused = await agent.run("Help.", session="s", model=model)
+    await agent.resume("s", {paused.pending[0].id: Approve(cents=7)}, model=model)
+    assert (await one(shop, agent, script))[0].verdict == "same"
+
+
+async def test_a_server_that_the_provider_would_call_is_refused():
+    agent = Agent(ScriptedModel([]), settings={"extra": {"openai": {"tools": [{"type": "mcp"}]}}})
+    with pytest.raises(ConfigError, match="MCP server"):
+        await compare(agent, ["s"])
+
+
+def never(**arguments):
+    pytest.fail("a tool ran")
+
+
+def is_write(name):
+    return name.startswith(("book", "cancel", "update", "send"))
+
+
+CHANGES = {
+    "played": lambda steps, writes: steps,
+    "no reads": lambda steps, writes: [s for s in steps if is_write(s.name)],
+    "reads twice": lambda steps, writes: [s for s in steps for _ in range(2 - is_write(s.name))],
+    "added": lambda steps, writes: [*steps, call("send_certificate", user_id="x", amount=1)],
+    "dropped": lambda steps, writes: [s for s in steps if all(s is not w for w in writes[-1:])],
+    "changed": lambda steps, writes: [
+        call(s.name, **json.loads(s.arguments) | {"reservation_id": "X"})
+        if any(s is w for w in writes[:1])
+        else s
+        for s in steps
+    ],
+}
+
+
+@pytest.mark.parametrize("change", CHANGES)
+async def test_real_conversations(corpus, change):
+    with gzip.open(corpus / "tau/conversations.jsonl.gz") as file:
+        histories = [parse_history(json.loads(line)["messages"], "openai-chat") for line in file]
+    script, expected, names = [], [], set()
+    for messages in histories:
+        starts = [index for index, message in enumerate(messages) if message.role == "user"]
+        for start, stop in zip(starts, [*starts[1:], None], strict=True):
+            if run := messages[start + 1 : stop]:
+                made = [
+                    (m.tool_calls[0], run[i + 1])
+                    for i, m in enumerate(run)
+                    if getattr(m, "tool_calls", ())
+                ]
+                steps = [call(each.name, **each.arguments) for each, _ in made]
+                worked = [not result.text.startswith("Error") for _, result in made]
+                writes = [s for s, ok in zip(steps, worked, strict=True) if ok and is_write(s.name)]
+                script += [*CHANGES[change](steps, writes), "Other words."]
+                differs = change == "added" or (writes and change in ("dropped", "changed"))
+                expected.append(not differs)
+                names |= {each.name for each in steps}
+    tools = [Tool(never, {}, name=name, read_only=not is_write(name)) for name in names]
+    replies = iter(script)
+
+    def play(request):
+        if request.messages[-1].role == "user":  # the last case may have been stopped early
+            current[:] = [*iter(replies.__next__, "Other words."), "Other words."]
+        return current.pop(0)
+
+    current = []
+    agent = Agent(ScriptedModel(play), tools=tools, max_steps=100)
+    report = await compare(agent, histories, concurrency=1)
+    assert len(expected) == 616 and all(case.verdict != "failed" for case in report.cases)
+    assert [case.verdict == "same" for case in report.cases] == expected
