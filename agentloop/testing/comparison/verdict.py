@@ -11,7 +11,6 @@ from agentloop.data.usage import Usage
 from agentloop.runtime.planner import answer_text
 from agentloop.testing.comparison.report import Case, Line, Trajectory, Verdict
 from agentloop.testing.comparison.run import Attempt, OutOfBudget, output_of
-from agentloop.timeline.words import bounded
 
 Check = Callable[[Any, Any], bool | Awaitable[bool]]
 """Takes the recorded answer and today's, and says whether today's is as good."""
@@ -31,7 +30,7 @@ async def judge(attempt: Attempt, session: str, number: int, check: Check | None
     verdict: Verdict = "different" if reasons else "unknown" if attempt.lacks else "same"
     reasons += [attempt.lacks] if attempt.lacks else []
     for side, text in ((recorded, run.answer), (lines, answer)):
-        side += [] if text is None else [Line("answer", bounded(text, 2000), "", bool(changed))]
+        side += [] if text is None else [Line("answer", _cut(text, 2000), "", bool(changed))]
     if error:
         verdict = "failed"
         reasons.insert(0, described(error))
@@ -48,7 +47,7 @@ async def judge(attempt: Attempt, session: str, number: int, check: Check | None
         run.number,
         verdict,
         tuple(reasons),
-        bounded(run.opening[-1].text, 500),
+        _cut(run.opening[-1].text, 500),
         number,
         Trajectory(
             tuple(recorded), run.answer is not None, run.steps, run.seconds, _sum(run.usages)
@@ -79,8 +78,12 @@ async def _changed_answer(attempt: Attempt, recorded: str, text: str, check: Che
 
 
 def described(error: Exception) -> str:
-    return bounded(f"{type(error).__name__}: {error}", 1000)
+    return _cut(f"{type(error).__name__}: {error}", 1000)
 
 
 def _sum(usages: list[Usage]) -> Usage:
     return Usage.total(usages) if usages else Usage(price=0.0)
+
+
+def _cut(text: str, limit: int) -> str:
+    return text if len(text) <= limit else f"{text[:limit]}..."
