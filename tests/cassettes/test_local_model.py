@@ -12,7 +12,7 @@ from pathlib import Path
 
 import pytest
 
-from agentloop import Agent, ToolResult, tool
+from agentloop import Agent, MaxStepsError, ToolResult, tool
 from agentloop.adapters import OpenAIChat
 from agentloop.testing import cassette
 
@@ -70,18 +70,19 @@ def results_in(messages):
 
 
 @pytest.mark.parametrize("wire", MODELS)
-def test_it_makes_two_right_calls_at_once_and_then_answers_badly(recorded, wire):
+def test_it_makes_two_right_calls_at_once_and_its_bad_answer_is_not_returned(recorded, wire):
     settings = {"max_tokens": 100, "temperature": 0}
-    agent = Agent(MODELS[wire], tools=[get_payment, get_shipment], settings=settings, max_steps=3)
-    with recorded(f"two_tools_{wire}"):
-        result = agent.run_sync("Get the payment status and the shipment status of order A17.")
+    agent = Agent(MODELS[wire], tools=[get_payment, get_shipment], settings=settings, max_steps=2)
+    with recorded(f"two_tools_{wire}"), pytest.raises(MaxStepsError) as caught:
+        agent.run_sync("Get the payment status and the shipment status of order A17.")
 
-    order = {"order_id": "A17"}
+    order, result = {"order_id": "A17"}, caught.value
     assert calls_in(result.messages) == [[("get_payment", order), ("get_shipment", order)], []]
     assert [each.text for each in results_in(result.messages)] == ["paid", "shipped"]
     assert result.usage.output_tokens > 0 and not result.usage.estimated
     # A weak answer: it echoes one result in its chat template's tags, and forgets the other.
-    assert result.output == "<tool_response>paid</tool_response>"
+    said, correction = result.messages[-2:]
+    assert (said.text, correction.author) == ("<tool_response>paid</tool_response>", "harness")
 
 
 @pytest.mark.parametrize(
