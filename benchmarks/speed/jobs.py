@@ -73,8 +73,8 @@ class Job:
         return replace(self, name=name, call_seconds=0, tool_seconds=(), in_a_row=1, **sizes)
 
 
-LONG = Job("long", "50 turns of 3 calls", 0.4, turns=50)
-CROWD = Job("crowd", "200 runs at once of 2 turns", 0.5, at_once=200)
+LONG = Job("long", "50 turns of 3 calls", 0.38, turns=50)
+CROWD = Job("crowd", "200 runs at once of 2 turns", 0.38, at_once=200)
 PACED = Job(
     "paced",
     "2 streamed turns of 4 slow calls",
@@ -86,9 +86,9 @@ PACED = Job(
     tool_seconds=(0.8, 0.5, 0.3, 0.1),
 )
 CORE = (
-    Job("short", "2 turns of 3 calls", 0.5, in_a_row=10, samples=5),
+    Job("short", "2 turns of 3 calls", 0.45, in_a_row=10, samples=5),
     LONG,
-    Job("stream", "1 turn, then 2,000 streamed chunks", 0.25, turns=1, words=2000, streamed=True),
+    Job("stream", "1 turn, then 2,000 streamed chunks", 0.2, turns=1, words=2000, streamed=True),
     CROWD,
     PACED,
     Job("start", "Process start to first answer", 0.95, "cpu_since_start"),

@@ -1,4 +1,4 @@
-"""A scripted provider that writes each reply once, and from then on only repeats its bytes."""
+"""A scripted provider that writes each reply once, and then repeats it event by event."""
 
 import asyncio
 import json
@@ -11,6 +11,7 @@ from agentloop.testing.wires import WRITERS
 from benchmarks.speed.jobs import RESULT_END, Job, named
 
 _WIRES = {b"completions": "openai-chat", b"responses": "openai", b"messages": "anthropic"}
+_EVENT = re.compile(rb".*?\n\n", re.DOTALL)
 _HEAD = b"HTTP/1.1 200 OK\r\ncontent-type: %b\r\n%b\r\n\r\n"
 
 
@@ -20,7 +21,7 @@ class Provider:
     def __init__(self) -> None:
         self.requests = self.received = 0
         self._connections: set[asyncio.StreamWriter] = set()
-        self._replies: dict[tuple[bytes, str, int], bytes] = {}
+        self._replies: dict[tuple[bytes, str, int], list[bytes]] = {}
 
     async def serve(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         self._connections.add(writer)
@@ -49,19 +50,18 @@ class Provider:
         if stray or turn > job.turns:
             raise ValueError(f"{path.decode()} did not get each result of {job.name} once")
         key = (path, job.name, turn)  # the path begins with the library's name
-        if key in self._replies:
-            writer.write(self._replies[key])
-            return
-        wire = _WIRES[path.partition(b"?")[0].rpartition(b"/")[2]]
-        pieces = _http(
-            Received(wire, json.loads(body)), _reply(job, turn, path.split(b"/")[1].decode())
-        )
-        if job.call_seconds:
-            async for piece in pieces:
-                writer.write(piece)
-        else:
-            self._replies[key] = b"".join([piece async for piece in pieces])
-            writer.write(self._replies[key])
+        if key not in self._replies:
+            wire = _WIRES[path.partition(b"?")[0].rpartition(b"/")[2]]
+            library = path.split(b"/")[1].decode()
+            pieces = _http(Received(wire, json.loads(body)), _reply(job, turn, library))
+            if job.call_seconds:
+                async for piece in pieces:
+                    writer.write(piece)
+                return
+            self._replies[key] = [piece async for piece in pieces]
+        for piece in self._replies[key]:  # as a real provider does: one write for each event
+            writer.write(piece)
+            await asyncio.sleep(0)
 
 
 def _reply(job: Job, turn: int, library: str) -> Reply:
@@ -88,9 +88,12 @@ async def _http(request: Received, reply: Reply) -> AsyncIterator[bytes]:
         yield _HEAD % (b"application/json", b"content-length: %d" % len(body)) + body
         return
     yield _HEAD % (b"text/event-stream", b"transfer-encoding: chunked")
-    async for event in writer.content():
+    async for events in writer.content():
+        for event in _EVENT.findall(events):
+            yield _chunk(event)
+    for event in _EVENT.findall(writer.ending()):
         yield _chunk(event)
-    yield _chunk(writer.ending()) + _chunk(b"")
+    yield _chunk(b"")
 
 
 def _chunk(data: bytes) -> bytes:
