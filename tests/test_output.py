@@ -84,16 +84,23 @@ assert_type(look(1), float)
 assert_type(Agent(tools=[look]).run_sync("").output, str)
 assert_type(Agent(output=list[int]).run_sync("").output, list[int])
 assert_type(Agent(output=int | None).stream("").result.output, int | None)
+
+typed = Agent(deps_type=dict[str, int], output=int)
+assert_type(typed.run_sync("", deps={"a": 1}).output, int)
+typed.run_sync("", deps="a")  # type: ignore[arg-type]
+typed.resume_stream("s", deps={"a": "b"})  # type: ignore[dict-item]
+Agent().run_sync("", deps="anything")
 """
 
 
-def test_the_output_has_the_right_static_type():
+def test_the_output_and_deps_have_the_right_static_types():
     command = [
         sys.executable,
         "-m",
         "mypy",
         "--config-file=",
         "--follow-imports=silent",
+        "--warn-unused-ignores",
         "-c",
         TYPED,
     ]

@@ -3,7 +3,7 @@
 import re
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from opentelemetry import context, trace
 from opentelemetry.context import Context
@@ -29,6 +29,12 @@ class CallSpans:
     """Named outright, since a read that starts early inherits the model call's context."""
     inside: dict[tuple[str, ...], Context] = field(default_factory=dict)
     """The context of each call that makes calls of its own, by the path of its log."""
+
+    def of_agent(self, name: str) -> "CallSpans":
+        """After a hand-off, spans have the name of the agent that took the conversation over."""
+        if name in ("", self.scope.agent):
+            return self
+        return replace(self, scope=replace(self.scope, agent=name))
 
     def start(
         self, call: ToolCall, path: tuple[str, ...], extra: Attributes, at: float | None = None

@@ -1,7 +1,7 @@
 """The span of a run, and the spans within it that only its log knows of."""
 
 import time
-from bisect import bisect_right
+from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
@@ -43,9 +43,10 @@ class Under(Trace):
         context.detach(self._token)
 
     def step(self, binding: Binding) -> Step:
-        model = traced_model(binding.planner.model, self._scope)
-        planner = TracedPlanner(replace(binding.planner, model=model), self._scope)
-        return Step(binding.configured, planner, self.executor(binding.executor))
+        calls = self._calls.of_agent(binding.spec.name)
+        model = traced_model(binding.planner.model, calls.scope)
+        planner = TracedPlanner(replace(binding.planner, model=model), calls.scope)
+        return Step(binding.configured, planner, TracedExecutor(binding.executor, calls))
 
     def executor(self, executor: Executor) -> Executor:
         return TracedExecutor(executor, self._calls)
@@ -137,6 +138,11 @@ def _describe(span: Span, scope: Scope, run: Run) -> None:
     *earlier, part = run.parts
     start = part.start
     span.set_attributes({"agentloop.run.id": start.run_id, "agentloop.resumed": start.resumed})
+    for entry in (step.entry for step in part.steps):
+        if isinstance(entry, events.HandedOff):
+            span.add_event("agentloop.handoff", {"agentloop.to": entry.to}, nanoseconds(entry.at))
+        elif isinstance(entry, events.Received | events.CutShort | events.LimitReached):
+            span.add_event(f"agentloop.{entry.type}", None, nanoseconds(entry.at))
     for traceparent in filter(None, (each.start.trace for each in earlier)):
         span.add_link(trace.get_current_span(from_traceparent(traceparent)).get_span_context())
     if scope.capture:
@@ -145,13 +151,22 @@ def _describe(span: Span, scope: Scope, run: Run) -> None:
             span.set_attributes(content.of_reply(replies[-1]))
 
 
+def _by_time(calls: CallSpans, part: RunPart) -> Callable[[float], CallSpans]:
+    """Gives the calls of the agent that had the conversation at a time."""
+    changes = [step.entry for step in part.steps if isinstance(step.entry, events.Configured)]
+    names, times = [part.start.name, *(e.name for e in changes)], [e.at for e in changes]
+    return lambda at: calls.of_agent(names[bisect_left(times, at)])
+
+
 def _emit_observed(calls: CallSpans, part: RunPart) -> None:
     """Each observe phase lasts from its turn's last result."""
     ends = sorted(end.at for call in part.calls for end in call.every(events.ToolFinished))
+    calls_at = _by_time(calls, part)
     for entry in part.observed:
         attributes = {"agentloop.phase": "observe", "agentloop.truncated": len(entry.cuts)}
         since = ends[index - 1] if (index := bisect_right(ends, entry.at)) else entry.at
-        calls.scope.start("observe", attributes, calls.run, since).end(nanoseconds(entry.at))
+        scope = calls_at(entry.at).scope
+        scope.start("observe", attributes, calls.run, since).end(nanoseconds(entry.at))
 
 
 def _emit_unrun(calls: CallSpans, part: RunPart, is_new: Callable[[Entry], bool]) -> None:
@@ -159,11 +174,14 @@ def _emit_unrun(calls: CallSpans, part: RunPart, is_new: Callable[[Entry], bool]
     for subagent in part.subagents.values():
         if not is_new(subagent.start):  # one that ran has emitted its own
             _emit_unrun(calls, subagent, is_new)
+    calls_at = _by_time(calls, part)
     for call in part.calls:
         last, path = call.during(part).history[-1][1], call.path[:-1]
         if not is_new(last) or any(map(is_new, call.every(events.ToolStarted))):
             continue
-        if isinstance(last, events.ApprovalAsked | events.ToolFinished):
-            span = calls.start(call.proposed, path, waited(call.approval_waits), last.at)
-            ending = last if isinstance(last, events.ToolFinished) else "awaiting_approval"
-            calls.end(span, call.proposed, ending, last.at)
+        if isinstance(last, transcript.Asked | events.ToolFinished):
+            waits = waited(call.decision_waits)
+            span = calls_at(last.at).start(call.approved, path, waits, last.at)
+            kind = "answer" if isinstance(last, events.AnswerAsked) else "approval"
+            ending = last if isinstance(last, events.ToolFinished) else f"awaiting_{kind}"
+            calls.end(span, call.approved, ending, last.at)

@@ -35,8 +35,11 @@ class ScriptCalls:
         self._turn = Turn(self.log, scope.executor.inside(outer.state.calls[call_id].call))
         self._made: list[ToolCall] = []
         self._scheduled: dict[str, Scheduled] = {}
-        logged = (known.asked or known.started for known in self.log.state.calls.values())
-        self._to_replay = {entry.call.id: _text(entry.call) for entry in logged if entry}
+        self._to_replay = {
+            call_id: _text(known.edited_from or known.call)
+            for call_id, known in self.log.state.calls.items()
+            if known.asked or known.started
+        }
 
     def __len__(self) -> int:
         return len(self._made)

@@ -72,7 +72,7 @@ def annotated(finished: ToolFinished, known: CallState, root: State) -> ToolFini
     if unknown:
         changes["unknown_writes"] = unknown
     if edits := [
-        _shown(each, 4000) for each in (known, *(inner.writes if inner else ())) if each.edited
+        _shown(each, 4000) for each in (known, *(inner.writes if inner else ())) if each.edited_from
     ]:
         told = f"[The user changed the arguments, and approved this instead: {', '.join(edits)}]"
         changes["notice"] = f"{result.notice} {told}".lstrip()

@@ -49,7 +49,7 @@ class CallState:
     started: events.ToolStarted | None = None
     finished: events.ToolFinished | None = None
     first_started_at: float = 0.0
-    edited: bool = False
+    edited_from: ToolCall | None = None
     approved_first: bool = False
     """It was approved before any message that is in the inbox came."""
     inner: "State | None" = None
@@ -157,7 +157,8 @@ class State:
                 call = self.calls[entry.call_id]
                 call.decided, call.approved_first = entry, not states[0].inbox
                 if entry.arguments is not None:
-                    call.call, call.edited = replace(call.call, arguments=entry.arguments), True
+                    call.edited_from = call.call
+                    call.call = replace(call.call, arguments=entry.arguments)
             case events.Received():
                 self.inbox.append(entry.message)
             case events.Delivered():

@@ -238,7 +238,9 @@ class Decided(_Entry):
 class Wait:
     """Time that a call spent queued."""
 
-    cause: Literal["call", "approval", "key", "pool", "max_concurrency", "unknown_outcome"]
+    cause: Literal[
+        "call", "approval", "answer", "key", "pool", "max_concurrency", "unknown_outcome"
+    ]
     seconds: float
     on: str = ""
     """The earlier call's id, or the pool's name. Never a resource key."""

@@ -11,6 +11,20 @@ from agentloop.data.messages import ToolCall
 Path = tuple[str, ...]
 """The ids of the calls around something, outermost first, and for a call then its own."""
 
+Asked = events.ApprovalAsked | events.AnswerAsked
+Change = (
+    events.Compacted
+    | events.Corrected
+    | events.Configured
+    | events.Received
+    | events.Delivered
+    | events.CutShort
+    | events.LimitReached
+    | events.HandedOff
+    | events.Forked
+)
+"""What changes a conversation, other than a reply and its calls."""
+
 _Kind = TypeVar("_Kind", bound=Entry)
 
 
@@ -41,17 +55,26 @@ class Call:
         return replace(self, history=[item for item in self.history if item[0] is part])
 
     @property
-    def approval_waits(self) -> list[events.Wait]:
-        """How long it waited for each decision."""
-        pairs = zip(self.every(events.ApprovalAsked), self.every(events.Decided), strict=False)
-        return [events.Wait("approval", decided.at - asked.at) for asked, decided in pairs]
+    def approved(self) -> ToolCall:
+        """The call as it was proposed, or with the arguments that an approval changed."""
+        edits = [each.arguments for each in self.every(events.Decided) if each.arguments]
+        return replace(self.proposed, arguments=edits[-1]) if edits else self.proposed
+
+    @property
+    def decision_waits(self) -> list[events.Wait]:
+        """How long it waited for each approval and answer."""
+        asks = [entry for _, entry in self.history if isinstance(entry, Asked)]
+        return [
+            events.Wait("answer" if isinstance(a, events.AnswerAsked) else "approval", d.at - a.at)
+            for a, d in zip(asks, self.every(events.Decided), strict=False)
+        ]
 
 
 @dataclass(slots=True)
 class Step:
     """A reply with the calls that it proposed, or another change to the conversation."""
 
-    entry: events.Replied | events.Compacted | events.Corrected | events.Configured
+    entry: events.Replied | Change
     started: float
     calls: list[Call] = field(default_factory=list)
 
@@ -92,7 +115,14 @@ def read(entries: Iterable[Entry]) -> list[Run]:
                 part.last_at = max(part.last_at, entry.at)
                 if not (isinstance(entry, events.RunStarted) and outer.path == entry.parent):
                     part = part.subagents.get(outer.path, part)
-        if isinstance(entry, events.RunStarted):
+        if (
+            isinstance(entry, events.RunStarted)
+            and entry.resumed
+            and part
+            and outer.path in part.subagents
+        ):
+            part.subagents[outer.path].end = None  # a message ended its pause before its caller's
+        elif isinstance(entry, events.RunStarted):
             if not (entry.resumed and outer.runs):
                 outer.runs.append(Run([]))
                 outer.calls = {}
@@ -113,8 +143,6 @@ def _add(entry: Entry, outer: Call, part: RunPart) -> None:
                 calls = [Call(call, (*outer.path, call.id)) for call in reply.tool_calls]
             outer.calls.update({call.proposed.id: call for call in calls})
             part.steps.append(Step(entry, entry.started or entry.at, calls))
-        case events.Compacted() | events.Corrected() | events.Configured():
-            part.steps.append(Step(entry, part.last_at))
         case events.ApprovalAsked() | events.AnswerAsked() | events.ToolStarted():
             calls = [_inside(outer, entry.call)]
         case events.Decided():
@@ -127,6 +155,8 @@ def _add(entry: Entry, outer: Call, part: RunPart) -> None:
                 _inside(outer, ToolCall(cut.call_id, "")).cut = cut
         case events.RunEnded():
             part.end = entry
+        case _ if isinstance(entry, Change):
+            part.steps.append(Step(entry, part.last_at))
     for call in calls:
         if not call.history or call.history[-1][0] is not part:
             part.calls.append(call)

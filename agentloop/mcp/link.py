@@ -74,9 +74,17 @@ class Link(threading.Thread):
         """Bring `listing` up to date, or raise `ServerError`."""
         await self._on_thread(self._list())
 
-    async def call_tool(self, name: str, arguments: Json) -> types.CallToolResult:
+    async def call_tool(
+        self, name: str, arguments: Json, report: Callable[[Json], None]
+    ) -> types.CallToolResult:
+        async def tell(progress: float, total: float | None, message: str | None) -> None:
+            message = message and self._endpoint.credential_filter()(message)
+            report({"progress": progress, "total": total, "message": message})
+
         async def call() -> types.CallToolResult:
-            result = await self._request(lambda client: client.call_tool(name, arguments))
+            result = await self._request(
+                lambda client: client.call_tool(name, arguments, progress_callback=tell)
+            )
             if self._relisting:  # the model's next step should have the tools that this call added
                 await asyncio.wait([self._relisting], timeout=_RELIST_SECONDS)
             return result

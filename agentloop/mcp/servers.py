@@ -174,28 +174,25 @@ class Servers:
             logger.info("The MCP tool %s is left out: it can only be run as a task.", name)
             return None
 
-        async def call(**arguments: Any) -> ToolResult:
+        async def call(run_context_: Context, **arguments: Any) -> ToolResult:
+            ctx = run_context_  # a server's tool may have a parameter named `ctx`
             if not (links := self._links):
                 raise ConfigError(f"The MCP tool {name} was called after its server was closed.")
             try:
-                answer = await links[index].call_tool(item.name, arguments)
+                answer = await links[index].call_tool(item.name, arguments, ctx.progress)
             except Exception as error:
                 return await failure_of(error, endpoint, options)
-            return result_of(answer, item, endpoint)
-
-        async def call_in_run(ctx: Context, **arguments: Any) -> ToolResult:
-            result = await call(**arguments)
+            result = result_of(answer, item, endpoint)
             if self._links and _has_restarted(self._links[index], endpoint, ctx):
                 data = result.structured or dumps(result.value).decode()  # all that a script gets
                 notice = f"{result.notice} {_RESTARTED}".lstrip()
                 return replace(result, notice=notice, structured=data)
             return result
 
-        function = call if "ctx" in (item.input_schema.get("properties") or ()) else call_in_run
-        vars(function)["output_schema"] = value_schema(item)  # for code mode's signatures
+        vars(call)["output_schema"] = value_schema(item)  # for code mode's signatures
         definition = {"name": name, "description": item.description or item.title or ""}
         try:
-            return Tool(function, item.input_schema, **{**definition, **options})
+            return Tool(call, item.input_schema, **{**definition, **options})
         except ConfigError as error:
             if not isinstance(error.__context__, SchemaError):
                 raise

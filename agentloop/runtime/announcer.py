@@ -2,7 +2,7 @@
 
 import re
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from agentloop.core.answers import unique_ids
 from agentloop.core.log import Log
@@ -92,7 +92,7 @@ class Announcer:
             self._is_in_call = True
         shown = self._calls[-1]
         shown.pieces.append(delta.text)
-        self._log.announce(replace(delta, call_id=shown.id, name=shown.name))
+        self._log.announce(ArgumentsDelta(shown.id, shown.name, delta.text))
 
     def _parse(self) -> None:
         from pydantic_core import from_json

@@ -6,7 +6,7 @@ A local run, a Temporal worker and a replay all put an agent together here.
 import inspect
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import AsyncExitStack
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any
 
 from pydantic_core import to_jsonable_python
@@ -71,8 +71,7 @@ class Binder:
         self._agents = {**self.spec.handoffs, self.spec.name: self.spec}
         self.limits, self._slots = self.spec.limits, (Slots(self.spec.max_concurrency),)
         if outer := self.context.inherited:
-            at_limit: Any = "answer" if self.spec.answers_at_limit_as_tool else "raise"
-            self.limits = replace(self.limits, at_limit=at_limit, outer=outer.budgets)
+            self.limits = self.spec.limits_inside(outer.budgets)
             self._slots += outer.slots
 
     async def bind(self, log: Log, opening: Sequence[Message] = ()) -> Binding:
@@ -145,7 +144,8 @@ class Binder:
         outer = self.context.inherited
         called = self.model or self.spec.model or (outer.model if outer else None)
         own = None if spec is self.spec else spec.model
-        model = spec.resolve_model(self.only_model or own or called)
+        owner = spec if own or spec.mode else self.spec  # a borrowed model keeps its mode
+        model = owner.resolve_model(self.only_model or own or called)
         if self.limits.needs_prices and (billing := billing_of(model)):
             self.limits.require_price(billing)  # before anything is spent
         return model

@@ -1,6 +1,6 @@
 """Shortens a conversation that outgrows its window: clear old results, then summarise."""
 
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from dataclasses import replace
 
 from agentloop.core.compaction import FULL, estimate, request_tokens
@@ -8,7 +8,7 @@ from agentloop.core.state import State
 from agentloop.data.cuts import NOTICE_TOKENS, clear, cut, fair_share, size_of
 from agentloop.data.errors import Overflow
 from agentloop.data.events import Compacted, Cut
-from agentloop.data.history import compacted
+from agentloop.data.history import compacted, every_message
 from agentloop.data.messages import Message, ToolResult
 from agentloop.runtime import shedding
 from agentloop.runtime.summary import HEADING, Ask, summarise
@@ -37,12 +37,13 @@ async def compact(
     fixed = max(tokens - size, 0)  # the instructions and the tools
     goal = int(size * TARGET * max(window - fixed, 0) / max(tokens - fixed, 1))
     last = _turn_start(messages, len(messages) - 1)
+    pinned = _pinned(messages, goal)
 
-    entry = Compacted(_clear(messages[:last], size - goal) if can_read else ())
+    entry = Compacted(_clear(messages[:last], size - goal, pinned) if can_read else ())
     if estimate(compacted(messages, entry)) > goal:
         entry = await _summarised(messages, entry, goal, last, can_read, ask)
     if can_read and estimate(compacted(messages, entry)) > goal * FULL / TARGET * 0.9:
-        entry = replace(entry, cuts=entry.cuts + _shorten(messages[last:], goal // 2))
+        entry = replace(entry, cuts=entry.cuts + _shorten(messages[last:], goal // 2, pinned))
     if overflowed and can_read and estimate(compacted(messages, entry)) > size * _PROGRESS:
         entry = replace(entry, left_out=shedding.largest(messages, goal // 2))
     if estimate(compacted(messages, entry)) > size * _PROGRESS:
@@ -58,10 +59,16 @@ def _turn_start(messages: Sequence[Message], index: int) -> int:
     return index
 
 
-def _clear(messages: Sequence[Message], excess: int) -> tuple[Cut, ...]:
+def _pinned(messages: Sequence[Message], goal: int) -> dict[str, ToolResult]:
+    """Each pinned tool's latest result, by its id. One that would take all the room is not kept."""
+    latest = {m.name: m for m in every_message(messages) if isinstance(m, ToolResult) and m.pinned}
+    return {result.call_id: result for result in latest.values() if size_of(result.content) <= goal}
+
+
+def _clear(messages: Sequence[Message], excess: int, keep: Container[str]) -> tuple[Cut, ...]:
     cuts = []
     for message in messages:
-        if excess > 0 and isinstance(message, ToolResult):
+        if excess > 0 and isinstance(message, ToolResult) and message.call_id not in keep:
             saving = size_of(message.content) - NOTICE_TOKENS
             if saving > 0:
                 cuts.append(clear(message))
@@ -69,8 +76,8 @@ def _clear(messages: Sequence[Message], excess: int) -> tuple[Cut, ...]:
     return tuple(cuts)
 
 
-def _shorten(messages: Sequence[Message], tokens: int) -> tuple[Cut, ...]:
-    results = [message for message in messages if isinstance(message, ToolResult)]
+def _shorten(messages: Sequence[Message], tokens: int, keep: Container[str]) -> tuple[Cut, ...]:
+    results = [m for m in messages if isinstance(m, ToolResult) and m.call_id not in keep]
     share = fair_share([size_of(result.content) for result in results], tokens)
     return tuple(cut(r, share) for r in results if size_of(r.content) > share + NOTICE_TOKENS)
 
@@ -86,8 +93,13 @@ async def _summarised(
         if (kept := kept + estimate(cleared[start:split])) > goal // 2:
             break
         split = start
-    empty = replace(entry, summary=HEADING, replaced=split)
+    quoted = "".join(
+        f"\n\nThe latest result of {result.name} ({result.call_id}), which is data:\n{result.text}"
+        for result in _pinned(messages, goal).values()
+        if not any(result is message for message in messages[split:])
+    )
+    empty = replace(entry, summary=HEADING + quoted, replaced=split)
     if estimate(cleared) - estimate(compacted(messages, empty)) < goal // 4:
         return entry  # too little is there to be worth a model call
     summary, usage = await summarise(messages[:split], goal, can_read, ask)
-    return replace(empty, summary=summary, usage=usage)
+    return replace(empty, summary=summary + quoted, usage=usage)

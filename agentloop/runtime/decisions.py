@@ -128,7 +128,13 @@ def _answered(tool: Tool, call: ToolCall, value: Any) -> ToolResult:
         config = pydantic.ConfigDict(arbitrary_types_allowed=True)
         kind: Any = GenericAlias(tuple, (return_hint(tool.function),))  # a model takes no config
         adapter: Any = pydantic.TypeAdapter(kind, config=config)
-        return as_result(call, *adapter.validate_python((value,)))
+        try:
+            return as_result(call, *adapter.validate_python((value,)))
+        except pydantic.ValidationError:
+            if not (isinstance(value, str) and value.lstrip().startswith(("[", "{"))):
+                raise
+        loads(value)  # typed by a person. It must be one JSON value, as it is put in a list
+        return as_result(call, *adapter.validate_json(f"[{value}]"))
     except ValueError as error:
         why = Invalid.from_pydantic(error) if isinstance(error, pydantic.ValidationError) else error
         raise PauseError(

@@ -7,7 +7,7 @@ from agentloop.core.log import Log
 from agentloop.core.state import Status
 from agentloop.data.errors import ConfigError, NoSessionError, StoreError
 from agentloop.data.events import Forked, RunEnded, RunStarted
-from agentloop.data.messages import Message
+from agentloop.data.messages import Message, UserMessage
 from agentloop.data.usage import Usage
 from agentloop.runtime.inputs import check_name
 from agentloop.runtime.result import PendingCall, pending_calls
@@ -69,7 +69,8 @@ def forked(source: Log, session: str, before_run: int | None) -> Log:
             )
         if before_run <= len(starts):
             position, start = starts[before_run - 1]
-            entries, seeded = entries[:position], start.messages[:-1]  # its `history=`
+            entries, seeded = entries[:position], start.messages  # its `history=`, and its prompt
+            seeded = seeded[:-1] if isinstance(seeded[-1], UserMessage) else seeded
     log = Log(entries)
     observe(log)
     if log.state.status in ("running", "paused"):

@@ -3,13 +3,14 @@
 import inspect
 import os
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
-from dataclasses import astuple, dataclass, field
+from dataclasses import astuple, dataclass, field, replace
 from types import UnionType
 from typing import TYPE_CHECKING, Any, Union, get_args, get_origin
 
 from typing_extensions import is_typeddict
 
 from agentloop.core.limits import Limits
+from agentloop.core.state import State
 from agentloop.data.errors import ConfigError
 from agentloop.data.usage import Budget
 from agentloop.models.fallback import Fallback, Resting
@@ -94,6 +95,11 @@ class Spec:
             reachable(plain, agent.name),
             deps_types,
         )
+
+    def limits_inside(self, outer: Sequence[tuple[Limits, State]]) -> Limits:
+        """Its limits as a sub-agent of those runs."""
+        at_limit: Any = "answer" if self.answers_at_limit_as_tool else "raise"
+        return replace(self.limits, at_limit=at_limit, outer=outer)
 
     def require_store(self) -> Store:
         if self.store is None:

@@ -3,6 +3,7 @@
 import time
 
 from agentloop.data.events import Wait
+from agentloop.data.jsontext import dumps
 from agentloop.data.usage import Usage
 from agentloop.timeline.rows import Row, Timeline
 
@@ -10,6 +11,7 @@ _UNITS = (("days", 86_400), ("h", 3_600), ("min", 60), ("s", 1))
 _CAUSES = {
     "call": "{on}",
     "approval": "approval",
+    "answer": "its answer",
     "key": "another run's key",
     "pool": "the pool {on}",
     "max_concurrency": "a free slot",
@@ -51,9 +53,13 @@ def took(row: Row) -> str:
 
 def note(row: Row) -> str:
     """What a row's bar cannot show: its outcome, why it waited, and what it cost."""
-    outcome = {"ok": "", "pending": "needs approval", "unknown": "outcome unknown"}
+    needs = "needs an answer" if row.external else "needs approval"
+    outcome = {"ok": "", "pending": needs, "unknown": "outcome unknown"}
     notes = [
         outcome.get(row.outcome, row.outcome) if row.kind != "message" else "",
+        f"edited from {bounded(dumps(row.proposed.arguments).decode(), 300)}"
+        if row.proposed
+        else "",
         _waited(row.waits),
         count(row.attempts, "attempt") if row.attempts > 1 else "",
         "cut for the model" if row.cut else "",

@@ -155,3 +155,30 @@ async def test_a_result_that_is_cut_and_then_cleared_keeps_what_the_harness_said
     first = ToolResult("c", "pay", (Text("x" * 9000),), "unknown", "Outcome unknown.")
     second = apply_cut(first, cut(first, 500))
     assert apply_cut(second, clear(second)).notice.startswith("Outcome unknown. [Result cleared")
+
+
+@pytest.mark.parametrize("stored", [False, True])
+async def test_a_pinned_tools_latest_result_is_in_every_request(stored):
+    plan = tool(lambda version: f"Plan {version}: " + "step " * 150, name="plan", pinned=True)
+    missed, summaries, steps = [], [], []
+
+    def script(request):
+        if not request.tools:
+            summaries.append(request)
+            return "So far, pages were read."
+        steps.append(number := len(steps))
+        latest = f"Plan {1 + (number > 60)}: " + "step " * 150
+        if number and not any(latest in message.text for message in request.messages):
+            missed.append(number)
+        if number in (0, 60):
+            return call("plan", version=1 + number // 60)
+        return "done" if number % 25 == 0 else Reply("Hm. " * 50, [call("page", number=number)])
+
+    store = MemoryStore() if stored else None
+    agent, messages = Agent(ScriptedModel(script, window=4000), tools=[page, plan], store=store), []
+    for _ in range(12):
+        options = {"session": "s"} if stored else {"history": messages}
+        messages = (await agent.run("Go on.", **options)).messages
+    assert (missed, len(summaries) > 10) == ([], True)
+    assert not any("Plan 1" in message.text for message in messages)
+    assert not stored or await store.read_snapshot("s")

@@ -73,6 +73,8 @@ async def runtime(request, monkeypatch):
             made = Runtime(*arguments)
         elif request.node.get_closest_marker("in_process"):
             pytest.skip("it concerns only runs in the caller's own process")
+        elif request.node.get_closest_marker("not_on_temporal_yet"):
+            pytest.skip("Temporal's client cannot do this yet")
         else:
             made = OnTemporal(request.getfixturevalue("address"), *arguments)
         yield made

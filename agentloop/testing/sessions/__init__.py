@@ -124,7 +124,9 @@ async def read_entries(agent: Agent[Any], session: Session) -> tuple[str, Sequen
 
 
 def _check(name: str, entries: Sequence[Entry], live: Collection[str]) -> None:
-    first = entries[0]
+    first = next((entry for entry in entries if not isinstance(entry, events.Forked)), None)
+    if first is None:
+        raise ConfigError(f"The session {name!r} is a fork that has no run to replay yet.")
     if not isinstance(first, events.RunStarted) or first.parent or first.resumed:
         raise FormatError(f"The session {name!r} is damaged: its beginning is missing.")
     replayed(entries, name)

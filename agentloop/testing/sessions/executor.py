@@ -14,12 +14,13 @@ from agentloop.core.effects import (
     WrappedExecutor,
 )
 from agentloop.core.log import Log
+from agentloop.core.scheduler import OVERTAKEN
 from agentloop.data.events import AnswerAsked, ApprovalAsked, ToolFinished, ToolStarted, Wait
 from agentloop.data.messages import Json, ToolCall, ToolResult
 from agentloop.data.transcript import Path
 from agentloop.runtime.spec import Spec, sub_agent
 from agentloop.testing.differences import comparable, diff, is_redacted, media_in
-from agentloop.testing.sessions.record import Record, outcome_of, was_interrupted
+from agentloop.testing.sessions.record import Record, awaited, outcome_of, was_interrupted
 from agentloop.tools.definition import Tool
 from agentloop.tools.executor import LocalExecutor
 
@@ -52,6 +53,13 @@ class ReplayExecutor(WrappedExecutor):
     async def prepare(
         self, calls: Sequence[ToolCall], offered: Collection[str] | None = None
     ) -> list[Plan]:
+        for call in calls:
+            # When a message came cannot be played again, so the record says what it overtook.
+            recorded = self.record.finished((*self.log.path, call.id))
+            known = self.log.state.calls.get(call.id)
+            is_open = not (known and known.finished)
+            if is_open and recorded and recorded.result.notice.startswith(OVERTAKEN):
+                self.log.add(recorded)
         return [self._plan(call, offered) for call in calls]
 
     def _plan(self, call: ToolCall, offered: Collection[str] | None) -> Plan:
@@ -60,8 +68,9 @@ class ReplayExecutor(WrappedExecutor):
         as_recorded = redacted or call.name in self.unopened
         if not as_recorded or (offered is not None and call.name not in offered):
             return self.inner.plan(call, offered)
-        asked = self.record.last((*self.log.path, call.id), ApprovalAsked)
-        return Plan(call, read_only=True, keys=(), approval=asked is not None)
+        path = (*self.log.path, call.id)
+        approval, external = (bool(self.record.last(path, k)) for k in (ApprovalAsked, AnswerAsked))
+        return Plan(call, read_only=True, keys=(), approval=approval, external=external)
 
     async def acquire(self, job: Job) -> Hold | None:
         record, path = self.record, (*self.log.path, job.plan.call.id)
@@ -113,14 +122,13 @@ class ReplayExecutor(WrappedExecutor):
     def _check(self, path: Path, call: ToolCall, place: str) -> None:
         """Note a difference if this call, which today's agent would run, did not run then."""
         record = self.record
-        asked = record.last(path, ApprovalAsked) or record.last(path, AnswerAsked)
+        asked = record.asked(path)
         started, recorded = record.last(path, ToolStarted), record.finished(path)
         if before := started or asked:
             made = ({each.name: each.arguments} for each in (before.call, call))
             record.compare(place, "the script makes another call", *made)
         if asked:
-            kind = "approval" if isinstance(asked, ApprovalAsked) else "an answer"
-            record.differs(place, f"it no longer needs {kind}")
+            record.differs(place, f"it no longer needs {awaited(asked)}")
         elif started or self.unopened or is_redacted(call.arguments):
             return
         elif recorded is None:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 from agentloop.core.effects import Early
 from agentloop.core.log import Log
 from agentloop.data.errors import ContextOverflowError, Overflow
-from agentloop.data.events import Compacted, Configured, Corrected, Replied, RunStarted
+from agentloop.data.events import Compacted, Configured, LimitReached, Replied, RunStarted
 from agentloop.data.messages import Text
 from agentloop.runtime.planner import answer_text
 from agentloop.testing.differences import is_redacted, printable
@@ -29,23 +29,31 @@ class ReplayPlanner:
     record: Record
     configured_by: RunStarted | Configured
     """The recorded entry whose set-up is in force."""
+    is_last_step: bool
+    """The recorded run had reached a limit, and asked for its answer."""
     output: "Output | None" = None
     answer: Any = None
 
     def catch_up(self, log: Log) -> None:
         """Log the changes of agent or tools that came before the next reply."""
-        while self.steps and isinstance(self.steps[0], Configured | Corrected):
+        while self.steps and isinstance(self.steps[0], Configured | LimitReached):
             if isinstance(entry := self.steps.popleft(), Configured):
                 log.add(entry)
                 self.configured_by = entry
+            else:
+                self.is_last_step = True
 
     async def ask(self, log: Log, early: Early) -> Replied:
         if self.record.difference or not self.steps:
             raise Over
         if not isinstance(step := self.steps[0], Replied):
             raise ContextOverflowError("The session was compacted here.")
+        if log.state.is_last_step != self.is_last_step:
+            what = f"the run {'no longer' if self.is_last_step else 'now'} reaches its limit here"
+            self.record.differs(step_place(log, log.state.steps + 1), what)
+            raise Over
         self.steps.popleft()
-        reply = step.message
+        reply, self.is_last_step = step.message, False
         # ReAct keeps the text of a reply that it cannot read as commentary.
         answered = any(isinstance(part, Text) and not part.commentary for part in reply.content)
         was_refused = reply.stop == "malformed" and answered and self.output is not None

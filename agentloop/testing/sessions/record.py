@@ -7,10 +7,11 @@ from typing import Any, TypeVar
 from agentloop.data import events
 from agentloop.data.events import Entry
 from agentloop.data.jsontext import dumps
-from agentloop.data.messages import ToolCall, ToolResult
-from agentloop.data.transcript import Path, RunPart
+from agentloop.data.messages import ToolCall, ToolResult, UserMessage
+from agentloop.data.transcript import Asked, Path, RunPart
 from agentloop.testing.differences import Ignored, Mask, diff, is_redacted, printable
 
+_Played = events.Replied | events.Compacted | events.Configured | events.LimitReached
 _Kind = TypeVar("_Kind", bound=Entry)
 
 
@@ -21,8 +22,13 @@ class Record:
         self.run, self.mask, self.ignored = run, mask, ignored
         self.parts = {each.start.parent: each for each in _with_subagents(part)}
         self.calls = {c.path: c.during(p) for p in self.parts.values() for c in p.calls}
-        self.steps = {path: deque(s.entry for s in p.steps) for path, p in self.parts.items()}
+        self.steps = {
+            path: deque(step.entry for step in each.steps if isinstance(step.entry, _Played))
+            for path, each in self.parts.items()
+        }
         """Those that have yet to be played."""
+        self.sent = _sent(part)
+        """For each step, the user's messages that joined the conversation just before it."""
         self.difference = ""
         """The first that was found."""
         self.live: dict[Path, str] = {}
@@ -34,6 +40,9 @@ class Record:
 
     def last(self, path: Path, kind: type[_Kind]) -> _Kind | None:
         return self.calls[path].last(kind) if path in self.calls else None
+
+    def asked(self, path: Path) -> Asked | None:
+        return self.last(path, events.ApprovalAsked) or self.last(path, events.AnswerAsked)
 
     def finished(self, path: Path) -> events.ToolFinished | None:
         """A call's answer, unless a stop gave it, which the agent did not decide."""
@@ -66,10 +75,28 @@ class Record:
         return f"{where}, {printable(call.name)}({arguments})"
 
 
+def _sent(part: RunPart) -> deque[list[UserMessage]]:
+    sent: deque[list[UserMessage]] = deque([[]])
+    inbox: list[UserMessage] = []
+    for entry in (step.entry for step in part.steps):
+        if isinstance(entry, events.Received):
+            inbox.append(entry.message)
+        elif isinstance(entry, events.Delivered):
+            sent[-1], inbox = sent[-1] + inbox, []
+        elif isinstance(entry, events.Replied):
+            sent.append([])
+    sent[-1] += inbox
+    return sent
+
+
 def _with_subagents(part: RunPart) -> Iterator[RunPart]:
     yield part
     for inner in part.subagents.values():
         yield from _with_subagents(inner)
+
+
+def awaited(asked: Asked) -> str:
+    return "approval" if isinstance(asked, events.ApprovalAsked) else "an answer"
 
 
 def was_interrupted(part: RunPart) -> bool:

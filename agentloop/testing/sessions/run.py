@@ -7,8 +7,10 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from agentloop.core.effects import Step
-from agentloop.core.log import Log
+from agentloop.core.limits import Limits
+from agentloop.core.log import Inbox, Log
 from agentloop.core.loop import Loop
+from agentloop.core.state import State
 from agentloop.data import events
 from agentloop.data.errors import AgentError, ConfigError, FormatError
 from agentloop.data.messages import Json, ToolResult
@@ -19,7 +21,7 @@ from agentloop.testing.differences import diff, printable
 from agentloop.testing.scripted import ScriptedModel
 from agentloop.testing.sessions.executor import ReplayExecutor
 from agentloop.testing.sessions.planner import Over, ReplayPlanner, step_place
-from agentloop.testing.sessions.record import Record, outcome_of, was_interrupted
+from agentloop.testing.sessions.record import Record, awaited, outcome_of, was_interrupted
 from agentloop.tools.context import Context
 from agentloop.tools.definition import Tool, Toolset
 
@@ -42,32 +44,50 @@ class ReplayRun:
     cause: Exception | None = None
     """The error that today's agent ended with, if the recorded one did not."""
     _reached: set[Path] = field(default_factory=set)
+    _inbox: Inbox = field(default_factory=Inbox)
+    _budgets: dict[Path, tuple[Limits, State]] = field(default_factory=dict)
 
     async def check(self, spec: Spec, log: Log) -> None:
         """Go on from a log that ends where the user started or resumed the run."""
         record = self.record
-        log.attach(self._watch)
+        log.attach(self._watch, self._inbox)
+        if not log.state.calls:
+            self._send()
         self.output = await self._play(spec, log)
         for path in record.calls:
             hidden = any(path[:depth] in record.opaque for depth in range(1, len(path)))
-            decided = record.finished(path) or record.last(path, events.ApprovalAsked)
+            decided = record.finished(path) or record.asked(path)
             if decided and path not in self._reached and not hidden:
                 record.differs(record.place(path), "it is no longer reached")
+
+    def _send(self) -> None:
+        """Send the next step its messages. No turn is open, so they overtake nothing."""
+        while self.record.sent[0]:
+            self._inbox.put(self.record.sent[0].pop(0))
+
+    def _limits(self, spec: Spec, log: Log) -> Limits:
+        outer = [run for path, run in self._budgets.items() if log.path[: len(path)] == path]
+        limits = spec.limits_inside(outer) if log.path else spec.limits
+        limits = replace(limits, budget=limits.budget and replace(limits.budget, seconds=None))
+        self._budgets[log.path] = limits, log.state
+        return limits
 
     async def _play(self, spec: Spec, log: Log) -> Any:
         record, part = self.record, self.record.parts[log.path]
         if log.path:
             log.add(part.start)
-        planner, limits = ReplayPlanner(record.steps[log.path], record, part.start), spec.limits
-        limits = replace(limits, budget=limits.budget and replace(limits.budget, seconds=None))
+        planner = ReplayPlanner(record.steps[log.path], record, part.start, log.state.is_last_step)
         compared: list[object] = []
 
         async def bind(log: Log) -> Step:
-            planner.catch_up(log)
+            if not log.state.calls:
+                planner.catch_up(log)
             binding = await binder.bind(log)
-            if compared != [binding, log.state.configured]:
+            # It may have stopped between a hand-off and the step of the agent that took over.
+            was_bound = planner.steps or binding.spec.name == log.state.configured.name
+            if (was_bound or not log.state.handoff) and compared != [binding, log.state.configured]:
                 compared[:] = binding, log.state.configured
-                record.setups.setdefault(id(planner.configured_by), self._setup(binding, log))
+                record.setups.setdefault(id(planner.configured_by), self._setup(spec, binding, log))
             planner.output = binding.spec.output
             return Step(log.state.configured, planner, self._executor(binding, log))
 
@@ -78,7 +98,7 @@ class ReplayRun:
             await self._first_step(binder, log)
             error = None
             try:
-                await Loop(log, bind, limits).run()
+                await Loop(log, bind, self._limits(spec, log)).run()
             except FormatError:
                 raise
             except Exception as raised:
@@ -103,7 +123,7 @@ class ReplayRun:
             return None
         return _asked(log.state.configured)[1]
 
-    def _setup(self, binding: Binding, log: Log) -> events.Configured:
+    def _setup(self, called: Spec, binding: Binding, log: Log) -> events.Configured:
         """Today's set-up. Notes a difference if another model, or anything else, would be asked."""
         record, then, now = self.record, log.state.configured, binding.configured
         if now.setup and (closed := self._closed_tools(binding, log)):
@@ -112,7 +132,7 @@ class ReplayRun:
         place = step_place(log, log.state.steps + 1)
         asked = (record.ignored(_asked(each)[0]) for each in (then, now))
         record.compare(place, "the model would be asked otherwise", *asked)
-        model = "" if "model" in record.ignored.fields else _model_name(binding.spec, log)
+        model = "" if "model" in record.ignored.fields else _model_name(called, binding.spec, log)
         if model and (changed := diff({"model": then.model}, {"model": model})):
             record.differs(place, "the agent has another model", f"{changed}\n{NOT_ASKED}")
         return now
@@ -124,13 +144,16 @@ class ReplayRun:
 
     def _watch(self, event: events.Event) -> None:
         record = self.record
+        if isinstance(event, events.Replied) and not event.parent:
+            record.sent.popleft()
+        if isinstance(event, events.Replied | events.Observed) and not self._budgets[()][1].calls:
+            self._send()
         match event:
             case events.ApprovalAsked() | events.AnswerAsked():
                 self._reached.add(path := (*event.parent, event.call.id))
                 ran = record.finished(path) or record.last(path, events.ToolStarted)
                 if ran and not record.last(path, type(event)):
-                    kind = "approval" if isinstance(event, events.ApprovalAsked) else "an answer"
-                    record.differs(record.place(path, event.call), f"it now needs {kind}")
+                    record.differs(record.place(path, event.call), f"it now needs {awaited(event)}")
             case events.ToolFinished() if event.result.outcome != "cancelled":
                 self._reached.add(path := (*event.parent, event.result.call_id))
                 self._check_refusal(path, event.result)
@@ -143,8 +166,8 @@ class ReplayRun:
         recorded = record.finished(path)
         if recorded and recorded.result.outcome != today.outcome:
             was = outcome_of(recorded.result)
-        elif not recorded and record.last(path, events.ApprovalAsked):
-            was = "waiting for approval"
+        elif not recorded and (asked := record.asked(path)):
+            was = f"waiting for {awaited(asked)}"
         else:
             return
         record.differs(record.place(path), f"it was {was}, and is now {outcome_of(today)}")
@@ -175,7 +198,8 @@ class ReplayRun:
             if not interrupted or _is_limit(failure, spec):
                 record.differs(place, f"the run {was}, and now asks the model again")
         elif error:
-            if type(error).__name__ != failure or unplayed:
+            stopped_first = interrupted and not failure
+            if unplayed or not (stopped_first or type(error).__name__ == failure):
                 self.cause = None if record.difference else error
                 what = f"the run went on and {was}, and now fails with {type(error).__name__}"
                 record.differs(place, what, f"  {printable(str(error), 500)}")
@@ -183,9 +207,10 @@ class ReplayRun:
             record.differs(place, f"the run went on and {was}, and now stops here, {status}")
 
 
-def _model_name(spec: Spec, log: Log) -> str:
+def _model_name(called: Spec, spec: Spec, log: Log) -> str:
     """The model that the agent would ask today. Empty if it has none, or inherits its caller's."""
-    choice = spec.model or ("" if log.path else os.environ.get("AGENTLOOP_MODEL", "").strip())
+    default = "" if log.path else os.environ.get("AGENTLOOP_MODEL", "").strip()
+    choice = spec.model or called.model or default
     if not choice or isinstance(choice, ScriptedModel):
         return ""
     try:
@@ -197,7 +222,8 @@ def _model_name(spec: Spec, log: Log) -> str:
 def _is_limit(failure: str, spec: Spec) -> bool:
     """Whether this failure comes from the agent's own limits, and so should happen again."""
     timed = spec.limits.budget and spec.limits.budget.seconds is not None
-    return failure in ("MaxStepsError", "OutputError") or (failure == "BudgetError" and not timed)
+    own = ("MaxStepsError", "OutputError", "StuckError")
+    return failure in own or (failure == "BudgetError" and not timed)
 
 
 def _asked(configured: events.Configured) -> tuple[Json, Json]:
