@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from agentloop.core.effects import Plan
 from agentloop.data.jsontext import dumps
-from agentloop.data.messages import Message, ToolResult, UserMessage
+from agentloop.data.messages import ToolResult
 
 TOLD_AT, STOPPED_AT, LONGEST_CYCLE = 3, 5, 4
 ALREADY_DONE = (
@@ -16,16 +16,6 @@ GOING_ROUND = (
     "[You have now made the same calls {count} times, with the same results. Do something "
     "different, or answer with what you have.]"
 )
-
-
-def last_write(messages: Sequence[Message]) -> str:
-    """The signature of the latest write since the user spoke, if that write succeeded."""
-    for message in reversed(messages):
-        if isinstance(message, ToolResult) and message.signature:
-            return "" if message.is_error else message.signature
-        if isinstance(message, UserMessage) and message.author == "user":
-            break
-    return ""
 
 
 def digest(turn: Sequence[tuple[Plan, ToolResult]]) -> str:

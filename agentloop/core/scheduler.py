@@ -11,7 +11,7 @@ from agentloop.core.answers import annotated, interrupted, is_unknown
 from agentloop.core.effects import Executor, Hold, Job, Paused, Plan
 from agentloop.core.keys import ancestors, overlap
 from agentloop.core.log import Log
-from agentloop.core.repeats import ALREADY_DONE, digest, last_write
+from agentloop.core.repeats import ALREADY_DONE, digest
 from agentloop.core.state import CallState
 from agentloop.data.events import (
     AnswerAsked,
@@ -158,7 +158,7 @@ class Turn:
         each.handoff, self._handoff = self._handoff, each if plan.handoff else self._handoff
         if plan.signature:
             if self._last_write is None:
-                self._last_write = last_write(self._log.state.messages)
+                self._last_write = self._log.state.last_write
             self._last_write = self._last_write if plan.signature == self._last_write else ""
             each.is_duplicate = bool(self._last_write) and not (plan.idempotent or plan.repeatable)
         each.task = asyncio.create_task(self._settle(each))

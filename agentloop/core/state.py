@@ -22,7 +22,7 @@ from typing import Literal
 
 from agentloop.data import events
 from agentloop.data.events import Entry, Snapshot
-from agentloop.data.history import compacted, every_message, last_handoff, with_cuts
+from agentloop.data.history import compacted, every_message, last_handoff, last_write, with_cuts
 from agentloop.data.messages import (
     AssistantMessage,
     Message,
@@ -96,6 +96,8 @@ class State:
     just_compacted: bool = False
     turns: list[str] = field(default_factory=list)
     """The digests of the turns since the user last spoke."""
+    last_write: str = ""
+    """The signature of the latest write since then, if it succeeded. A summary does not hide it."""
     limit: Literal["max_steps", "budget"] | None = None
     is_last_step: bool = False
 
@@ -206,6 +208,7 @@ class State:
         """Take a prompt, or a history with all that its messages say of the conversation."""
         self.messages += messages
         self.handoff = last_handoff(messages) or self.handoff
+        self.last_write = last_write(messages, self.last_write)
         for message in every_message(messages):
             if isinstance(message, AssistantMessage):
                 self.call_ids.update(call.id for call in message.tool_calls)
@@ -225,7 +228,7 @@ class State:
 
     def _deliver(self) -> None:
         self.messages += self.inbox
-        self.inbox, self.answer, self.turns = [], None, []
+        self.inbox, self.answer, self.turns, self.last_write = [], None, [], ""
 
     def _forget_ids(self) -> None:
         """An id that the model can no longer see may be used again, or they would pile up."""
@@ -259,6 +262,7 @@ class State:
             results[-1] = replace(last, notice=f"{last.notice} {entry.notice}".lstrip())
         self.messages += results
         self.handoff = last_handoff(results) or self.handoff
+        self.last_write = last_write(results, self.last_write)
         self.turns = [*self.turns[-_TURNS_KEPT:], entry.digest or "-"]
         self.calls = {}
 

@@ -63,3 +63,16 @@ def last_handoff(messages: Iterable[Message]) -> str:
     """The name of the agent that a conversation was last handed to, if it ever was."""
     names = [m.handoff for m in every_message(messages) if isinstance(m, ToolResult) and m.handoff]
     return names[-1] if names else ""
+
+
+def last_write(messages: Sequence[Message], before: str) -> str:
+    """The signature of the latest write since the user spoke, if that write succeeded.
+
+    `before` is the same for the conversation that these messages follow.
+    """
+    for message in reversed(messages):
+        if isinstance(message, ToolResult) and message.signature:
+            return "" if message.is_error else message.signature
+        if isinstance(message, UserMessage) and message.author == "user":
+            return ""
+    return before

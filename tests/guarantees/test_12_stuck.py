@@ -2,8 +2,8 @@
 
 import pytest
 
-from agentloop import StuckError, tool
-from agentloop.testing import call
+from agentloop import Agent, StuckError, tool
+from agentloop.testing import Reply, ScriptedModel, call
 from tests.histories import assert_valid, outcomes, results
 
 
@@ -68,3 +68,13 @@ async def test_reads_are_only_told_and_repeatable_calls_not_even_that(runtime, r
     agent = await runtime.agent([call("pay")] * 7 + ["ok"], tools=[write(ran, **options)])
     assert ((await agent.run("go")).output, len(ran)) == ("ok", 7)
     assert ("same results" in runtime.sent) == ("read_only" in options)
+
+
+async def test_the_guard_outlasts_a_summary_that_hides_the_write(ran):
+    look = tool(lambda n: n, name="look", read_only=True)
+    looks = [Reply("Hm. " * 200, [call("look", n=n)]) for n in range(30)]
+    steps = iter([call("pay"), *looks, call("pay"), "ok"])
+    model = ScriptedModel(lambda asked: next(steps) if asked.tools else "Looked.", window=4000)
+    result = await Agent(model, tools=[write(ran), look]).run("go")
+    assert "Looked." in result.messages[0].text
+    assert (ran, outcomes(result.messages)[-1]) == (["pay"], "skipped")
