@@ -35,7 +35,7 @@ async def test_react_pauses_for_approval_and_resumes_after_a_restart(serve, span
     assert "refused" not in str(provider.requests[1].body["messages"])
     first, second = spans.named("invoke_agent")
     assert second.links[0].context.span_id == first.context.span_id
-    assert replay(start(), "s").output == "Paid."
+    assert replay(start(), "s", ignore={"model"}).output == "Paid."
 
 
 async def test_a_script_that_crashes_after_any_entry_repeats_no_write(serve, spans):
