@@ -23,7 +23,7 @@ from agentloop.cli.loading import (
     load_deps,
 )
 from agentloop.cli.screen import console_on, output_diverted, print_json
-from agentloop.cli.stores import default_store, given_store, store_option
+from agentloop.cli.stores import default_store, given_store, store_flags, store_option
 from agentloop.cli.text import safe, safe_json, safe_line, shell_word
 from agentloop.cli.watching import watch
 from agentloop.core.log import Log
@@ -34,7 +34,7 @@ from agentloop.runtime.decisions import Decisions
 from agentloop.runtime.inputs import require_deps
 from agentloop.runtime.result import PendingCall, Result, pending_calls
 from agentloop.runtime.stream import Stream
-from agentloop.stores import MemoryStore, SqliteStore
+from agentloop.stores import MemoryStore
 from agentloop.stores.sessions import open_log
 from agentloop.timeline.words import spending
 from agentloop.tools.threads import run_blocking
@@ -124,9 +124,8 @@ class Conversation:
         scratch = False
         if not temporal:
             chosen = given_store(store, agent)
-            if isinstance(chosen, SqliteStore):
-                flags += ["--store", str(chosen.path)]
-            elif chosen is None:
+            flags += store_flags(store, chosen)
+            if chosen is None:
                 scratch = session is None
                 chosen = MemoryStore() if scratch else default_store()
             agent = replace(agent, mode=mode or agent.mode, store=chosen)

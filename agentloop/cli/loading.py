@@ -41,6 +41,15 @@ def load_deps(target: str | None) -> Any:
     return getattr(module, name)
 
 
+def load_store(target: str) -> Any:
+    """The store that `--store` names, or that of the agent which it names."""
+    module, source, name = _locate(target, "store")
+    found = getattr(module, name, None)
+    if (store := found.spec.store if isinstance(found, Agent) else found) is None:
+        raise ConfigError(f"{source} has no store, or agent with a store, named {name!r}.")
+    return store
+
+
 def configure_tracing() -> None:
     """Export spans if the environment names a collector. For commands that run an agent."""
     if any(os.environ.get(f"OTEL_EXPORTER_OTLP_{kind}ENDPOINT") for kind in ("", "TRACES_")):

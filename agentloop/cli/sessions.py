@@ -4,6 +4,7 @@ import asyncio
 import json
 import sys
 import time
+from typing import get_args
 
 import click
 from rich.cells import cell_len, set_cell_size
@@ -15,7 +16,9 @@ from agentloop.data.errors import FormatError
 from agentloop.data.events import RunStarted
 from agentloop.data.formats import entries_from_json
 from agentloop.data.jsontext import dumps
-from agentloop.timeline.rows import status_after
+from agentloop.stores import SessionInfo, Store
+from agentloop.stores.protocol import Status
+from agentloop.stores.sessions import list_page, read_entries
 
 
 @click.group()
@@ -25,26 +28,42 @@ def command() -> None:
 
 @command.command("list")
 @store_option
-def list_sessions(store: str | None) -> None:
+@click.option("--prefix", default="", help="Only names that begin with this.")
+@click.option("--status", type=click.Choice(get_args(Status)), help="Only sessions that stand so.")
+@click.option("--after", default="", metavar="NAME", help="Only names that sort after this one.")
+@click.option("--limit", type=click.IntRange(1), help="At most this many.")
+def list_sessions(
+    store: str | None, prefix: str, status: Status | None, after: str, limit: int | None
+) -> None:
     """Each session's name, status, last change and first prompt."""
-    chosen = choose_store(store)
-    names = asyncio.run(chosen.sessions())
-    if not names:
-        click.echo("There are no sessions in this store.", err=True)
-    width = max((cell_len(safe_line(name)) for name in names), default=0)
-    for name in names:
-        if lines := asyncio.run(chosen.read(name)):  # it may just have been deleted
-            click.echo(f"{set_cell_size(safe_line(name), width)}  {_summary(lines)}")
+    if not (prefix + after).isprintable():
+        raise click.UsageError("A session's name is printable text.")
+    chosen, shown, most = choose_store(store), 0, limit or sys.maxsize
+    while shown < most and (
+        page := asyncio.run(list_page(chosen, prefix, status, after, min(most - shown, 100)))
+    ):
+        width = max(cell_len(safe_line(each.name)) for each in page)
+        for each, summary in zip(page, asyncio.run(_summaries(chosen, page)), strict=True):
+            click.echo(f"{set_cell_size(safe_line(each.name), width)}  {summary}")
+        after, shown = page[-1].name, shown + len(page)
+    if not shown:
+        which = " that match" if prefix or status or after else ""
+        click.echo(f"There are no sessions{which} in this store.", err=True)
 
 
-def _summary(lines: list[str]) -> str:
+async def _summaries(store: Store, page: list[SessionInfo]) -> list[str]:
+    return await asyncio.gather(*[_summary(store, each) for each in page])
+
+
+async def _summary(store: Store, session: SessionInfo) -> str:
     try:
-        first, last = entries_from_json([lines[0], lines[-1]], "the session")
+        [first] = await read_entries(store, session.name, 0, 1)
+        [last] = await read_entries(store, session.name, session.length - 1, session.length)
     except (FormatError, ValueError):
         return "unreadable"
     prompt = first.messages[-1].text if isinstance(first, RunStarted) and first.messages else ""
     when = time.strftime("%Y-%m-%d %H:%M", time.localtime(last.at))
-    return f"{status_after(last):<10}  {when}  {one_line(prompt[:50])}"
+    return f"{session.status:<10}  {when}  {one_line(prompt[:50])}"
 
 
 @command.command()

@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import re
 import tempfile
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -11,17 +12,19 @@ import click
 from agentloop.data.errors import NoSessionError, StoreError
 from agentloop.data.events import Entry
 from agentloop.data.formats import entries_from_file, entries_from_json
-from agentloop.stores import SqliteStore, Store
+from agentloop.stores import PostgresStore, SqliteStore, Store
 from agentloop.stores.opening import as_store
 
 if TYPE_CHECKING:
     from agentloop.agent import Agent
 
+_OBJECT = re.compile(r"([\w.]{2,}|(?!.*://).*\.py):[^\W\d]\w*")
+
 store_option = click.option(
     "--store",
-    metavar="FILE",
-    help="The SQLite file of sessions. Default: the agent's own store, else AGENTLOOP_STORE, "
-    "else a private file in your state folder.",
+    metavar="STORE",
+    help="A SQLite file, a postgresql:// URL, or the MODULE:NAME of a store or an agent. Default: "
+    "the agent's own store, else AGENTLOOP_STORE, else a private file in your state folder.",
 )
 
 
@@ -35,8 +38,25 @@ def given_store(option: str | None, agent: "Agent[Any] | None") -> Store | None:
     """The store that the user has asked for, if any."""
     if not option and agent and agent.spec.store is not None:
         return agent.spec.store
-    path = option or os.environ.get("AGENTLOOP_STORE")
-    return as_store(path) if path else None
+    text = option or os.environ.get("AGENTLOOP_STORE")
+    if text and _names_an_object(text):
+        from agentloop.cli.loading import load_store
+
+        return as_store(load_store(text))
+    return as_store(text) if text else None
+
+
+def store_flags(option: str | None, store: Store | None) -> list[str]:
+    """What gives a printed command the same store. It holds no password."""
+    if option and _names_an_object(option):
+        return ["--store", option]
+    if isinstance(store, SqliteStore) or (option and isinstance(store, PostgresStore)):
+        return ["--store", str(store)]
+    return []
+
+
+def _names_an_object(text: str) -> bool:
+    return bool(_OBJECT.fullmatch(text)) and not os.path.exists(text)
 
 
 def default_store() -> SqliteStore:
@@ -48,7 +68,7 @@ def session_lines(store: Store, session: str) -> list[str]:
     """A stored session's lines. It is an error if there are none."""
     lines = asyncio.run(store.read(session)) if session.isprintable() else []
     if not lines:
-        where = store.path if isinstance(store, SqliteStore) else "the agent's store"
+        where = store if isinstance(store, SqliteStore | PostgresStore) else "the store"
         raise NoSessionError(
             f"There is no session {session!r} in {where}. `agentloop sessions list` names those "
             "that there are, and --store chooses another store."

@@ -14,7 +14,7 @@ from agentloop.data.history import every_message
 from agentloop.data.jsontext import dumps
 from agentloop.data.messages import Message
 from agentloop.stores import Listing, SessionInfo, Snapshots, Store
-from agentloop.stores.protocol import status_after
+from agentloop.stores.protocol import Status, status_after
 
 T = TypeVar("T")
 
@@ -147,6 +147,21 @@ async def describe(store: Store, sessions: Sequence[str]) -> list[SessionInfo]:
                 SessionInfo.of(name, status_after(lines) or "running", len(lines), is_locked)
             )
     return found
+
+
+async def list_page(
+    store: Store, prefix: str, status: Status | None, after: str, limit: int
+) -> list[SessionInfo]:
+    """`Listing.list_sessions`, for any store."""
+    if supports(store, "list_sessions"):
+        return await cast(Listing, store).list_sessions(prefix, status, after, limit)
+    page: list[SessionInfo] = []
+    for name in sorted(await store.sessions()):
+        if len(page) < limit and name > after and name.startswith(prefix):
+            page += [
+                each for each in await describe(store, [name]) if status in (None, each.status)
+            ]
+    return page
 
 
 async def _parsed(store: Store, session: str, lines: Sequence[str], snapshot: str) -> Log:

@@ -31,6 +31,12 @@ async def main(options: argparse.Namespace) -> list[str]:
                     await tables.scale(bench, jobs, wire)
                 elif name == "leaks":
                     await tables.leaks(bench, jobs, wire)
+                elif name == "postgres":
+                    from tests.stores.server import postgres_server
+
+                    with postgres_server(fsync=True) as server:
+                        bench.new_database = server.new_database
+                        await tables.compare(bench, jobs, wire, options.libraries)
                 else:
                     await tables.compare(bench, jobs, wire, options.libraries)
     if "imports" in options.jobs:

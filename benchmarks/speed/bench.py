@@ -6,7 +6,7 @@ import os
 import sys
 import tempfile
 import time
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -59,6 +59,8 @@ class Bench:
     tiny: bool = False
     failures: list[str] = field(default_factory=list)
     provider: Provider = field(default_factory=Provider)
+    new_database: Callable[[], str] = str
+    """Gives the URL of a worker's own PostgreSQL database, if the jobs need one."""
 
     async def __aenter__(self) -> "Bench":
         self._server = await asyncio.start_server(self.provider.serve, "127.0.0.1", 0, backlog=4096)
@@ -125,7 +127,7 @@ class Bench:
                 *(sys.executable, "-m", "benchmarks.speed.worker", library, wire),
                 stdin=asyncio.subprocess.PIPE,
                 stdout=asyncio.subprocess.PIPE,
-                env=environment(url, folder),
+                env=environment(url, folder) | {"DATABASE_URL": self.new_database()},
                 cwd=ROOT,
             )
             try:

@@ -132,7 +132,20 @@ LEAKS = tuple(
     Job(f"leaks-{feature or 'run'}", title, feature=feature, in_a_row=1000, samples=10)
     for feature, title in (("", "`run`"), ("run-sync", "`run_sync`, with sync tools"))
 )
-GROUPS = {"core": CORE, "wide": WIDE, "scale": tuple(SCALE), "leaks": LEAKS}
+ON_POSTGRES = replace(
+    CROWD,
+    name="crowd-postgres",
+    title="200 runs at once, each a new PostgreSQL session",
+    feature="postgres",
+    peers=("agno", "langchain"),
+)
+GROUPS = {
+    "core": CORE,
+    "wide": WIDE,
+    "scale": tuple(SCALE),
+    "leaks": LEAKS,
+    "postgres": (ON_POSTGRES,),
+}
 JOBS = {job.name: job for group in GROUPS.values() for job in group}
 
 

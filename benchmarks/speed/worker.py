@@ -10,6 +10,7 @@ import time
 from collections import Counter
 from collections.abc import Callable
 from contextlib import closing
+from functools import partial
 from pathlib import Path
 
 from benchmarks.speed.jobs import Job, named
@@ -25,7 +26,9 @@ def sample(run: Callable, job: Job, runner: asyncio.Runner) -> dict[str, float]:
             answers += await asyncio.gather(*[run(job.prompt) for _ in range(job.at_once)])
         return answers
 
-    before = stored(job.answer, os.environ["TMPDIR"]) if job.feature == "sqlite" else None
+    on_sqlite = partial(stored, folder=os.environ["TMPDIR"])
+    count = {"sqlite": on_sqlite, "postgres": stored_in_postgres}.get(job.feature)
+    before = count(job.answer) if count else None
     cpu, wall = time.process_time(), time.perf_counter()
     if job.feature == "run-sync":
         answers = [run(job.prompt) for _ in range(job.in_a_row)]
@@ -38,7 +41,7 @@ def sample(run: Callable, job: Job, runner: asyncio.Runner) -> dict[str, float]:
     }
     check(job, answers, called)
     called.clear()
-    if before is not None and stored(job.answer, os.environ["TMPDIR"]) < before + job.runs:
+    if count and count(job.answer) < before + job.runs:
         raise ValueError(f"{job.name}: a run's answer was not stored")
     return times
 
@@ -64,6 +67,17 @@ def stored(answer: str, folder: str) -> int:
                     answer in repr(row) for row in database.execute(f'SELECT * FROM "{table}"')
                 )
     return count
+
+
+def stored_in_postgres(answer: str) -> int:
+    import psycopg
+
+    with psycopg.connect(os.environ["DATABASE_URL"]) as database:
+        tables = database.execute(
+            "SELECT relid::regclass::text FROM pg_stat_user_tables"
+        ).fetchall()
+        rows = (row for (table,) in tables for row in database.execute(f"SELECT * FROM {table}"))
+        return sum(answer in repr(row) for row in rows)
 
 
 def holdings() -> dict[str, float]:

@@ -13,6 +13,10 @@ def new_file(name: str) -> str:
     return os.path.join(tempfile.mkdtemp(), name)
 
 
+def database_url(job) -> str | None:
+    return os.environ["DATABASE_URL"] if job.feature == "postgres" else None
+
+
 def new_session() -> str:
     return os.urandom(8).hex()
 

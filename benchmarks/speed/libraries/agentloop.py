@@ -3,7 +3,7 @@
 from agentloop import Agent, tool
 from agentloop.events import TextDelta
 from benchmarks.speed.jobs import INSTRUCTIONS, MODELS
-from benchmarks.speed.libraries import litellm_name, new_file
+from benchmarks.speed.libraries import database_url, litellm_name, new_file
 from benchmarks.speed.libraries.wrappers import replayed, traced
 
 
@@ -18,7 +18,7 @@ def build(job, wire, tools):
         instructions=INSTRUCTIONS,
         max_steps=job.steps,
         mode="react" if job.feature == "react" else None,
-        store=new_file("sessions.db") if job.feature == "sqlite" else None,
+        store=new_file("sessions.db") if job.feature == "sqlite" else database_url(job),
     )
 
     async def run(prompt):

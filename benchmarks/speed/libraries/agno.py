@@ -3,7 +3,7 @@
 from agno.agent import Agent, RunEvent
 
 from benchmarks.speed.jobs import INSTRUCTIONS, MODELS
-from benchmarks.speed.libraries import litellm_name, new_file, new_session
+from benchmarks.speed.libraries import database_url, litellm_name, new_file, new_session
 
 
 def _model(job, wire):
@@ -26,6 +26,11 @@ def build(job, wire, tools):
         from agno.db.sqlite import SqliteDb
 
         options = {"db": SqliteDb(db_file=new_file("sessions.db")), "add_history_to_context": True}
+    if url := database_url(job):
+        from agno.db.postgres import AsyncPostgresDb
+
+        db = AsyncPostgresDb(db_url=url.replace("postgresql:", "postgresql+psycopg_async:"))
+        options = {"db": db, "add_history_to_context": True}
     agent = Agent(model=_model(job, wire), tools=tools, instructions=INSTRUCTIONS, **options)
 
     async def run(prompt):

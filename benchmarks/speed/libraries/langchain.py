@@ -1,12 +1,14 @@
 """The agent in LangChain."""
 
+import asyncio
+
 from langchain.agents import create_agent
 from langchain.chat_models import init_chat_model
 from langchain.messages import AIMessageChunk
 from langchain.tools import tool
 
 from benchmarks.speed.jobs import INSTRUCTIONS, MODELS
-from benchmarks.speed.libraries import new_file, new_session
+from benchmarks.speed.libraries import database_url, new_file, new_session
 
 
 def build(job, wire, tools):
@@ -15,8 +17,8 @@ def build(job, wire, tools):
     tools = [tool(each, parse_docstring=True) for each in tools]
     if job.feature == "react":
         return _react(model, tools)
-    if job.feature == "sqlite":
-        return _stored(model, tools)
+    if job.feature in ("sqlite", "postgres"):
+        return _stored(model, tools, database_url(job))
     agent = create_agent(model, tools, system_prompt=INSTRUCTIONS)
 
     async def run(prompt):
@@ -39,17 +41,30 @@ def _answer(state):
     return state["messages"][-1].text
 
 
-def _stored(model, tools):
-    import aiosqlite
-    from langgraph.checkpoint.sqlite.aio import AsyncSqliteSaver
+async def _saver(url):
+    if url is None:
+        import aiosqlite
+        from langgraph.checkpoint.sqlite.aio import AsyncSqliteSaver
 
-    agent = None
+        return AsyncSqliteSaver(await aiosqlite.connect(new_file("sessions.db")))
+    from langgraph.checkpoint.postgres.aio import AsyncPostgresSaver
+    from psycopg_pool import AsyncConnectionPool
+
+    pool = AsyncConnectionPool(url, kwargs={"autocommit": True, "prepare_threshold": 0}, open=False)
+    await pool.open()
+    await (saver := AsyncPostgresSaver(pool)).setup()
+    return saver
+
+
+def _stored(model, tools, url):
+    agent, making = None, asyncio.Lock()
 
     async def run(prompt):
         nonlocal agent
-        if agent is None:  # the saver needs a running event loop
-            saver = AsyncSqliteSaver(await aiosqlite.connect(new_file("sessions.db")))
-            agent = create_agent(model, tools, system_prompt=INSTRUCTIONS, checkpointer=saver)
+        async with making:
+            if agent is None:  # the saver needs a running event loop
+                saver = await _saver(url)
+                agent = create_agent(model, tools, system_prompt=INSTRUCTIONS, checkpointer=saver)
         config = {"configurable": {"thread_id": new_session()}}
         return _answer(await agent.ainvoke(_asking(prompt), config))
 
