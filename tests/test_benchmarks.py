@@ -14,6 +14,7 @@ from benchmarks.speed import tables
 from benchmarks.speed.bench import Bench, check_requests, launch
 from benchmarks.speed.jobs import CORE, JOBS, MODELS, WIDE
 from benchmarks.speed.worker import check, stored
+from benchmarks.workers import audit
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the benchmarks read /proc")
 
@@ -165,3 +166,23 @@ async def test_runs_finish_under_a_rate_limit_and_every_request_is_counted():
 
 def test_a_comparison_is_measured():
     assert output_of("-m", "benchmarks.compare", "20").startswith("| 20 |")
+
+
+def test_workers_survive_faults_and_the_stores_are_measured(program):
+    program("postgres")
+    assert "| writes lost | 0 |" in output_of("-m", "benchmarks.workers", "--runs", "60")
+    small = ("--sessions", "1000", "--samples", "1", "--crowd", "2")
+    assert "| PostgreSQL: list 100 paused |" in output_of("-m", "benchmarks.stores", *small)
+    assert JOBS["crowd-postgres"].title in speed("postgres")
+
+
+@pytest.mark.parametrize(
+    ("ledger", "problem"),
+    [
+        ([["a", 1, 0, 0.1], ["a", 2, 1, 1.1]], "writes doubled"),
+        ([], "writes lost"),
+        ([["b", 1, 0, 0.1], ["a", 1, 0, 0.2]], "writes that overlapped"),
+    ],
+)
+def test_a_workers_write_that_is_doubled_lost_or_overlapped_is_a_problem(ledger, problem):
+    assert +audit({"a": "ok"}, [ledger])[0] == {problem: 1}

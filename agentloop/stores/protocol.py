@@ -3,7 +3,7 @@
 import json
 from collections.abc import Sequence
 from contextlib import AbstractAsyncContextManager
-from typing import Literal, NamedTuple, Protocol, runtime_checkable
+from typing import Literal, NamedTuple, Protocol, cast, runtime_checkable
 
 from agentloop.data.errors import SessionBusyError, StoreError
 
@@ -96,15 +96,19 @@ class Mailbox(Protocol):
 def status_after(lines: Sequence[str]) -> Status | None:
     """The status that these lines leave a session in, or `None` if they do not change it."""
     for line in reversed(lines):
-        if '"run_ended"' not in line and '"received"' not in line:
+        if not any(kind in line for kind in ('"run_ended"', '"received"', '"forked"')):
             return "running"
         try:
-            entry = json.loads(line)
-            if entry["type"] != "received":
-                has_ended = entry["type"] == "run_ended" and not entry.get("parent")
-                return entry["status"] if has_ended else "running"
-        except (ValueError, LookupError, TypeError):  # a damaged session is listed too
-            return "running"
+            match json.loads(line):
+                case {"type": "received"}:
+                    continue
+                case {"type": "forked"}:
+                    return "done"
+                case {"type": "run_ended", "status": status} as entry if not entry.get("parent"):
+                    return cast(Status, status)
+        except ValueError:  # a damaged session is listed too
+            pass
+        return "running"
     return None
 
 

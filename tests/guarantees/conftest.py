@@ -1,4 +1,4 @@
-"""Each guarantee is tested on every wire, in ReAct mode and on Temporal, against a strict fake."""
+"""Each guarantee is tested on every wire, in ReAct mode, on PostgreSQL and on Temporal."""
 
 import json
 from contextlib import AsyncExitStack
@@ -9,11 +9,14 @@ import pytest
 from agentloop import Agent
 from agentloop.testing import FakeProvider, Reply
 from agentloop.testing.script import CutStream, Stall, StreamError, as_reply
+from tests.stores.server import postgres  # noqa: F401
 from tests.temporal.server import address, served  # noqa: F401
 
 
 class Runtime:
     """Makes agents whose model plays a script."""
+
+    store = None
 
     def __init__(self, model, mode, stack, monkeypatch):
         self.model, self.mode = model, mode
@@ -24,7 +27,7 @@ class Runtime:
         self.provider = self._stack.enter_context(FakeProvider(steps))
         for name, value in self.provider.env.items():
             self._monkeypatch.setenv(name, value)
-        return Agent(self.model, mode=self.mode, **options)
+        return Agent(self.model, mode=self.mode, **{"store": self.store} | options)
 
     @property
     def sent(self):
@@ -61,6 +64,7 @@ RUNTIMES = {
     "chat": ("openai-chat:test", "native"),
     "anthropic": ("anthropic:test", "native"),
     "react": ("openai-chat:test", "react"),
+    "postgres": ("anthropic:test", "native"),
     "temporal": ("anthropic:test", "native"),
 }
 
@@ -77,5 +81,7 @@ async def runtime(request, monkeypatch):
             pytest.skip("Temporal's client cannot do this yet")
         else:
             made = OnTemporal(request.getfixturevalue("address"), *arguments)
+        if request.param == "postgres":
+            made.store = request.getfixturevalue("postgres").new_database()
         yield made
         assert made.provider.refusals == []

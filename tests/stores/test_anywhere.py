@@ -196,6 +196,14 @@ async def test_a_failed_run_raises_in_its_followers_and_is_logged(store, place, 
     assert "MaxStepsError" in caplog.text
 
 
+async def test_a_fork_is_not_taken_for_a_crash(tmp_path):
+    agent = Agent(ScriptedModel(["ok"]), store=tmp_path / "s.db")
+    await agent.run("hi", session="s")
+    await agent.fork("s", "empty", before_run=1)
+    await agent.fork("s", "whole")
+    assert [each.status for each in await agent.spec.store.list_sessions()] == ["done"] * 3
+
+
 async def test_what_cannot_be_followed_or_reached_says_so(monkeypatch):
     desk = Desk(FiveMethods())
     with pytest.raises(NoSessionError):
