@@ -297,13 +297,16 @@ class SqliteStore(SqlStore):
         return int(version) if tables else 0
 
 
+def _lock_file(folder: Path, name: str) -> str:
+    return os.path.join(folder, hashlib.sha256(name.encode()).hexdigest()[:32])
+
+
 def _try_lock(folder: Path, name: str) -> "BaseFileLock | None":
     """The operating system holds the lock, and so frees it when its process dies."""
     import filelock
 
     folder.mkdir(mode=0o700, exist_ok=True)
-    path = folder / hashlib.sha256(name.encode()).hexdigest()[:32]
-    lock = filelock.FileLock(path, mode=0o600, thread_local=False)
+    lock = filelock.FileLock(_lock_file(folder, name), mode=0o600, thread_local=False)
     try:
         lock.acquire(blocking=False)
     except filelock.Timeout:
@@ -319,6 +322,8 @@ def _unlock(holder: int, lock: "BaseFileLock") -> None:
 
 
 def _is_held(folder: Path, name: str) -> bool:
+    if not os.path.exists(_lock_file(folder, name)):
+        return False
     if lock := _try_lock(folder, name):
         _unlock(os.getpid(), lock)
     return lock is None

@@ -147,7 +147,7 @@ async def test_the_copies_of_a_pause_are_consumed_once(runtime, tools, paid, dup
 async def test_a_pause_with_no_store_is_not_resumed_by_another_process(
     runtime, tools, paid, monkeypatch
 ):
-    agent = await runtime.agent([call("refund", order="a"), "ok"], tools=tools)
+    agent = await runtime.agent([call("refund", order="a"), "ok"], tools=tools, store=None)
     saved = pickle.dumps(paused := await agent.run("go"))
     monkeypatch.setattr("agentloop.runtime.pause._copied", {})
     with pytest.raises(PauseError, match="another process"):
