@@ -9,7 +9,7 @@ from contextlib import suppress
 from typing import Any, cast
 
 from agentloop.core.log import Listener, Log
-from agentloop.data.events import Event, ReasoningDelta, Received, Retrying, TextDelta, ToolProgress
+from agentloop.data.events import Event, Received
 from agentloop.data.formats import entries_from_json
 from agentloop.runtime.result import Result
 from agentloop.stores import Mailbox, Store
@@ -17,7 +17,6 @@ from agentloop.stores.sessions import StoreJournal, supports
 
 POLL_SECONDS = 0.1
 CANCEL = "cancel"
-_UNSTORED = (TextDelta, ReasoningDelta, Retrying, ToolProgress)
 _UNSTORED_KEPT = 10_000
 
 live_runs: dict[str, "Live"] = {}
@@ -91,7 +90,7 @@ class Live:
 
         def listen(event: Event) -> None:
             listener(event)
-            if isinstance(event, _UNSTORED):
+            if not hasattr(event, "at"):  # as every entry has
                 self.unstored[self.count] = self.log.position, event
                 self.unstored.pop(self.count - _UNSTORED_KEPT, None)
                 self.count += 1

@@ -18,7 +18,7 @@ from agentloop import (
     SessionBusyError,
     tool,
 )
-from agentloop.events import Received, RunEnded, TextDelta, ToolStarted
+from agentloop.events import Entry, Received, RunEnded, TextDelta, ToolStarted
 from agentloop.runtime import live, tail
 from agentloop.testing import ScriptedModel, call
 from tests.stores.server import postgres  # noqa: F401
@@ -78,7 +78,7 @@ async def followed(agent, session, after=None):
 
 
 def stored(events):
-    return [event for event in events if not isinstance(event, TextDelta)]
+    return [event for event in events if isinstance(event, Entry)]
 
 
 def needs_mail(store, place):
@@ -100,6 +100,7 @@ async def test_a_follower_that_reconnects_at_every_entry_sees_each_once(store, p
     assert seen == stored(events)
     assert stream.result.output == "one"
     deltas = "".join(each.text for each in events if isinstance(each, TextDelta))
+    assert any(each.type == "arguments_delta" for each in events) == (place == "here")
     assert deltas == ("one" if place == "here" else "")
     assert (await followed(desk.agent, session, position))[0] == []
 
