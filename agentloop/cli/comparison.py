@@ -39,6 +39,9 @@ def _summary(reports: Sequence[Report]) -> list[list[str]]:
         column = {"": one_line(report.model)}
         for verdict, s in report.shares.items():
             column[verdict] = f"{s.count:,}: {s.share:.0%} ({s.low:.0%} to {s.high:.0%})"
+        # Where nothing was written, a model that does nothing is the same too.
+        if wrote := [c.verdict for c in report.cases if c.recorded_writes and not c.skipped]:
+            column["same, of those with writes"] = f"{wrote.count('same'):,} of {len(wrote):,}"
         if skipped := sum(case.skipped for case in report.cases):
             column["not run: over budget"] = f"{skipped:,}"
         if report.agreement is not None:

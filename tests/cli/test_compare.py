@@ -32,6 +32,7 @@ def test_models_stand_side_by_side_and_text_stays_text(cli, serve, project):
     page = (project / "report.html").read_text("utf-8")
 
     assert done.exit_code == 1 and "other arguments" in done.stdout and "\x1b[2J" not in done.stdout
+    assert "1 of 1" in done.stdout and "0 of 1" in done.stdout
     assert "<script" not in page and "chat:<b>" not in page and "7 earlier" in page
     reports = json.loads(cli(*command, *models, "--json").stdout)
     assert [each["cases"][0]["verdict"] for each in reports] == ["same", "different"]

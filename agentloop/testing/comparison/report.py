@@ -56,6 +56,7 @@ class Case:
     """A digest of its writes and typed answer, which is equal for attempts that agree."""
     skipped: bool = False
     """It failed only because the budget was spent, and counts in no share."""
+    recorded_writes: int = 0
 
 
 @dataclass(frozen=True, slots=True)

@@ -57,6 +57,7 @@ async def judge(attempt: Attempt, session: str, number: int, check: Check | None
         ),
         hashlib.sha256(behaviour).hexdigest()[:16],
         isinstance(error, OutOfBudget),
+        len(ledger.made) + len(ledger.missing()),
     )
 
 
