@@ -343,6 +343,15 @@ async def test_a_server_that_the_provider_would_call_is_refused():
         await compare(agent, ["s"])
 
 
+@pytest.mark.parametrize("before_run", [1, 2])
+async def test_a_fork_has_the_runs_that_it_kept(shop, before_run):
+    await record(agent := shop.agent(), ["One."], [REFUND, "Two."])
+    await agent.fork("s", "fork", before_run=before_run)
+    await agent.run("Again.", session="fork", model=ScriptedModel(["Three."]))
+    report = await compare(agent, ["fork"], model=ScriptedModel(lambda _: "."))
+    assert [case.verdict for case in report.cases] == ["same"] * before_run
+
+
 def never(**arguments):
     pytest.fail("a tool ran")
 

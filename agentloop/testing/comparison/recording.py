@@ -70,6 +70,9 @@ def from_entries(name: str, entries: Sequence[Entry]) -> Recording:
         if isinstance(entry, events.RunStarted) and not (entry.resumed or entry.parent):
             messages = (*history(log), *entry.messages)
             recording.runs.append(RecordedRun(len(recording.runs) + 1, messages, entry.at))
+        elif isinstance(entry, events.Forked):
+            log.state.apply(entry)
+            continue
         elif not recording.runs:
             raise FormatError(f"The session {name!r} is damaged: its beginning is missing.")
         run, state = recording.runs[-1], log.state
