@@ -4,7 +4,7 @@ import asyncio
 import codecs
 import re
 import sys
-from collections.abc import AsyncGenerator, Iterable
+from collections.abc import AsyncGenerator, Callable, Iterable
 from contextlib import aclosing
 from dataclasses import dataclass, field
 from functools import lru_cache
@@ -14,6 +14,7 @@ from agentloop.adapters.clients import Lease, lease
 from agentloop.adapters.failures import causes, classify, raise_ours
 from agentloop.adapters.providers import Account, secrets_in
 from agentloop.adapters.reader import END_OF_STREAM
+from agentloop.adapters.sse import EventReader, TooLarge
 from agentloop.adapters.transport import Attempt, trace_headers
 from agentloop.data.errors import AuthError, ConfigError, ModelError, RequestError, UnavailableError
 from agentloop.data.jsontext import loads
@@ -81,40 +82,42 @@ class SdkTransport:
             try:
                 if response.status_code >= 300:
                     raise _refusal(response, await _error_body(response))
+                split: Callable[[Any], Iterable[tuple[bytes, str]]]
+                split = EventReader(MAX_EVENT_BYTES).feed
                 if kind == _EVENT_STREAM and attempt.body.stream:
-                    events = _events(response)
+                    is_plain = "content-encoding" not in response.headers
+                    is_open = is_plain and not response.is_stream_consumed
+                    chunks = aiter(response.stream) if is_open else response.aiter_bytes()
                 elif "amazon.eventstream" in kind:
-                    events = client._make_sse_decoder().aiter_bytes(response.aiter_bytes())
+                    chunks = client._make_sse_decoder().aiter_bytes(response.aiter_bytes())
+                    split = _decoded_event
                 elif _FIRST_FIELD.match(whole := await _whole(response)):  # a mislabelled stream
-                    label, sent = {"content-type": _EVENT_STREAM}, response.request
-                    events = _events(
-                        httpx2.Response(200, headers=label, content=whole, request=sent)
-                    )
+                    chunks = httpx2.Response(200, content=whole).aiter_bytes()
                 else:
                     attempt.streamed = False
                     yield _parse(whole)
                     return
-                async with aclosing(events):
-                    size = 0
-                    async for event in events:
-                        data = event.data
-                        if (size := size + len(data) + 8) > MAX_STREAM_BYTES:
-                            raise _too_large("the stream", MAX_STREAM_BYTES)
-                        if data and event.event != "ping":
-                            yield END_OF_STREAM if data.startswith("[DONE]") else _parse(data)
-                            if event.event == "error":  # and its data did not say so
-                                raise classify(_parse(data))
-                        if attempt.reader.over:
+                async with aclosing(chunks):
+                    size, reader = 0, attempt.reader
+                    async for chunk in chunks:
+                        for name, data in split(chunk):
+                            if (size := size + len(data) + 8) > MAX_STREAM_BYTES:
+                                raise _too_large("the stream", MAX_STREAM_BYTES)
+                            if data and name != b"ping" and not reader.over:
+                                yield END_OF_STREAM if data.startswith("[DONE]") else _parse(data)
+                                if name == b"error":  # and its data did not say so
+                                    raise classify(_parse(data))
+                        if reader.over:
                             break
                     # A connection is only used again if it was read to its end.
                     async with asyncio.timeout(_GRACE_SECONDS):
-                        async for _ in events:
+                        async for _ in chunks:
                             pass
             except ModelError:
                 raise
             except Exception as error:
                 raise_ours(error, outer)
-                if isinstance(error, httpx2.SSEError):
+                if isinstance(error, TooLarge):
                     raise _too_large("an event", MAX_EVENT_BYTES) from None
                 if attempt.reader.stop is None:  # otherwise only the epilogue is lost
                     raise self._failure(error, attempt) from None
@@ -135,9 +138,12 @@ class SdkTransport:
         if pattern := held.patterns.get(self.path):
             url, headers = pattern
             extensions = {"timeout": _timeout(attempt.timeout).as_dict()}
+            # With `stream`, httpx leaves the headers as they are. aiohttp adds the length.
+            stream = httpx2.ByteStream(body.content)
             request = httpx2.Request(
-                "POST", url, headers=headers, content=body.content, extensions=extensions
+                "POST", url, headers=headers, stream=stream, extensions=extensions
             )
+            request.read()
             if traced := trace_headers():
                 request.headers.update(traced)
             return await held.http.send(request, stream=True)
@@ -254,11 +260,8 @@ async def _error_body(response: Any) -> Any:
         return response.text.strip()
 
 
-def _events(response: Any) -> Any:
-    import httpx2
-
-    response.encoding = "utf-8-sig"  # whatever charset is named: the format has no other
-    return aiter(httpx2.EventSource(response, MAX_EVENT_BYTES))
+def _decoded_event(event: Any) -> list[tuple[bytes, str]]:
+    return [((event.event or "").encode(), event.data)]
 
 
 async def _whole(response: Any) -> bytes:
