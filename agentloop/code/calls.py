@@ -6,15 +6,15 @@ and one random seed. Should it differ all the same, it is stopped.
 """
 
 import asyncio
-from collections.abc import Mapping
+from collections.abc import Collection
 from datetime import UTC, datetime
+from typing import Protocol
 
 from agentloop.core.answers import observe
 from agentloop.core.effects import Paused, Scope
 from agentloop.core.scheduler import Scheduled, Turn
 from agentloop.data.jsontext import dumps
 from agentloop.data.messages import Json, ToolCall, ToolResult
-from agentloop.tools.definition import Tool
 
 _FAILURES_SHOWN = 10
 
@@ -23,15 +23,31 @@ class Diverged(Exception):
     """A script that is run again does not make the calls that it made before."""
 
 
+class Host(Protocol):
+    """What a running script asks of the outside. `ScriptCalls` explains each method."""
+
+    first_started: datetime
+
+    def __len__(self) -> int: ...
+
+    def make(self, name: str, arguments: Json) -> str: ...
+
+    async def start(self) -> None: ...
+
+    async def answer(self, call_id: str) -> ToolResult: ...
+
+    async def sleep(self, seconds: float) -> None: ...
+
+
 class ScriptCalls:
     """Leaving it waits for the calls that were started, and pauses if one needs a decision."""
 
-    def __init__(self, scope: Scope, call_id: str, tools: Mapping[str, Tool]) -> None:
+    def __init__(self, scope: Scope, call_id: str, reads: Collection[str]) -> None:
         outer = scope.log
         self.log = outer.child(call_id)
         self.first_started = datetime.fromtimestamp(scope.started_at, UTC)
         self.divergence = ""
-        self._call_id, self._tools = call_id, tools
+        self._call_id, self._reads = call_id, reads
         self._turn = Turn(self.log, scope.executor.inside(outer.state.calls[call_id].call))
         self._made: list[ToolCall] = []
         self._scheduled: dict[str, Scheduled] = {}
@@ -44,10 +60,10 @@ class ScriptCalls:
     def __len__(self) -> int:
         return len(self._made)
 
-    @property
-    def replaying(self) -> bool:
-        """Whether the script has yet to get as far as it got before."""
-        return bool(self._to_replay)
+    async def sleep(self, seconds: float) -> None:
+        """Wait, unless the script has yet to get as far as it got before."""
+        if not self._to_replay:
+            await asyncio.sleep(seconds)
 
     def make(self, name: str, arguments: Json) -> str:
         """Take a call, and give its id. It does not run before `start`."""
@@ -124,7 +140,7 @@ class ScriptCalls:
         return [each.result for each in self._scheduled.values()]
 
     def _writes(self, name: str) -> bool:
-        return name not in self._tools or not self._tools[name].policy.read_only
+        return name not in self._reads
 
 
 def _text(call: ToolCall) -> bytes:

@@ -1,6 +1,5 @@
 """Steps a script through a Monty worker process, and answers what it asks of the outside."""
 
-import asyncio
 import atexit
 import re
 import time
@@ -11,7 +10,7 @@ from typing import Any
 
 import pydantic_monty as monty
 
-from agentloop.code.calls import ScriptCalls
+from agentloop.code.calls import Host
 from agentloop.code.prelude import CALL, FORGOT, LEFT_OVER, REPLACED, prelude
 from agentloop.code.signatures import Function
 from agentloop.code.source import forgotten_await, instrumented, unfenced, unguarded
@@ -55,7 +54,7 @@ class Script:
         self,
         functions: Mapping[str, Function],
         dicts: Collection[str],
-        calls: ScriptCalls,
+        calls: Host,
         limits: Limits,
     ) -> None:
         self._functions, self._dicts, self._calls, self._limits = functions, dicts, calls, limits
@@ -209,8 +208,7 @@ class Script:
         seconds = max(end - self._slept, 0)
         self._slept += seconds
         await self._start()
-        if not self._calls.replaying:
-            await asyncio.sleep(seconds)
+        await self._calls.sleep(seconds)
 
     def _print(self, stream: str, text: str) -> None:
         self._printed_a_call |= bool(_UNAWAITED.search(text))

@@ -6,7 +6,7 @@ from contextlib import AsyncExitStack, ExitStack, asynccontextmanager
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Unpack
 
-from agentloop.code.calls import ScriptCalls
+from agentloop.code.calls import Host, ScriptCalls
 from agentloop.code.signatures import MODULES, declarations, functions_of
 from agentloop.core.answers import writes_made
 from agentloop.data.errors import ConfigError, require
@@ -115,6 +115,37 @@ class _LiveCodeTool(Sequence[Tool]):
         return [self._tool][index]
 
 
+@dataclass(frozen=True, slots=True)
+class ScriptOutput:
+    """What a script has left behind."""
+
+    value: str = ""
+    error: str = ""
+    printed: str = ""
+    ours: tuple[str, ...] = ()
+    """agentloop's own words that may have got into those."""
+
+
+@dataclass(eq=False)
+class RunCode:
+    """The function of the tool."""
+
+    script: Callable[[Host], "Script"]
+    reads: frozenset[str]
+
+    async def __call__(self, ctx: Context, code: str) -> ToolResult:
+        assert ctx.scope is not None
+        calls = ScriptCalls(ctx.scope, ctx.call_id, self.reads)
+        script = self.script(calls)
+        async with calls:
+            await script.run(code, seed=ctx.idempotency_key)
+        return script_result(output_of(script), calls)
+
+
+def output_of(script: "Script") -> ScriptOutput:
+    return ScriptOutput(script.value, script.error, script.printed, tuple(script.ours))
+
+
 def _build(tools: Sequence[Tool], limits: "Limits", options: Options) -> Tool:
     from agentloop.code.sandbox import Script
 
@@ -122,14 +153,8 @@ def _build(tools: Sequence[Tool], limits: "Limits", options: Options) -> Tool:
     functions = functions_of(named.values())
     stubs, dicts = declarations(functions)
 
-    async def run_code(ctx: Context, code: str) -> ToolResult:
-        assert ctx.scope is not None
-        calls = ScriptCalls(ctx.scope, ctx.call_id, named)
-        script = Script(functions, dicts, calls, limits)
-        async with calls:
-            await script.run(code, seed=ctx.idempotency_key)
-        return _result(script, calls)
-
+    reads = frozenset(name for name, tool in named.items() if tool.policy.read_only)
+    run_code = RunCode(lambda host: Script(functions, dicts, host, limits), reads)
     own = options.get("description")
     description = "\n\n".join(filter(None, (own, GUIDE.format(calls=limits.calls), stubs)))
     declared = filled(
@@ -138,12 +163,12 @@ def _build(tools: Sequence[Tool], limits: "Limits", options: Options) -> Tool:
         max_calls=None if limits.calls == _MAX_CALLS else limits.calls,
         functions={each.tool.name: each.users_part() for each in functions.values()},
     )
-    defaults = {"read_only": all(tool.policy.read_only for tool in tools), "timeout": None}
+    defaults = {"name": "run_code", "read_only": len(reads) == len(named), "timeout": None}
     given = {**defaults, **options, "description": description}
     return Tool(run_code, **given, nested=True, inner=named, declared=declared)
 
 
-def _result(script: "Script", calls: ScriptCalls) -> ToolResult:
+def script_result(script: ScriptOutput, calls: ScriptCalls) -> ToolResult:
     error, printed = calls.divergence or script.error, script.printed.rstrip()
     writes = writes_made(calls.log.state) if error else ""
     # The error is kept short, so that the writes are in the part that the model is shown.

@@ -4,6 +4,7 @@ import json
 import re
 import unicodedata
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 
 from agentloop.data.attachments import file_text, is_text, label, media_tokens
@@ -62,11 +63,11 @@ def cut(result: ToolResult, tokens: int) -> Cut:
     shown = head(text, tokens)
     offset = len(shown)
     extent = f"{offset} of {len(text)} characters"
-    if len(shown) < len(text) and (ends := _item_ends(text)):
-        count = sum(end < len(shown) for end in ends)
-        extent = f"{count} of {len(ends)} items, of {len(text)} characters in all"
-        if count:
-            offset = ends[count - 1]
+    if len(shown) < len(text) and (count := _count_items(text)):
+        ends = _item_ends(text, len(shown))
+        extent = f"{len(ends)} of {count} items, of {len(text)} characters in all"
+        if ends:
+            offset = ends[-1]
             shown = text[:offset] + "]"
     kept, room = [], tokens - estimate_tokens(shown)
     others = [(index, each) for index, each in enumerate(media) if not is_text(each)]
@@ -138,15 +139,19 @@ def head(text: str, tokens: int) -> str:
     return text[:end]
 
 
-def _item_ends(text: str) -> list[int]:
-    """Where each item ends, if the text is a JSON list."""
-    if not (text.startswith("[") and text.endswith("]")):
-        return []
+def _count_items(text: str) -> int:
+    """How many items the text has, if it is a JSON list."""
+    with suppress(ValueError, RecursionError):
+        if text.startswith("[") and text.endswith("]"):
+            return len(json.loads(text, object_pairs_hook=len))  # no object is kept
+    return 0
+
+
+def _item_ends(text: str, limit: int) -> list[int]:
+    """Where the items of a JSON list end, for those that end before `limit`."""
     ends, end, decoder = [], 1, json.JSONDecoder()
-    try:
-        while (start := _GAP.match(text, end).end()) < len(text) - 1:  # type: ignore[union-attr]
-            end = decoder.raw_decode(text, start)[1]
+    text = text[: limit + 64]  # with the rest of a number that the limit would split
+    with suppress(ValueError):
+        while (end := decoder.raw_decode(text, _GAP.match(text, end).end())[1]) < limit:  # type: ignore[union-attr]
             ends.append(end)
-    except (ValueError, RecursionError):
-        return []
     return ends

@@ -12,7 +12,7 @@ from agentloop.data.events import FORMAT, Entry, Snapshot
 from agentloop.data.jsontext import dumps
 from agentloop.data.messages import Json, Message
 
-_RENAMED = {"unknown_writes": "doubts"}
+_RENAMED = {"unknown_writes": "doubts", "timeouts": "patience"}
 """The migration from format 1: each field's old name. Every other change was an addition."""
 
 

@@ -6,7 +6,7 @@ from agentloop.core.answers import observe
 from agentloop.core.log import Log
 from agentloop.core.state import Status
 from agentloop.data.errors import ConfigError, NoSessionError, StoreError
-from agentloop.data.events import Forked, RunEnded, RunStarted
+from agentloop.data.events import Forked, RunEnded, RunStarted, Snapshot
 from agentloop.data.messages import Message, UserMessage
 from agentloop.data.usage import Usage
 from agentloop.runtime.inputs import check_name
@@ -52,8 +52,17 @@ async def read(store: Store, session: str, called: str) -> Session:
     return Session.of(existing(await open_log(store, check_name(session)), session), called)
 
 
-def forked(source: Log, session: str, before_run: int | None) -> Log:
-    """A copy of a whole log as it was before a run, with nothing left open in it."""
+def forked(
+    source: Log,
+    session: str,
+    before_run: int | None,
+    snapshot: Snapshot | None = None,
+    earlier_runs: int = 0,
+) -> Log:
+    """A copy of a log as it was before a run, with nothing left open in it.
+
+    The log is whole, or begins at a `snapshot` that stands for `earlier_runs`.
+    """
     entries = source.entries
     seeded: tuple[Message, ...] = ()
     starts = [
@@ -62,16 +71,17 @@ def forked(source: Log, session: str, before_run: int | None) -> Log:
         if isinstance(entry, RunStarted) and not (entry.resumed or entry.parent)
     ]
     if before_run is not None:
-        if type(before_run) is not int or not 1 <= before_run <= len(starts) + 1:
+        runs = earlier_runs + len(starts)
+        if type(before_run) is not int or not earlier_runs < before_run <= runs + 1:
             raise ConfigError(
-                f"The session {session!r} has {len(starts)} runs, counted from 1, so it cannot be "
+                f"The session {session!r} has {runs} runs, counted from 1, so it cannot be "
                 f"forked before run {before_run!r}."
             )
-        if before_run <= len(starts):
-            position, start = starts[before_run - 1]
+        if before_run <= runs:
+            position, start = starts[before_run - earlier_runs - 1]
             entries, seeded = entries[:position], start.messages  # its `history=`, and its prompt
             seeded = seeded[:-1] if isinstance(seeded[-1], UserMessage) else seeded
-    log = Log(entries)
+    log = Log(entries, snapshot)
     observe(log)
     if log.state.status in ("running", "paused"):
         log.add(RunEnded("cancelled"))

@@ -5,9 +5,11 @@ from typing import Any
 
 from agentloop.core.answers import writes_made
 from agentloop.core.effects import Paused
+from agentloop.core.state import State
 from agentloop.data.messages import Text, ToolCall, ToolResult
 from agentloop.models.protocol import filled
 from agentloop.runtime.inputs import opening
+from agentloop.runtime.result import Result
 from agentloop.runtime.run import Run
 from agentloop.runtime.spec import Spec
 from agentloop.tools.attempts import as_result, logger
@@ -31,25 +33,38 @@ class SubAgent:
         assert ctx.scope is not None
         log = ctx.scope.log.child(ctx.call_id, spec.name)
         if not prompt.strip():
-            return _failure("The prompt is empty.")
+            return EMPTY_PROMPT
         messages = () if log.state.messages else opening(prompt, None)
         run = Run(spec, messages, None, ctx.session, None, ctx.deps, log, None, ctx.inherited)
         try:
             result = await run.carry_out()
         except Exception as error:
             logger.exception("The sub-agent %s failed", spec.name)
-            stopped = f"The agent {spec.name} stopped with {type(error).__name__}."
-            return _failure(f"{stopped} {writes_made(log.state)}".rstrip())
+            return stopped(spec.name, error, log.state)
         if result.status == "paused":
             raise Paused
-        if result.limit:
-            notice = f"[{spec.name} reached its limit, so this answer may be incomplete.]"
-            return replace(as_result(ToolCall("", ""), result.output), notice=notice)
-        return result.output
+        return answer_of(spec.name, result)
+
+
+def answer_of(name: str, result: Result[Any]) -> Any:
+    """What the caller of a sub-agent that is done gets."""
+    if result.limit:
+        notice = f"[{name} reached its limit, so this answer may be incomplete.]"
+        return replace(as_result(ToolCall("", ""), result.output), notice=notice)
+    return result.output
+
+
+def stopped(name: str, error: Exception, state: State) -> ToolResult:
+    """What the caller of a sub-agent that has raised gets."""
+    said = f"The agent {name} stopped with {type(error).__name__}. {writes_made(state)}"
+    return _failure(said.rstrip())
 
 
 def _failure(why: str) -> ToolResult:
     return ToolResult("", "", (Text(why, commentary=True),), "error")
+
+
+EMPTY_PROMPT = _failure("The prompt is empty.")
 
 
 def agent_tool(spec: Spec, options: Options) -> Tool:
