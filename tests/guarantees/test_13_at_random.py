@@ -56,11 +56,12 @@ class World:
 
     def reply(self, request):
         self.busy_steps -= 1
+        text = "".join(f"{next(self.numbers):15} " for _ in range(3))  # no chunk is like another
         if self.busy_steps < 0 or self.random.random() < 0.2:
-            return Reply(f"Answer {next(self.numbers)}.", chunk_size=4, chunk_delay=1e-9)
+            return Reply(text, chunk_delay=1e-9)
         names = [each.name for each in request.tools if each.name != "read_result"]
         chosen = self.random.choices(names, k=self.random.randint(1, 3))
-        return Reply("Working.", list(map(self.call, chosen)), chunk_delay=1e-9)
+        return Reply(text, list(map(self.call, chosen)), chunk_delay=1e-9)
 
     def call(self, name):
         if name == "run_code":
