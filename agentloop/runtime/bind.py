@@ -26,6 +26,7 @@ from agentloop.tools.context import Context, Inherited
 from agentloop.tools.definition import Tool, Toolset, by_name
 from agentloop.tools.executor import LocalExecutor
 from agentloop.tools.locks import Slots
+from agentloop.tools.middleware import Middleware
 from agentloop.tools.read_result import read_result_tool
 
 OpenToolset = Callable[[Toolset], Awaitable[Sequence[Tool]]]
@@ -150,6 +151,11 @@ class Binder:
             self.limits.require_price(billing)  # before anything is spent
         return model
 
+    def _middleware(self, spec: Spec) -> Sequence[Middleware]:
+        """A guard on the agent that was called covers the whole run, whoever it hands over to."""
+        called = self.spec.middleware
+        return (*called, *(item for item in spec.middleware if item not in called))
+
     def _executor(
         self, spec: Spec, tools: list[Tool], log: Log, inherited: Inherited | None = None
     ) -> LocalExecutor:
@@ -158,7 +164,7 @@ class Binder:
             by_name([*tools, read_result_tool()] if tools else ()),
             Context(self.context.deps, self.context.session, inherited=inherited),
             self._slots,
-            [item.tool for item in spec.middleware if item.tool],
+            [item.tool for item in self._middleware(spec) if item.tool],
             not spec.parallel_tool_calls,
             shared_keys=store if hasattr(store, "claim") and hasattr(store, "standing") else None,
         )
@@ -178,7 +184,7 @@ class Binder:
             output.schema if output else None,
             "\n\n".join(filter(None, [*guidance, output.guidance if output else ""])),
         )
-        middleware = [item.model for item in spec.middleware if item.model]
+        middleware = [item.model for item in self._middleware(spec) if item.model]
         configured = Configured(
             name=spec.name,
             model=model.name,

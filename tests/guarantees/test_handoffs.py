@@ -2,7 +2,7 @@
 
 import pytest
 
-from agentloop import Agent, ConfigError, MaxStepsError, MemoryStore, handoff, tool
+from agentloop import Agent, ConfigError, MaxStepsError, MemoryStore, handoff, tool, tool_middleware
 from agentloop.testing import ScriptedModel, call
 from tests.histories import approve_all, assert_valid, outcomes
 
@@ -86,3 +86,21 @@ async def test_a_bad_hand_off_is_refused_before_anything_is_asked_or_decided():
     with pytest.raises(ConfigError, match="cannot reach"):
         await Agent(model, store=store).resume("s", approve_all(paused))
     assert (await triage.read("s")).pending == paused.pending
+
+
+async def test_a_guard_on_the_first_agent_covers_those_that_it_hands_over_to(runtime):
+    seen = []
+
+    def guard(label):
+        async def note(ctx, call, proceed):
+            seen.append((label, call.name))
+            return await proceed(call)
+
+        return tool_middleware(note)
+
+    shared, pay = guard("shared"), tool(lambda: "paid", name="pay")
+    billing = Agent(name="billing", tools=[pay], middleware=[guard("own"), shared])
+    script = [call("transfer_to_billing"), call("pay"), "ok"]
+    options = {"tools": [billing.as_handoff()], "middleware": [guard("first"), shared]}
+    await (await runtime.agent(script, **options)).run("go")
+    assert [label for label, name in seen if name == "pay"] == ["first", "shared", "own"]
