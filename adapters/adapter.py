@@ -93,6 +93,10 @@ class Adapter:
         return self._window or self._served().quirks.window
 
     @property
+    def max_tools(self) -> int | None:
+        return self._served().quirks.max_tools
+
+    @property
     def billing(self) -> Usage:
         """No tokens, but the provider and model whose prices apply."""
         target = self._served()

@@ -23,6 +23,7 @@ class Quirks:
     own_call_id: str = "[!-~]+"
     """Which of the ids that the server gave out go back as they are, whatever `call_id` says."""
     tool_name_length: int = 64
+    max_tools: int | None = 128
     any_order: bool = False
     """System messages may stand anywhere, and any role may come first or last."""
     alternates: bool = False
@@ -92,6 +93,7 @@ _TABLE = (
         provider="anthropic",
         call_id=r"[a-zA-Z0-9_-]{1,64}",
         tool_name_length=128,
+        max_tools=None,
         result_media=True,
         declares_used_tools=True,
         caching=True,

@@ -26,6 +26,7 @@ from agentloop.stores import PostgresStore
 from agentloop.stores.opening import StoreLike
 from agentloop.tools.definition import Options, Tool, ToolLike
 from agentloop.tools.middleware import Middleware
+from agentloop.tools.search import Rank
 from agentloop.tools.threads import run_blocking
 
 DepsT = TypeVar("DepsT", default=Any)
@@ -63,6 +64,9 @@ class Agent(Generic[OutputT, DepsT]):
         at_limit: With "answer", a run that reaches `max_steps`, or its budget in tokens or
             dollars, has one last step in which to answer. Left out, only a sub-agent has.
         deps_type: The type of `deps`, for type checkers and for a check before the first request.
+        tool_search: Whether the model finds tools with `search_tools`, and is not sent them all.
+            "auto" does so past 20,000 tokens of definitions, or the provider's limit on tools. A
+            function of a query and the definitions, which returns names, replaces the ranking.
     """
 
     model: ModelLike | None = None
@@ -81,6 +85,7 @@ class Agent(Generic[OutputT, DepsT]):
     name: str = UNNAMED
     at_limit: Literal["raise", "answer"] | None = None
     deps_type: TypeForm[DepsT] | None = None
+    tool_search: bool | Literal["auto"] | Rank = "auto"
     spec: Spec = field(init=False, repr=False)
     """The same, checked and normalised, for agentloop's own modules."""
 

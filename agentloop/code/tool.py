@@ -165,6 +165,11 @@ def _build(tools: Sequence[Tool], limits: "Limits", options: Options) -> Tool:
     )
     defaults = {"name": "run_code", "read_only": len(reads) == len(named), "timeout": None}
     given = {**defaults, **options, "description": description}
+    aliases = {each.tool.name: alias for alias, each in functions.items()}
+    vars(run_code).update(  # for tool search, which shows a function only once it is found
+        stubs=stubs,
+        declare=lambda names: declarations({aliases[n]: functions[aliases[n]] for n in names})[0],
+    )
     return Tool(run_code, **given, nested=True, inner=named, declared=declared)
 
 

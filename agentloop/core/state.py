@@ -22,7 +22,14 @@ from typing import Literal
 
 from agentloop.data import events
 from agentloop.data.events import Entry, Snapshot
-from agentloop.data.history import compacted, every_message, last_handoff, last_write, with_cuts
+from agentloop.data.history import (
+    compacted,
+    every_message,
+    found_tools,
+    last_handoff,
+    last_write,
+    with_cuts,
+)
 from agentloop.data.messages import (
     AssistantMessage,
     Message,
@@ -247,7 +254,7 @@ class State:
             parts = tuple(part for part in reply.content if not isinstance(part, ToolCall))
             reply = replace(reply, content=parts)
         elif reply.stop in ("end", "pause"):
-            self.calls = {call.id: CallState(call) for call in reply.tool_calls}
+            self.calls = {call.id: CallState(call.target) for call in reply.tool_calls}
             self.corrections, self.offered = 0, entry.offered
             self.call_ids.update(self.calls)
             self.answer = reply if reply.stop == "end" and not self.calls else None
@@ -305,5 +312,6 @@ def _lightened(message: Message) -> Message:
     *older, last = message.replaces
     results = [m for m in older if isinstance(m, ToolResult)]
     latest = {(m.pinned and m.name, bool(m.handoff)): m for m in results if m.pinned or m.handoff}
-    kept = [m for m in results if m.unknown_writes or any(m is each for each in latest.values())]
+    needed = set(map(id, [*latest.values(), *found_tools(results).values()]))
+    kept = [m for m in results if m.unknown_writes or id(m) in needed]
     return replace(message, replaces=(*kept, last))

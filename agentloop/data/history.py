@@ -1,11 +1,15 @@
 """Applies the log's edits to a list of messages: cuts, summaries and attachments left out."""
 
+import functools
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
 from agentloop.data.cuts import apply_cut
 from agentloop.data.events import Compacted, Cut, LeftOut
-from agentloop.data.messages import Message, Text, ToolResult, UserMessage
+from agentloop.data.jsontext import loads
+from agentloop.data.messages import Message, Text, ToolResult, UserMessage, text_of
+
+SEARCH_TOOLS = "search_tools"
 
 
 def every_message(messages: Iterable[Message]) -> Iterator[Message]:
@@ -76,3 +80,22 @@ def last_write(messages: Sequence[Message], before: str) -> str:
         if isinstance(message, UserMessage) and message.author == "user":
             return ""
     return before
+
+
+def found_tools(messages: Iterable[Message]) -> dict[str, ToolResult]:
+    """The names that a conversation's searches have given, each with the latest result to do so."""
+    return {
+        name: m
+        for m in every_message(messages)
+        if isinstance(m, ToolResult) and m.name == SEARCH_TOOLS and not m.is_error
+        for name in _names_in(text_of(m.whole or m.content))
+    }
+
+
+@functools.lru_cache(maxsize=256)
+def _names_in(text: str) -> tuple[str, ...]:
+    """Read from the text, which is all that a history keeps in a provider's format."""
+    try:
+        return tuple(str(each["name"]) for each in loads(text))
+    except (ValueError, TypeError, KeyError):
+        return ()

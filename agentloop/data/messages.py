@@ -92,6 +92,18 @@ class Reasoning:
 
 
 @dataclass(frozen=True, slots=True)
+class Routing:
+    """What tool search notes on a call. It is never sent to a provider."""
+
+    indirect: bool = False
+    """It is a `call_tool`, and stands for the call that its arguments describe."""
+    hidden: tuple[str, ...] = ()
+    """For a search, the tools that middleware took out of its step."""
+    functions: tuple[str, ...] | None = None
+    """For a script, the functions that the model has been shown."""
+
+
+@dataclass(frozen=True, slots=True)
 class ToolCall:
     """A call that the model proposes."""
 
@@ -102,6 +114,17 @@ class ToolCall:
     """The arguments as written, when they were not a JSON object. Such a call never runs."""
     private: Json | None = None
     type: Literal["tool_call"] = field(default="tool_call", repr=False)
+    routing: Routing | None = field(default=None, repr=False)
+
+    @property
+    def target(self) -> "ToolCall":
+        """The call that is checked and run: this one, or the one that a `call_tool` stands for."""
+        if not (self.routing and self.routing.indirect):
+            return self
+        name, arguments = str(self.arguments.get("name")), self.arguments.get("arguments")
+        routing = replace(self.routing, indirect=False)
+        call = ToolCall.parse(self.id, name, arguments)
+        return call if routing == Routing() else replace(call, routing=routing)
 
     @classmethod
     def parse(cls, id: str, name: str, arguments: Any, private: Json | None = None) -> "ToolCall":

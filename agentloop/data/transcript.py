@@ -140,7 +140,7 @@ def _add(entry: Entry, outer: Call, part: RunPart) -> None:
     match entry:
         case events.Replied(message=reply):
             if reply.stop in ("end", "pause"):  # otherwise none of its calls is run
-                calls = [Call(call, (*outer.path, call.id)) for call in reply.tool_calls]
+                calls = [Call(call.target, (*outer.path, call.id)) for call in reply.tool_calls]
             outer.calls.update({call.proposed.id: call for call in calls})
             part.steps.append(Step(entry, entry.started or entry.at, calls))
         case events.ApprovalAsked() | events.AnswerAsked() | events.ToolStarted():

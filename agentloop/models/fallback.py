@@ -10,7 +10,7 @@ from agentloop.data.events import Retrying
 from agentloop.data.messages import AssistantMessage
 from agentloop.data.usage import Usage
 from agentloop.models import interception
-from agentloop.models.protocol import Emit, Emitted, Model, Request, billing_of
+from agentloop.models.protocol import Emit, Emitted, Model, Request, billing_of, max_tools_of
 
 logger = logging.getLogger("agentloop")
 
@@ -41,6 +41,10 @@ class Fallback:
     @property
     def window(self) -> int | None:
         return min((model.window for model in self.models if model.window), default=None)
+
+    @property
+    def max_tools(self) -> int | None:
+        return min(filter(None, map(max_tools_of, self.models)), default=None)
 
     @property
     def billing(self) -> Usage | None:

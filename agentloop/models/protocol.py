@@ -129,6 +129,11 @@ def billing_of(model: Model) -> Usage | None:
     return getattr(model, "billing", None)
 
 
+def max_tools_of(model: Model) -> int | None:
+    """How many tools its provider takes in one request. `None` if there is no known limit."""
+    return getattr(model, "max_tools", None)
+
+
 LOST_CALL = "Your reply ended as if it made a call, but no call arrived. Make it again, or answer."
 """The `problem` of a reply that its server ended for calls, and that has none of its own."""
 

@@ -18,7 +18,7 @@ from agentloop.data.errors import ConfigError
 from agentloop.data.events import Configured
 from agentloop.data.history import last_handoff
 from agentloop.data.messages import Json, Message
-from agentloop.models.protocol import Model, Request, billing_of, filled
+from agentloop.models.protocol import Model, Request, billing_of, filled, max_tools_of
 from agentloop.runtime.planner import LocalPlanner
 from agentloop.runtime.spec import ModelLike, Spec, reachable, sub_agent
 from agentloop.stores.sessions import StoreJournal
@@ -28,6 +28,7 @@ from agentloop.tools.executor import LocalExecutor
 from agentloop.tools.locks import Slots
 from agentloop.tools.middleware import Middleware
 from agentloop.tools.read_result import read_result_tool
+from agentloop.tools.search import BUILTINS, LOWEST_LIMIT, Search, are_too_many
 
 OpenToolset = Callable[[Toolset], Awaitable[Sequence[Tool]]]
 
@@ -65,8 +66,9 @@ class Binder:
     _slots: tuple[Slots, ...] = field(init=False)
     toolsets: dict[int, Sequence[Tool]] = field(init=False, default_factory=dict)
     _bindings: dict[Spec, tuple[list[Tool], Binding]] = field(init=False, default_factory=dict)
-
     _agents: dict[str, Spec] = field(init=False)
+    _searching: dict[Spec, str] = field(init=False, default_factory=dict)
+    """The agents that search, each with the description that its `search_tools` began with."""
 
     def __post_init__(self) -> None:
         self._agents = {**self.spec.handoffs, self.spec.name: self.spec}
@@ -98,7 +100,10 @@ class Binder:
     async def executor_at(self, log: Log, path: Sequence[str] = ()) -> LocalExecutor:
         """Only the executor: the agent's, or that inside the calls which `path` names."""
         holder = await self._holder(log, log.state.handoff)
-        executor = self._executor(holder, await self._tools(holder), log)
+        tools = await self._tools(holder)
+        # No model is at hand, so it can search if the step that made its calls could have.
+        search = self._search(holder, tools, 1 if holder.latest_search else LOWEST_LIMIT)
+        executor = self._executor(holder, tools, log, search)
         return await executor_inside(executor, self.open_toolset, log, path)
 
     async def _holder(self, log: Log, name: str) -> Spec:
@@ -156,29 +161,47 @@ class Binder:
         called = self.spec.middleware
         return (*called, *(item for item in spec.middleware if item not in called))
 
+    def _search(self, spec: Spec, tools: list[Tool], limit: int | None) -> Search | None:
+        """Once an agent searches, it does for the rest of the run, so that the cache holds."""
+        wanted = bool(spec.tool_search and tools)
+        if wanted and spec.tool_search == "auto":
+            wanted = are_too_many(tools, limit)
+        if not (wanted or spec in self._searching):
+            return None
+        self._searching.setdefault(spec, (search := spec.search_over(tools)).description)
+        return search
+
     def _executor(
-        self, spec: Spec, tools: list[Tool], log: Log, inherited: Inherited | None = None
+        self,
+        spec: Spec,
+        tools: list[Tool],
+        log: Log,
+        search: Search | None,
+        inherited: Inherited | None = None,
     ) -> LocalExecutor:
+        builtins = search.builtins(self._searching[spec]) if search else ()
         store: Any = log.journal.store if isinstance(log.journal, StoreJournal) else None
         return LocalExecutor(
-            by_name([*tools, read_result_tool()] if tools else ()),
+            by_name([*tools, read_result_tool(), *builtins] if tools or search else ()),
             Context(self.context.deps, self.context.session, inherited=inherited),
             self._slots,
             [item.tool for item in self._middleware(spec) if item.tool],
             not spec.parallel_tool_calls,
             shared_keys=store if hasattr(store, "claim") and hasattr(store, "standing") else None,
+            searches=bool(search),
         )
 
     def _bound(self, spec: Spec, tools: list[Tool], instructions: str, log: Log) -> Binding:
         model, output = self._model(spec), spec.output
         budgets = (*self.limits.outer, (self.limits, log.state))
-        executor = self._executor(spec, tools, log, Inherited(model, self._slots, budgets))
+        search = self._search(spec, tools, max_tools_of(model))
+        executor = self._executor(spec, tools, log, search, Inherited(model, self._slots, budgets))
         toolsets = (self.toolsets.get(id(item)) for item in spec.tools)
         guidance = [getattr(each, "instructions", "") for each in toolsets if each is not None]
         template = Request(
             (),
             instructions,
-            tuple([tool.spec for tool in executor.tools.values()]),
+            tuple([t.spec for t in executor.tools.values() if not (search and t.name in BUILTINS)]),
             spec.settings,
             spec.parallel_tool_calls,
             output.schema if output else None,
@@ -193,7 +216,7 @@ class Binder:
             window=model.window,
         )
         conditional = [tool for tool in tools if tool.policy.enabled]
-        planner = LocalPlanner(model, template, executor, middleware, output, conditional)
+        planner = LocalPlanner(model, template, executor, middleware, output, conditional, search)
         return Binding(configured, planner, executor, spec)
 
 

@@ -1,7 +1,7 @@
 """Asks the model from this process, through the agent's middleware."""
 
 import asyncio
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
@@ -11,7 +11,15 @@ from agentloop.core.log import Log
 from agentloop.core.state import State
 from agentloop.data.errors import ConfigError, Overflow
 from agentloop.data.events import Compacted, CutShort, Replied, Retrying, TextDelta
-from agentloop.data.messages import AssistantMessage, Content, Text, ToolCall, UserMessage
+from agentloop.data.history import found_tools
+from agentloop.data.messages import (
+    AssistantMessage,
+    Content,
+    Text,
+    ToolCall,
+    UserMessage,
+    with_calls,
+)
 from agentloop.data.usage import Usage
 from agentloop.models.protocol import Emit, Emitted, Model, Request, require_answer
 from agentloop.models.text import reading_text
@@ -20,6 +28,7 @@ from agentloop.runtime.compaction import compact
 from agentloop.tools.definition import Tool
 from agentloop.tools.executor import LocalExecutor
 from agentloop.tools.middleware import Around, chain
+from agentloop.tools.search import BUILTINS, Search
 
 if TYPE_CHECKING:
     from agentloop.runtime.output import Output
@@ -43,6 +52,7 @@ class LocalPlanner:
     output: "Output | None" = None
     conditional: Sequence[Tool] = ()
     """The tools that are offered only while they are `enabled`."""
+    search: Search | None = None
     parsed: list[Any] = field(default_factory=list)
     """The typed answer, once there is one, so that validators run only once."""
 
@@ -71,7 +81,9 @@ class LocalPlanner:
     async def ask(self, log: Log, early: Early) -> Replied:
         state = log.state
         request = await self._request(state, log.is_watched)
-        name, offered = unique_ids(state), self._offered(request)
+        search, whole = self.search, request
+        found = found_tools(state.messages).keys() if search else ()
+        name, offered = unique_ids(state), self._offered(request, found)
         announcer = Announcer(log, self.model.name, bool(self.output)) if log.is_watched else None
 
         def emit(item: Emitted) -> None:
@@ -80,7 +92,8 @@ class LocalPlanner:
                 announcer.take(item)
             if isinstance(item, ToolCall):
                 if not self.middleware:  # which could still stop the call
-                    early(self.executor.plan(name(item), offered))
+                    call = search.routed(item, found, ()) if search else item
+                    early(self.executor.plan(name(call), offered))
             elif isinstance(item, Retrying):
                 name = unique_ids(state)
                 early(None)
@@ -98,12 +111,18 @@ class LocalPlanner:
             emit(Retrying("malformed", self.model.name))
         elif announcer and reply.stop in ("end", "pause"):
             announcer.finish(reply)
-        return Replied(reply, offered=self._offered(request))
+        if search:
+            hidden = sorted({s.name for s in whole.tools} - {s.name for s in request.tools})
+            reply = with_calls(reply, lambda call: search.routed(call, found, hidden))
+        return Replied(reply, offered=self._offered(request, found))
 
-    def _offered(self, request: Request) -> tuple[str, ...] | None:
+    def _offered(self, request: Request, found: Collection[str]) -> tuple[str, ...] | None:
         """The tools that the model may call, or `None` if it may call them all."""
         if request.settings.tool_choice == "none":
             return ()
+        if self.search and request.tools:
+            left_out = self.search.unlisted.difference(found, [request.settings.tool_choice])
+            return (*[spec.name for spec in request.tools if spec.name not in left_out], *BUILTINS)
         if request.tools is self.template.tools:
             return None
         names = tuple([spec.name for spec in request.tools])
@@ -113,7 +132,7 @@ class LocalPlanner:
         """The reply, and the request that it answers, which middleware may have changed."""
         model = reading_text(self.model)
         if not self.middleware:
-            return await model.respond(request, emit), request
+            return await model.respond(self._as_sent(request), emit), request
         requests: list[Request] = []
         replies: list[AssistantMessage] = []
         answered: list[Request] = []
@@ -122,7 +141,7 @@ class LocalPlanner:
             if requests:
                 emit(Retrying("middleware", self.model.name))
             requests.append(request)
-            replies.append(await model.respond(request, emit))
+            replies.append(await model.respond(self._as_sent(request), emit))
             answered.append(request)
             return replies[-1]
 
@@ -143,6 +162,11 @@ class LocalPlanner:
             if each.tool_calls and each.tool_calls == reply.tool_calls:
                 return reply, asked
         return reply, requests[-1] if requests else request
+
+    def _as_sent(self, request: Request) -> Request:
+        if not (self.search and request.tools):
+            return request
+        return self.search.narrowed(request, (self.executor.tools[n].spec for n in BUILTINS))
 
     def _validated(self, reply: AssistantMessage, output: "Output") -> AssistantMessage:
         from agentloop.tools.parameters import Invalid

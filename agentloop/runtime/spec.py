@@ -20,6 +20,7 @@ from agentloop.stores.opening import as_store
 from agentloop.tools.context import Context
 from agentloop.tools.definition import Tool, Toolset, by_name, gather_tools
 from agentloop.tools.middleware import Middleware
+from agentloop.tools.search import Rank, Search
 
 if TYPE_CHECKING:
     from agentloop.runtime.output import Output
@@ -50,7 +51,9 @@ class Spec:
     """The agents that it can hand over to, directly or not, but for those of toolsets."""
     deps_types: Mapping[Any, str]
     """Each `deps_type` of this agent and of those that it can call on, with that agent's name."""
+    tool_search: bool | str | Rank
     resting: Resting = field(default_factory=dict, repr=False)
+    latest_search: list[Search] = field(default_factory=list, repr=False)
 
     @classmethod
     def of(cls, agent: Any) -> "Spec":
@@ -70,6 +73,8 @@ class Spec:
                 raise ConfigError(f"A budget's limit must be a number from 0 up, not {limit!r}.")
         if agent.at_limit not in (None, "raise", "answer"):
             raise ConfigError(f'at_limit must be "raise" or "answer", not {agent.at_limit!r}.')
+        if not (agent.tool_search in ("auto", True, False) or callable(agent.tool_search)):
+            raise ConfigError('tool_search must be "auto", True, False or a ranking function.')
         plain = [item for item in tools if isinstance(item, Tool)]
         deps_types = {t: n for item in plain for t, n in _deps_types(item).items()}
         deps_types |= {} if agent.deps_type is None else {agent.deps_type: agent.name}
@@ -94,12 +99,22 @@ class Spec:
             agent.at_limit != "raise",
             reachable(plain, agent.name),
             deps_types,
+            agent.tool_search,
         )
 
     def limits_inside(self, outer: Sequence[tuple[Limits, State]]) -> Limits:
         """Its limits as a sub-agent of those runs."""
         at_limit: Any = "answer" if self.answers_at_limit_as_tool else "raise"
         return replace(self.limits, at_limit=at_limit, outer=outer)
+
+    def search_over(self, tools: list[Tool]) -> Search:
+        """The same from run to run, as long as the tools are."""
+        for search in self.latest_search:
+            if search.tools == tools:
+                return search
+        search = Search(tools, self.tool_search if callable(self.tool_search) else None)
+        self.latest_search[:] = [search]
+        return search
 
     def require_store(self) -> Store:
         if self.store is None:

@@ -38,6 +38,9 @@ class Context(Generic[Deps]):
     """For agentloop's own tools, which work inside the run."""
     inherited: Inherited | None = field(default=None, repr=False, compare=False)
 
+    hidden_tools: tuple[str, ...] = field(default=(), repr=False, compare=False)
+    """For `search_tools`, those that it must not give."""
+
     def progress(self, value: Any) -> None:
         """From a tool, sync or async: give the run's stream a `ToolProgress` event."""
         if self.scope:

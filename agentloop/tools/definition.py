@@ -12,7 +12,9 @@ from typing import Any, Generic, Protocol, TypedDict, Unpack, overload, runtime_
 from typing_extensions import ParamSpec, TypeVar
 
 from agentloop.data.errors import ConfigError
+from agentloop.data.jsontext import dumps
 from agentloop.data.messages import Json
+from agentloop.data.usage import estimate_tokens
 from agentloop.models.protocol import ToolSpec
 from agentloop.tools.context import Context
 from agentloop.tools.locks import Pool
@@ -42,6 +44,7 @@ class Policy:
     enabled: Enabled | None = None
     repeatable: bool = False
     pinned: bool = False
+    searchable: bool = True
     max_result_tokens: int | None = DEFAULT_RESULT_TOKENS
     nested: bool = False
     """It only makes other calls, so it holds nothing itself and is entered again on a resume."""
@@ -67,6 +70,7 @@ class Options(TypedDict, total=False):
     enabled: Enabled | None
     repeatable: bool
     pinned: bool
+    searchable: bool
     max_result_tokens: int | None
 
 
@@ -124,6 +128,12 @@ class Tool(Generic[P, R]):
     @property
     def name(self) -> str:
         return self.spec.name
+
+    @functools.cached_property
+    def tokens(self) -> int:
+        """An estimate of what its definition adds to each request."""
+        spec = self.spec
+        return estimate_tokens(spec.name + spec.description + dumps(spec.parameters).decode())
 
     async def is_enabled(self, context: Context) -> bool:
         verdict = self.policy.enabled(context) if self.policy.enabled else True
@@ -276,6 +286,7 @@ def tool(function: Callable[..., Any] | None = None, /, **options: Unpack[Option
         enabled: A function of `ctx`, asked before each step. If false, it is not offered.
         repeatable: Identical calls are expected, as of `roll_die`, and do not mean a stuck model.
         pinned: Its latest result survives compaction.
+        searchable: `False` keeps it in every request of an agent that searches its tools.
         max_result_tokens: How much of a result the model gets before it must ask for more.
     """
     return functools.partial(Tool, **options) if function is None else Tool(function, **options)

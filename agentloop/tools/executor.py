@@ -17,6 +17,7 @@ from agentloop.core.effects import Hold, Job, Paused, Plan, Scope
 from agentloop.core.keys import SharedKeys, as_keys
 from agentloop.data.errors import ConfigError, HarnessToolError, ToolError
 from agentloop.data.events import ToolFinished, Wait
+from agentloop.data.history import SEARCH_TOOLS
 from agentloop.data.jsontext import dumps, mend_all
 from agentloop.data.messages import Json, ToolCall, ToolResult
 from agentloop.tools.attempts import Attempts, logger
@@ -54,6 +55,8 @@ class LocalExecutor:
     has_steps: bool = True
     """A model is offered the tools at each step. Otherwise `enabled` is asked for each call."""
     shared_keys: SharedKeys | None = None
+    searches: bool = False
+    """The model has to find most of its tools."""
     _nested_slots: list[Pool] = field(default_factory=list, init=False)
 
     def require(self, name: str) -> Tool:
@@ -66,7 +69,10 @@ class LocalExecutor:
         return self.tools[name]
 
     def inside(self, script: ToolCall) -> "LocalExecutor":
-        return replace(self, tools=self.require(script.name).policy.inner or {}, has_steps=False)
+        tools = self.require(script.name).policy.inner or {}
+        if script.routing and script.routing.functions is not None:
+            tools = {name: tools[name] for name in script.routing.functions if name in tools}
+        return replace(self, tools=tools, has_steps=False)
 
     async def prepare(
         self, calls: Sequence[ToolCall], offered: Collection[str] | None = None
@@ -75,6 +81,7 @@ class LocalExecutor:
 
     def plan(self, call: ToolCall, offered: Collection[str] | None = None) -> Plan:
         """`prepare`, for one call."""
+        call = call.target
         tool = self.tools.get(call.name)
         if tool is None or (offered is not None and call.name not in offered):
             problem = self._no_such_tool(call.name, offered)
@@ -140,6 +147,9 @@ class LocalExecutor:
         return replace(plan, repeatable=tool.policy.repeatable)
 
     def _no_such_tool(self, name: str, offered: Collection[str] | None) -> str:
+        if self.searches and offered != ():
+            advice = f"Find a tool with {SEARCH_TOOLS}, and call it once you have its definition."
+            return f"Unknown tool {name[:100]!r}. {advice}"
         names = [each for each in self.tools if offered is None or each in offered]
         if len(names) > 30:
             names = difflib.get_close_matches(name[:100], names, n=30, cutoff=0)
@@ -180,6 +190,8 @@ class LocalExecutor:
         attempts, raised = Attempts(tool, call, hold.claim), ""
         key = job.idempotency_key
         context = Context(outer.deps, outer.session, call.id, key, scope, outer.inherited)
+        if call.routing:
+            context = replace(context, hidden_tools=call.routing.hidden)
 
         async def work() -> Any:
             nonlocal raised

@@ -11,6 +11,7 @@ from agentloop.testing.comparison.catalog import Catalog, Checked
 from agentloop.testing.comparison.recording import RecordedCall, Recording
 from agentloop.testing.comparison.report import Line
 from agentloop.testing.differences import printable
+from agentloop.tools.search import BUILTINS
 
 _DONE = ToolResult("", "", (Text("Done."),))
 """What a write is told whose result the recording lacks."""
@@ -36,7 +37,7 @@ def known_calls(recording: Recording, catalog: Catalog) -> list[Known]:
     for position, call in enumerate(recording.calls):
         tool, name = catalog.find(call.agent, call.proposed.name), call.proposed.name
         is_script = tool and tool.policy.inner and not recording.is_history  # it made no call
-        if not (is_script or (name == "read_result" and not tool)):
+        if not (is_script or (name in ("read_result", *BUILTINS) and not tool)):
             proposed = ran = catalog.check(call.agent, call.proposed, call.read_only)
             if call.decided and call.decided.arguments is not None:
                 ran = catalog.check(

@@ -137,7 +137,7 @@ def from_history(name: str, given: Sequence[Message], failure: re.Pattern[str]) 
             result = results.get(call.id)
             if not (result and result.outcome in _NOT_RUN):
                 failed = bool(result and (result.is_error or failure.match(result.text)))
-                recording.calls.append(RecordedCall(run.number, "", call, result, failed))
+                recording.calls.append(RecordedCall(run.number, "", call.target, result, failed))
     if not recording.runs:
         raise FormatError(f"{name} has no reply to a user's message, so nothing to compare.")
     return recording

@@ -29,7 +29,6 @@ from agentloop.testing.sessions.executor import NoHold, run_locally
 from agentloop.tools.context import Context
 from agentloop.tools.definition import Tool, Toolset
 from agentloop.tools.executor import LocalExecutor
-from agentloop.tools.read_result import read_result_tool
 
 
 class OutOfBudget(BudgetError):
@@ -223,7 +222,7 @@ class _Executor(WrappedExecutor):
             raise Paused
         # A history has only the result of a sub-agent or a script, and not the calls inside it.
         is_entered = (sub_agent(tool) or policy.inner) and not ledger.has(call)
-        if is_entered or policy.handoff or tool is read_result_tool():
+        if is_entered or policy.handoff or tool.spec.builtin:
             bare, spec = tool.unwrapped(), sub_agent(tool)
             tools = {tool.name: attempt.sub_agent_tool(bare, spec) if spec else bare}
             finished = await run_locally(

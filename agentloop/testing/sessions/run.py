@@ -24,8 +24,13 @@ from agentloop.testing.sessions.planner import Over, ReplayPlanner, step_place
 from agentloop.testing.sessions.record import Record, awaited, outcome_of, was_interrupted
 from agentloop.tools.context import Context
 from agentloop.tools.definition import Tool, Toolset
+from agentloop.tools.search import BUILTINS, LOWEST_LIMIT
 
 NOT_ASKED = "A replay asks no model. To try one on this session, use `agentloop compare`."
+
+
+class _NoModel(ScriptedModel):
+    max_tools = LOWEST_LIMIT  # so that the agent can search, if it could on any provider
 
 
 async def _unopened(toolset: Toolset) -> Sequence[Tool]:
@@ -93,7 +98,7 @@ class ReplayRun:
 
         async with AsyncExitStack() as stack:
             open_toolset = opened_on(stack) if self.live else _unopened
-            binder = Binder(spec, self.context, open_toolset, only_model=ScriptedModel([]))
+            binder = Binder(spec, self.context, open_toolset, only_model=_NoModel([]))
             binder.resumed, binder.describes = part.start.resumed, True
             await self._first_step(binder, log)
             error = None
@@ -139,7 +144,9 @@ class ReplayRun:
 
     def _executor(self, binding: Binding, log: Log) -> ReplayExecutor:
         closed, local = self._closed_tools(binding, log), binding.executor
-        unopened = () if closed is None else {*closed, "read_result"} - local.tools.keys()
+        unopened = (
+            () if closed is None else {*closed, "read_result", *BUILTINS} - local.tools.keys()
+        )
         return ReplayExecutor(local, log, self.record, self.live, unopened, self._play)
 
     def _watch(self, event: events.Event) -> None:
