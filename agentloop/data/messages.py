@@ -169,6 +169,8 @@ class UserMessage:
     author: Literal["user", "system", "developer", "harness"] = "user"
     replaces: tuple["Message", ...] = field(default=(), repr=False)
     """The messages that this one summarises. They are kept, and never sent."""
+    metadata: Json | None = field(default=None, repr=False, compare=False, kw_only=True)
+    """The application's own, such as the id that a chat gave it. It is kept, and never sent."""
     role: Literal["user"] = field(default="user", repr=False)
 
     @property
