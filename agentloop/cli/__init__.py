@@ -21,6 +21,7 @@ COMMANDS = {
     "show": "Draw a session's transcript and waterfall.",
     "replay": "Check today's agent against a stored session.",
     "compare": "Run stored sessions on another model, with no side effects.",
+    "serve": "Serve an agent to a chat front end on this machine.",
     "worker": "Serve an agent on Temporal.",
 }
 

@@ -1,0 +1,250 @@
+"""AG-UI: reads a `RunAgentInput`, and writes a view's changes as its events."""
+
+from typing import Any
+
+from ag_ui import core as ui
+from pydantic import BaseModel, ConfigDict, Field, StrictBool
+from starlette.exceptions import HTTPException
+
+from agentloop.data.errors import ToolError
+from agentloop.data.jsontext import dumps
+from agentloop.data.messages import Content, Json, Media, Text, text_of
+from agentloop.runtime.decisions import Approve, Decision
+from agentloop.web.requests import ChatRequest, attachment, checked_id, denial, from_data_url, said
+from agentloop.web.streaming import FAILED, Protocol
+from agentloop.web.threads import Thread
+from agentloop.web.view import Call, Kind, Reply, Turn
+
+
+class Approval(BaseModel):
+    """Whether the call may run."""
+
+    model_config = ConfigDict(extra="forbid")  # a misspelt edit must not approve the call as it is
+    approved: StrictBool
+    reason: str | None = None
+    edited: Json | None = Field(None, alias="editedArgs")
+
+    def decision(self) -> Decision:
+        if not self.approved:
+            return denial(self.reason)
+        return Approve(**self.edited) if self.edited else True
+
+
+_APPROVAL_SCHEMA = Approval.model_json_schema()
+
+
+class AgUi(Protocol):
+    """One AG-UI run, which lasts until the agent answers or pauses."""
+
+    @staticmethod
+    def parse(body: Any) -> ChatRequest:
+        given = ui.RunAgentInput.model_validate(body)
+        request = ChatRequest(given.thread_id, checked_id(given.run_id))
+        asked = isinstance(given.forwarded_props, dict) and given.forwarded_props.get("regenerate")
+        request.regenerate = True if asked is True else None
+        spoken = [m for m in given.messages if m.role in ("user", "assistant", "tool")]
+        if spoken and isinstance(last := spoken[-1], ui.UserMessage):
+            tools = [{n: getattr(t, n) for n in _TOOL_FIELDS} for t in given.tools or ()]
+            request.message = said(_content(spoken.pop().content), last.id, given.run_id, tools)  # type: ignore[arg-type]
+        for message in spoken:
+            if isinstance(message, ui.UserMessage):
+                request.earlier_ids.append(message.id)
+                request.answers.clear()
+            elif isinstance(message, ui.ToolMessage):
+                value = message.content
+                request.answers[message.tool_call_id] = (
+                    ToolError(message.error) if message.error else _result(value)
+                )
+        for entry in given.resume or ():
+            if entry.status == "cancelled":
+                request.abandoned.add(entry.interrupt_id)
+            else:
+                approval = Approval.model_validate(entry.payload)
+                request.approvals[entry.interrupt_id] = approval.decision()
+        request.must_decide = bool(request.approvals)
+        return request
+
+    @staticmethod
+    def messages(turns: list[Turn], thread: Thread) -> list[Any]:
+        messages: list[Json] = []
+        for turn in turns:
+            content = turn.message.content
+            is_plain = all(isinstance(part, Text) for part in content)
+            parts = text_of(content) if is_plain else [_part(part) for part in content]
+            messages.append({"id": turn.id, "role": "user", "content": parts})
+            for reply in turn.replies:
+                messages += _reply_messages(reply)
+        return messages
+
+    def begin(self, turn: Turn) -> None:
+        self._ids = {"thread_id": self.request.thread, "run_id": self.request.run_id or turn.id}
+        self._open: tuple[Kind, str] | None = None
+        self._open_calls: set[str] = set()
+        self._send(ui.RunStartedEvent(**self._ids))  # type: ignore[arg-type]
+
+    def catch_up(self, turns: list[Turn]) -> None:
+        if len(turns) > 1 and not turns[-1].replies:  # what a client lacks, it puts at the end
+            self._snapshot(turns[:-1])
+        self._snapshot(turns)
+
+    def write(self, reply: Reply, kind: Kind, delta: str) -> None:
+        id = reply.id if kind == "text" else f"{reply.id}-reasoning"
+        if self._open != (kind, id):
+            self._close()
+            self._open = kind, id
+            if kind == "text":
+                self._send(ui.TextMessageStartEvent(message_id=id, role="assistant"))
+            else:
+                self._send(ui.ReasoningStartEvent(message_id=id))
+                self._send(ui.ReasoningMessageStartEvent(message_id=id))
+        name = "TEXT_MESSAGE_CONTENT" if kind == "text" else "REASONING_MESSAGE_CONTENT"
+        self.emit({"type": name, "messageId": id, "delta": delta})
+
+    def begin_call(self, reply: Reply, call: Call) -> None:
+        self._close()
+        self._open_calls.add(call.id)
+        self._send(
+            ui.ToolCallStartEvent(
+                tool_call_id=call.id, tool_call_name=call.name, parent_message_id=reply.id
+            )
+        )
+
+    def write_call(self, call: Call, delta: str) -> None:
+        self.emit({"type": "TOOL_CALL_ARGS", "toolCallId": call.id, "delta": delta})
+
+    def update_call(self, reply: Reply, call: Call, *, edited: bool = False) -> None:
+        if edited:  # a call that starts again has its arguments replaced
+            self.begin_call(reply, call)
+            self.write_call(call, dumps(call.arguments).decode())
+        self._end_call(call)
+        if call.result and call.id not in self.thread.answered:
+            result = _result_message(reply, call)
+            self._send(
+                ui.ToolCallResultEvent(
+                    message_id=result["id"], tool_call_id=call.id, content=result["content"]
+                )
+            )
+
+    def retract(self, void: Reply, turns: list[Turn]) -> None:
+        self._close()
+        for call in void.calls.values():
+            self._end_call(call)
+        # A client keeps its reasoning unless the snapshot has some.
+        blank = {"id": f"{void.id}-reasoning", "role": "reasoning", "content": ""}
+        self._snapshot(turns + self.thread.view.waiting, *[blank] * bool(void.pieces["reasoning"]))
+
+    def end_reply(self, reply: Reply) -> None:
+        self._close()
+
+    def emit_note(self, name: str, value: Json) -> None:
+        self.emit({"type": "CUSTOM", "name": name, "value": value})
+
+    def end(self, outcome: str) -> None:
+        pending = self.thread.view.pending if outcome == "paused" else []
+        how: Any = None
+        if interrupts := [_interrupt(call) for call in pending if call.state == "approval"]:
+            how = ui.RunFinishedInterruptOutcome(interrupts=interrupts)
+        elif outcome in ("done", "paused"):
+            ids = [call.id for call in pending if self.thread.may_answer(call)]
+            how = ui.RunFinishedSuccessOutcome(pending_tool_call_ids=ids or None)
+        elif outcome == "cancelled":
+            how = ui.RunFinishedCancelledOutcome()
+        else:
+            return self._send(ui.RunErrorEvent(message=FAILED, code=outcome))
+        return self._send(ui.RunFinishedEvent(**self._ids, outcome=how))  # type: ignore[arg-type]
+
+    def _send(self, event: BaseModel) -> None:
+        self.emit(event.model_dump(by_alias=True))
+
+    def _snapshot(self, turns: list[Turn], *more: Json) -> None:
+        messages = [*self.messages(turns, self.thread), *more]
+        self.emit({"type": "MESSAGES_SNAPSHOT", "messages": messages})
+
+    def _close(self) -> None:
+        match self._open:
+            case "text", id:
+                self._send(ui.TextMessageEndEvent(message_id=id))
+            case "reasoning", id:
+                self._send(ui.ReasoningMessageEndEvent(message_id=id))
+                self._send(ui.ReasoningEndEvent(message_id=id))
+        self._open = None
+
+    def _end_call(self, call: Call) -> None:
+        if call.id in self._open_calls:
+            self._open_calls.remove(call.id)
+            self._send(ui.ToolCallEndEvent(tool_call_id=call.id))
+
+
+_TOOL_FIELDS = "name", "description", "parameters"
+
+
+def _content(content: str | list[Any]) -> list[str | Content]:
+    parts: list[str | Content] = []
+    for part in [ui.TextPart(text=content)] if isinstance(content, str) else content:
+        if isinstance(part, ui.TextPart):
+            parts.append(part.text)
+        elif isinstance(part.source, ui.DataSource):
+            parts.append(attachment(part.source.mime_type, part.source.value))
+        else:
+            parts.append(from_data_url(part.source.value, part.source.mime_type))
+    return parts
+
+
+def _result(content: str | list[Any]) -> Any:
+    if isinstance(content, str):
+        return content
+    try:
+        parts = _content(content)
+    except HTTPException as refusal:
+        return ToolError(refusal.detail)
+    return parts if any(isinstance(part, Media) for part in parts) else "\n".join(map(str, parts))
+
+
+def _part(part: Content) -> Json:
+    if isinstance(part, Text):
+        return {"type": "text", "text": part.text}
+    kind = part.media_type.partition("/")[0]
+    source = {"type": "url" if part.url else "data", "value": part.url or part.data}
+    return {
+        "type": kind if kind in ("image", "audio", "video") else "document",
+        "source": source | {"mimeType": part.media_type},
+    }
+
+
+def _reply_messages(reply: Reply) -> list[Json]:
+    messages: list[Json] = []
+    if reasoning := reply.written("reasoning"):
+        messages.append({"id": f"{reply.id}-reasoning", "role": "reasoning", "content": reasoning})
+    calls = [
+        {
+            "id": call.id,
+            "type": "function",
+            "function": {"name": call.name, "arguments": dumps(call.arguments).decode()},
+        }
+        for call in reply.calls.values()
+    ]
+    notes = [{"name": name, "value": value} for name, value in reply.notes]
+    own = {
+        "content": reply.written("text"),
+        "toolCalls": calls,
+        "metadata": notes and {"notes": notes},
+    }
+    if filled := {name: value for name, value in own.items() if value}:
+        messages.append({"id": reply.id, "role": "assistant", **filled})
+    return messages + [_result_message(reply, call) for call in reply.calls.values() if call.result]
+
+
+def _result_message(reply: Reply, call: Call) -> Json:
+    content = call.failure or text_of(call.result.content if call.result else ())
+    message = {"id": f"{reply.id}-{call.id}", "role": "tool", "toolCallId": call.id}
+    return message | {"content": content} | ({"error": content} if call.failure else {})
+
+
+def _interrupt(call: Call) -> ui.Interrupt:
+    return ui.Interrupt(
+        id=call.approval_id,
+        reason="tool_call",
+        message=f"Approve {call.name}?",
+        tool_call_id=call.id,
+        response_schema=_APPROVAL_SCHEMA,
+    )

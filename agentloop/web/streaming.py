@@ -1,0 +1,150 @@
+"""Sends a run to one client as server-sent events, until the run ends or the client leaves."""
+
+import asyncio
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from typing import Any, ClassVar
+
+from starlette.responses import Response
+from starlette.types import Receive, Scope, Send
+
+from agentloop.data.errors import AgentError, RunCancelledError
+from agentloop.data.events import Delivered
+from agentloop.data.jsontext import dumps
+from agentloop.data.messages import Json
+from agentloop.tools.attempts import logger
+from agentloop.web.requests import ChatRequest
+from agentloop.web.threads import Thread
+from agentloop.web.view import Turn, Writer
+
+_KEEP_ALIVE_SECONDS = 15
+_BUFFER_BYTES = 64_000
+"""Past this, no more events are read until the client has caught up. The run does not wait."""
+FAILED = "The agent could not finish. Try again."
+
+
+class Protocol(Writer, ABC):
+    """A protocol: how its requests are read, and as an instance, how one response is written."""
+
+    headers: ClassVar[Mapping[str, str]] = {}
+
+    def __init__(self, request: ChatRequest, thread: Thread) -> None:
+        self.request, self.thread = request, thread
+        self.buffer = bytearray()
+
+    @staticmethod
+    @abstractmethod
+    def parse(body: Any) -> ChatRequest: ...
+
+    @staticmethod
+    @abstractmethod
+    def messages(turns: list[Turn], thread: Thread) -> list[Any]: ...
+
+    @abstractmethod
+    def begin(self, turn: Turn) -> None: ...
+
+    @abstractmethod
+    def end(self, outcome: str) -> None:
+        """With "done", "paused", "cancelled", or the type of the error."""
+
+    def emit(self, event: Json) -> None:
+        self.buffer += b"data: %b\n\n" % dumps(event)
+
+    def note(self, name: str, value: Json) -> None:
+        try:
+            self.emit_note(name, value)
+        except ValueError:
+            logger.warning("A tool's progress is not JSON data, and was not sent")
+
+    @abstractmethod
+    def emit_note(self, name: str, value: Json) -> None: ...
+
+
+class EventStream(Response):
+    """The replies to a thread's latest message. Events that come together are sent together."""
+
+    media_type = "text/event-stream"
+
+    def __init__(self, protocol: Protocol, *, catch_up: bool) -> None:
+        self.status_code, self.background = 200, None
+        self.init_headers(
+            {"cache-control": "no-store", "x-accel-buffering": "no", **protocol.headers}
+        )
+        self._protocol, self._catch_up = protocol, catch_up
+        self._filled, self._emptied = asyncio.Event(), asyncio.Event()
+        self._has_ended = False
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        await send({"type": "http.response.start", "status": 200, "headers": self.raw_headers})
+        work = self._fill(), self._empty(send), _disconnect(receive)
+        tasks = [asyncio.create_task(each) for each in work]
+        try:
+            first = asyncio.FIRST_COMPLETED
+            while not (
+                await asyncio.wait(tasks[1:], timeout=_KEEP_ALIVE_SECONDS, return_when=first)
+            )[0]:
+                self._protocol.buffer += b"" if self._protocol.buffer else b": keep-alive\n\n"
+                self._filled.set()
+        finally:
+            for task in tasks:
+                task.cancel()
+            await asyncio.gather(*tasks, return_exceptions=True)
+
+    async def _empty(self, send: Send) -> None:
+        buffer, has_more = self._protocol.buffer, True
+        while has_more:
+            await self._filled.wait()
+            self._filled.clear()
+            body, has_more = bytes(buffer), not self._has_ended
+            buffer.clear()
+            await send({"type": "http.response.body", "body": body, "more_body": has_more})
+            self._emptied.set()
+
+    async def _fill(self) -> None:
+        protocol, view = self._protocol, self._protocol.thread.view
+        try:
+            try:
+                protocol.begin((view.turns + view.waiting)[-1])
+                outcome = await self._follow()
+            except RunCancelledError:
+                outcome = "cancelled"
+            except Exception as error:
+                outcome = type(error).__name__ if isinstance(error, AgentError) else "AgentError"
+                if not isinstance(error, AgentError):  # a run logs its own failure
+                    logger.exception("The stream of %r failed", protocol.thread.session)
+            view.close()
+            if view.writer is not protocol:
+                protocol.catch_up(view.turns + view.waiting)
+            protocol.end(outcome)
+        finally:
+            self._has_ended = True
+            self._filled.set()
+
+    async def _follow(self) -> str:
+        """A message in mid-run moves the rest of the run to the response that it was sent with."""
+        protocol, thread = self._protocol, self._protocol.thread
+        view, buffer = thread.view, protocol.buffer
+        if not view.waiting:
+            view.writer = protocol
+            if self._catch_up:
+                protocol.catch_up(view.turns)
+        self._filled.set()
+        async with thread.agent.follow(thread.session, thread.length) as run:
+            async for event in run:
+                view.take(event)
+                if isinstance(event, Delivered) and not event.parent:
+                    if view.writer is protocol and view.turns[-1].message.metadata:
+                        return "done"
+                    view.writer = protocol
+                    protocol.catch_up(view.turns)
+                if buffer:
+                    self._filled.set()
+                while len(buffer) > _BUFFER_BYTES:
+                    self._emptied.clear()
+                    await self._emptied.wait()
+            return run.result.status
+
+
+async def _disconnect(receive: Receive) -> None:
+    while (await receive())["type"] != "http.disconnect":
+        pass

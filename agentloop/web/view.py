@@ -1,0 +1,246 @@
+"""A session as a chat shows it, kept up to date from its events, whatever the protocol."""
+
+from dataclasses import asdict, dataclass, field
+from typing import Any, Literal
+
+from agentloop.data import events
+from agentloop.data.jsontext import dumps
+from agentloop.data.messages import (
+    AssistantMessage,
+    Json,
+    Reasoning,
+    Text,
+    ToolCall,
+    ToolResult,
+    UserMessage,
+)
+
+Kind = Literal["text", "reasoning"]
+_FAILURES = {
+    "ok": "",
+    "denied": "The call was denied.",
+    "skipped": "The call was not run.",
+    "cancelled": "The call was stopped.",
+    "timeout": "The call timed out.",
+    "unknown": "The call may or may not have taken effect.",
+}
+
+
+@dataclass(slots=True, eq=False)
+class Call:
+    id: str
+    name: str
+    state: Literal["writing", "ready", "approval", "external", "finished"] = "writing"
+    arguments: Json = field(default_factory=dict)
+    approval_id: str = ""
+    """Unlike a call's id, it never comes again, so an old approval cannot decide a new call."""
+    result: ToolResult | None = None
+    is_front_ends: bool = False
+    """Its name is among those that the front end defined, for the agent that made it."""
+
+    @property
+    def failure(self) -> str:
+        """Fixed words, because the result of a failed call may hold an exception's text."""
+        outcome = self.result.outcome if self.result else "ok"
+        return _FAILURES.get(outcome, "The call failed.")
+
+
+@dataclass(slots=True, eq=False)
+class Reply:
+    id: str
+    pieces: dict[Kind, list[str]] = field(default_factory=lambda: {"reasoning": [], "text": []})
+    calls: dict[str, Call] = field(default_factory=dict)
+    notes: list[tuple[str, Json]] = field(default_factory=list)
+    """Citations and hand-offs."""
+
+    def written(self, kind: Kind) -> str:
+        return "".join(self.pieces[kind])
+
+
+@dataclass(slots=True, eq=False)
+class Turn:
+    """A user's message, with the replies up to the next."""
+
+    id: str
+    message: UserMessage
+    position: int
+    """Of its entry in the session."""
+    replies: list[Reply] = field(default_factory=list)
+    has_writes: bool = False
+
+
+class Writer:
+    """Is told of each change to a view. This one, which ignores them, is for reading the past."""
+
+    def catch_up(self, turns: list[Turn]) -> None: ...
+    def begin_reply(self, reply: Reply) -> None: ...
+    def write(self, reply: Reply, kind: Kind, delta: str) -> None: ...
+    def begin_call(self, reply: Reply, call: Call) -> None: ...
+    def write_call(self, call: Call, delta: str) -> None: ...
+    def update_call(self, reply: Reply, call: Call, *, edited: bool = False) -> None: ...
+    def retract(self, void: Reply, turns: list[Turn]) -> None: ...
+    def end_reply(self, reply: Reply) -> None: ...
+    def note(self, name: str, value: Json) -> None: ...
+
+
+class View:
+    """What happens inside a sub-agent or a script is left out, but for the calls that wait."""
+
+    def __init__(self, entries: list[events.Entry], agent: str) -> None:
+        self.writer = Writer()
+        self.turns: list[Turn] = []
+        self.waiting: list[Turn] = []
+        """Messages that were sent in mid-run, which the model has yet to get."""
+        self.tools: list[Json] = []
+        """The front end's definitions for the latest run."""
+        self.calls: dict[str, Call] = {}
+        """Of the latest reply."""
+        self._agent = self._holder = agent
+        self._draft: Reply | None = None
+        self._position = 0
+        for self._position, entry in enumerate(entries):
+            self.take(entry)
+
+    @property
+    def pending(self) -> list[Call]:
+        return [call for call in self.calls.values() if call.state in ("approval", "external")]
+
+    def take(self, event: events.Event) -> None:
+        if isinstance(event, events.TextDelta):
+            if not event.parent:
+                self._write("text", event.text)
+            return
+        self._take_about_call(event)
+        match None if event.parent else event:
+            case events.ReasoningDelta(text=text):
+                self._write("reasoning", text)
+            case events.ArgumentsDelta(call_id=call_id, name=name, text=text):
+                self._write_call(self._reply(), call_id, name, text)
+            case events.Retrying():
+                self._retract()
+            case events.Replied(message=message):
+                self._complete(message)
+            case events.CutShort(text=text):
+                self._complete(AssistantMessage((Text(text),)))
+            case events.RunEnded():
+                self.close()
+            case events.RunStarted(resumed=False, messages=[*_, message]):
+                if isinstance(message, UserMessage):
+                    self.tools = (message.metadata or {}).get("tools", [])
+                self._receive(message if isinstance(message, UserMessage) else UserMessage(()))
+                self._deliver()
+            case events.Received(message=message):
+                self._receive(message)
+            case events.Delivered():
+                self._deliver()
+            case events.HandedOff(to=agent):
+                self._holder = agent
+                self._note(self.turns[-1].replies[-1], "handoff", {"agent": agent})
+
+    def close(self) -> None:
+        """End the reply that is being written. No call that it began will be made."""
+        if self._draft:
+            self._complete(AssistantMessage((Text(self._draft.written("text")),)))
+
+    def _take_about_call(self, event: events.Event) -> None:
+        def path(call_id: str) -> str:
+            return "/".join((*event.parent, call_id))
+
+        match event:
+            case events.ToolProgress():
+                call_id = (*event.parent, event.call_id)[0]
+                self.writer.note("progress", {"toolCallId": call_id, "value": event.value})
+            case events.ToolStarted(read_only=False):
+                self.turns[-1].has_writes = True
+            case events.ApprovalAsked(call=asked) | events.AnswerAsked(call=asked):
+                if (id := path(asked.id)) not in self.calls:
+                    self._propose(self.turns[-1].replies[-1], id, asked)
+                if isinstance(event, events.AnswerAsked):
+                    self.turns[-1].has_writes |= not event.read_only
+                    self._update(id, state="external")
+                else:
+                    self._update(id, state="approval", approval_id=f"{id}@{event.at}")
+            case events.Decided(arguments=None):
+                self._update(path(event.call_id), state="ready")
+            case events.Decided():
+                self._update(path(event.call_id), state="ready", arguments=event.arguments)
+            case events.ToolFinished(result=result):
+                self._update(path(result.call_id), state="finished", result=result)
+
+    def _update(self, call_id: str, **changes: Any) -> None:
+        if call := self.calls.get(call_id):
+            for name, value in changes.items():
+                setattr(call, name, value)
+            self.writer.update_call(self.turns[-1].replies[-1], call, edited="arguments" in changes)
+
+    def _receive(self, message: UserMessage) -> None:
+        id = (message.metadata or {}).get("id") or f"user-{len(self.turns) + len(self.waiting) + 1}"
+        if all(turn.id != id for turn in self.waiting):
+            self.waiting.append(Turn(id, message, self._position))
+
+    def _deliver(self) -> None:
+        self.turns += self.waiting
+        self.waiting, self.calls = [], {}
+
+    def _reply(self) -> Reply:
+        if self._draft is None:
+            turn = self.turns[-1]
+            self._draft = Reply(f"{turn.id}-{len(turn.replies) + 1}")
+            self.writer.begin_reply(self._draft)
+        return self._draft
+
+    def _write(self, kind: Kind, delta: str) -> None:
+        if delta:
+            reply = self._draft or self._reply()
+            reply.pieces[kind].append(delta)
+            self.writer.write(reply, kind, delta)
+
+    def _write_call(self, reply: Reply, id: str, name: str, delta: str) -> None:
+        if id not in reply.calls:
+            reply.calls[id] = Call(id, name)
+            self.writer.begin_call(reply, reply.calls[id])
+        if delta:
+            self.writer.write_call(reply.calls[id], delta)
+
+    def _retract(self) -> None:
+        if void := self._draft:
+            self._draft = Reply(void.id)
+            self.writer.retract(void, self.turns)
+
+    def _complete(self, message: AssistantMessage) -> None:
+        """Deltas may have brought all of a reply, its beginning, or on another worker nothing."""
+        if message.stop == "malformed":
+            self._retract()
+            return
+        calls = message.tool_calls if message.stop in ("end", "pause") else []
+        text, shown = message.text, self._reply().written("text")
+        if not text.startswith(shown) and text.split() == shown.split():
+            text = shown
+        if not text.startswith(shown) or self._reply().calls.keys() - {call.id for call in calls}:
+            self._retract()
+        reasoning = "".join(part.text for part in message.content if isinstance(part, Reasoning))
+        reply = self._reply()
+        for kind, whole in zip(reply.pieces, (reasoning, text), strict=True):
+            if whole.startswith(shown := reply.written(kind)):
+                self._write(kind, whole[len(shown) :])
+        self.turns[-1].replies.append(reply)
+        self._draft, self.calls = None, {}
+        for call in calls:
+            self._propose(reply, call.id, call)
+        self.writer.end_reply(reply)
+        cited = (c for part in message.content if isinstance(part, Text) for c in part.citations)
+        for citation in dict.fromkeys(cited):
+            self._note(reply, "citation", {k: v for k, v in asdict(citation).items() if v})
+
+    def _propose(self, reply: Reply, id: str, proposed: ToolCall) -> None:
+        if id not in reply.calls:
+            self._write_call(reply, id, proposed.name, dumps(proposed.arguments).decode())
+        call = self.calls[id] = reply.calls[id]
+        is_own = id == proposed.id and self._holder == self._agent
+        call.is_front_ends = is_own and any(each["name"] == call.name for each in self.tools)
+        call.state, call.arguments = "ready", proposed.arguments
+        self.writer.update_call(reply, call)
+
+    def _note(self, reply: Reply, name: str, value: Json) -> None:
+        reply.notes.append((name, value))
+        self.writer.note(name, value)

@@ -1,0 +1,215 @@
+"""What a chat shows, and how its conversation goes on."""
+
+import asyncio
+import json
+from dataclasses import replace
+
+import pytest
+
+from agentloop import Agent, Context, model_middleware, tool
+from agentloop.messages import Citation
+from agentloop.testing import HttpError, Reply, ScriptedModel, call
+from tests.web.clients import AgUiClient
+from tests.web.test_trust import REFUND, defined, refund, refunds, seen  # noqa: F401
+
+# ruff: noqa: F811
+
+
+def ag_ui_only(client):
+    if not isinstance(client, AgUiClient):
+        pytest.skip("the AI SDK's protocol has no such thing")
+
+
+async def until(lines, word):
+    return await anext(line async for line in lines if word in line)
+
+
+async def test_reasoning_arguments_progress_results_citations_and_handoffs_are_sent(chat):
+    @tool(read_only=True)
+    async def look_up(ctx: Context, order: str) -> dict:
+        ctx.progress(object())
+        ctx.progress("half way")
+        return {"cents": 900}
+
+    @model_middleware
+    async def cite(ctx, request, proceed):
+        reply = await proceed(request)
+        if reply.tool_calls:
+            return reply
+        cited = Citation(url="https://example.com/terms"), Citation(url="javascript:x", title="X")
+        return replace(reply, content=(replace(reply.content[0], citations=cited),))
+
+    billing = Agent(name="billing", middleware=[cite])
+    first = Reply("Looking.", [call("look_up", order="A1")], "Hmm.", chunk_size=4, delay=0.05)
+    script = [first, call("transfer_to_billing"), "Nine euros."]
+    client = await chat(script, [look_up, billing.as_handoff()])
+    response = await client.send(client.message("user", "a"))
+    events = client.events(response)
+    written = [e for e in events if e["type"] in ("TOOL_CALL_ARGS", "tool-input-delta")]
+    assert [e.get("delta") or e["inputTextDelta"] for e in written][:2] == ['{"or', 'der"']
+    assert client.text(response) == "Looking.Nine euros."
+    assert "half way" in response.text
+    assert [e["url"] for e in events if "url" in e] in ([], ["https://example.com/terms"])
+    for word in ("Hmm.", "900", '"agent":"billing"', "example.com/terms"):
+        assert word in response.text
+        assert word in json.dumps(await client.history(), separators=(",", ":"))
+
+
+@pytest.mark.parametrize("wire", ["openai", "openai-chat", "anthropic"])
+async def test_each_wires_reply_is_shown_once(chat, serve, wire, refund):
+    serve([Reply("\nI will.\n", [REFUND], "Think."), Reply(" All done. ", reasoning="Good.")])
+    client = await chat(None, [refund], model=f"{wire}:test")
+    paused = await client.send(client.message("user", "a"))
+    done = await client.decide(client.approval(paused), True)
+    assert (client.text(paused).strip(), client.text(done).strip()) == ("I will.", "All done.")
+    assert "SNAPSHOT" not in paused.text + done.text
+
+
+async def test_a_react_reply_is_shown_once(chat, refund):
+    step = 'Thought: Refund it.\nAction: refund\nAction Input: {"cents": 900}'
+    script = [Reply(each, delay=0.05) for each in (step, "Thought: So.\nFinal Answer: All done.\n")]
+    client = await chat(script, [refund], agent={"mode": "react"})
+    paused = await client.send(client.message("user", "a"))
+    done = await client.decide(client.approval(paused), True)
+    assert (client.text(paused), client.text(done).strip()) == ("", "All done.")
+    assert (paused.text + done.text).count("Refund it.") <= 1
+
+
+async def test_a_sub_agents_words_stay_inside_but_its_approval_comes_out(chat, refund, refunds):
+    clerk = Agent(ScriptedModel([Reply("Inside.", [REFUND]), "OK"]), name="clerk", tools=[refund])
+    asked = clerk.as_tool(description="Refunds")
+    client = await chat([call("clerk", **{asked.parameters.names[0]: "Go"}), "Done."], [asked])
+    paused = await client.send(client.message("user", "a"))
+    assert "Inside." not in paused.text and "cents" in paused.text
+    assert client.text(await client.decide(client.approval(paused), True)) == "Done."
+    assert refunds == [900]
+
+
+async def test_an_approval_may_edit_the_call(chat, refund, refunds):
+    ag_ui_only(client := await chat([REFUND, "Done."], [refund]))
+    id = client.approval(await client.send(client.message("user", "a")))
+    assert (await client.decide(id, True, edited_args={"cents": 5})).status_code == 400
+    assert (await client.decide(id, True, editedArgs={"cents": "x"})).status_code == 409
+    await client.decide(id, True, editedArgs={"cents": 5})
+    assert refunds == [5]
+    assert (await client.history())[1]["toolCalls"][0]["function"]["arguments"] == '{"cents":5}'
+
+
+async def test_an_attachment_reaches_the_model_and_the_history(chat):
+    client = await chat(["A dot."])
+    await client.send(client.with_file("data:image/png;base64,AAAA"))
+    [media] = client.model.requests[0].messages[0].content
+    assert (media.media_type, media.data, media.url) == ("image/png", "AAAA", None)
+    assert "AAAA" in str(await client.history())
+
+
+async def test_half_an_emoji_and_a_forged_frame_stay_text(chat):
+    client = await chat(["a\n\ndata: [DONE]\n\n"])
+    body = json.dumps(client.body(client.message("user", "cut \ud83d")))
+    headers = client.headers | {"content-type": "application/json"}
+    response = await client.http.post(client.path, content=body, headers=headers)
+    assert (client.text(response), seen(client)) == ("a\n\ndata: [DONE]\n\n", ["cut \ufffd"])
+
+
+async def test_a_request_that_is_repeated_runs_once(chat):
+    client = await chat(["One."])
+    body = client.body(client.message("user", "a"))
+    assert ["One." in (await client.post(body)).text for _ in "12"] == [True, True]
+    assert len(client.model.requests) == 1
+
+
+async def test_a_failed_run_goes_on_when_its_message_is_sent_again(chat):
+    client = await chat([HttpError(401), "One."])
+    body = client.body(client.message("user", "a"))
+    await client.post(body)
+    assert (client.text(await client.post(body)), seen(client)) == ("One.", ["a"])
+
+
+async def test_edits_and_regenerations_fork_the_session(chat):
+    client = await chat(lambda request: f"Re {request.last_user}")
+    a, b = client.message("user", "a"), client.message("user", "b")
+    await client.send(a)
+    for _ in range(9):
+        await client.send(a, b, regenerate=True)
+    assert (seen(client), len(client.model.requests)) == (["a", "Re a", "b"], 10)
+    await client.send(edited := client.message("user", "c", id="a"))
+    await client.send(edited, client.message("user", "d"))
+    assert seen(client) == ["c", "Re c", "d"]
+    assert len(await client.agent.spec.store.sessions()) == 10
+
+
+async def test_a_history_that_is_only_behind_forgets_no_write(chat):
+    def charge() -> str:
+        return "Charged."
+
+    client = await chat(["One.", call("charge"), "Two.", "Three."], [charge])
+    a, b, c = (client.message("user", text) for text in "abc")
+    for messages in ([a], [a, b], [a, b], [a, c]):
+        await client.send(*messages)
+    assert seen(client) == ["a", "One.", "b", "", "Charged.", "Two.", "c"]
+
+
+async def test_a_message_in_mid_run_takes_the_rest_of_the_run_to_its_own_response(chat):
+    client = await chat([Reply("One.", hold=(hold := asyncio.Event())), "Two.", "Three."])
+    a, b = client.message("user", "a"), client.message("user", "b")
+    async with client.open(a) as first, client.open(a, b) as second:
+        hold.set()
+        first, second = ["".join([line async for line in each]) for each in (first, second)]
+    assert ("One." in first, "Two." in first, "Two." in second) == (True, False, True)
+    assert seen(client) == ["a", "One.", "b"]
+    assert client.text(await client.send(a, b, regenerate=True)) == "Three."
+
+
+async def test_a_message_in_a_pause_overtakes_the_calls_that_wait(chat, refund, refunds):
+    client = (await chat([[call("pick"), REFUND], "Fine."], [refund])).acting_as("ana")
+    a = client.message("user", "a")
+    await client.send(a, tools=[defined("pick")])
+    assert client.text(await client.send(a, client.message("user", "Never mind."))) == "Fine."
+    assert (seen(client)[-1], refunds) == ("Never mind.", [])
+
+
+async def test_a_run_outlives_its_connection_and_nothing_outlives_the_run(chat):
+    client = await chat([Reply("One.", hold=(hold := asyncio.Event()))])
+    before = asyncio.all_tasks()
+    async with client.open(client.message("user", "a")) as lines:
+        await until(lines, "One.")
+    hold.set()
+    assert "One." in (await client.call("GET", "stream")).text
+    assert (await client.agent.read("web/ana/t")).status == "done"
+    if left := asyncio.all_tasks() - before:
+        assert not (await asyncio.wait(left, timeout=10))[1]
+
+
+async def test_a_reconnect_resumes_a_run_whose_worker_died(chat):
+    client = await chat(["Lost.", "One."])
+    await client.send(client.message("user", "a"))
+    store = client.agent.spec.store
+    start = (await store.read("web/ana/t"))[:1]
+    await store.delete("web/ana/t")
+    await store.write("web/ana/t", 0, start, False)
+    assert client.text(await client.call("GET", "stream")) == "One."
+
+
+async def test_a_reader_that_stalls_holds_up_nothing_and_still_gets_every_word(chat):
+    text, sent, stalled = "word " * 30_000, [], asyncio.Event()
+    client = await chat([Reply(text, chunk_size=5, delay=0.05)])
+    body = json.dumps(client.body(client.message("user", "a"))).encode()
+    incoming = asyncio.Queue()
+    incoming.put_nowait({"type": "http.request", "body": body})
+
+    async def send(message):
+        sent.append(message.get("body", b""))
+        if len(sent) > 1:
+            await stalled.wait()
+
+    headers = [(b"content-type", b"application/json"), (b"caller", b'{"owner": "ana"}')]
+    scope = {"type": "http", "method": "POST", "path": client.path, "headers": headers}
+    serving = asyncio.create_task(client.app(scope, incoming.get, send))
+    while len(sent) < 2:
+        await asyncio.sleep(0.01)
+    async with client.agent.follow("web/ana/t") as run:
+        assert [event async for event in run][-1].status == "done"
+    stalled.set()
+    await serving
+    assert b"".join(sent).count(b"word") == 30_000
+    assert sum(map(len, sent)) < 2 * len(text)  # the deltas that it missed were not kept for it
