@@ -15,11 +15,13 @@ from agentloop.data.errors import ConfigError
 from agentloop.data.usage import Budget
 from agentloop.models.fallback import Fallback, Resting
 from agentloop.models.protocol import Model, Settings
+from agentloop.models.text import reading_text
 from agentloop.stores import Store
 from agentloop.stores.opening import as_store
 from agentloop.tools.context import Context
 from agentloop.tools.definition import Tool, Toolset, by_name, gather_tools
 from agentloop.tools.middleware import Middleware
+from agentloop.tools.read_result import read_result_tool
 from agentloop.tools.search import Rank, Search
 
 if TYPE_CHECKING:
@@ -78,6 +80,11 @@ class Spec:
         plain = [item for item in tools if isinstance(item, Tool)]
         deps_types = {t: n for item in plain for t, n in _deps_types(item).items()}
         deps_types |= {} if agent.deps_type is None else {agent.deps_type: agent.name}
+        # Both are slow the first time, and a run would hold the event loop for them.
+        if plain:
+            read_result_tool()
+        if hasattr(agent.model, "respond") and hasattr(agent.model, "name"):
+            reading_text(agent.model)
         output = None
         if agent.output is not str:
             from agentloop.runtime.output import Output  # pydantic is slow to import
