@@ -1,6 +1,6 @@
 """`Agent`: a configuration, and the ways to run it."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import AsyncGenerator, Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Any, Generic, Literal, TypedDict, Unpack
 
@@ -12,6 +12,7 @@ from agentloop.data.messages import Message
 from agentloop.data.usage import Budget
 from agentloop.models.protocol import Settings
 from agentloop.runtime import detached, sessions
+from agentloop.runtime.batch import K, Prompts, map_prompts
 from agentloop.runtime.decisions import Decisions
 from agentloop.runtime.follow import Follower
 from agentloop.runtime.handoff import handoff_tool
@@ -154,6 +155,20 @@ class Agent(Generic[OutputT, DepsT]):
     ) -> Stream[OutputT]:
         """`resume`, as events."""
         return Stream(self._resumed(paused, decisions, **options))
+
+    def map(
+        self, prompts: Prompts[K], *, concurrency: int = 16, **options: Unpack[ResumeOptions[DepsT]]
+    ) -> AsyncGenerator[tuple[K, Result[OutputT] | Exception], None]:
+        """Run many prompts: `async for key, result in agent.map({"a": "...", "b": "..."})`.
+
+        Each result, or error, comes as its run ends. Leaving the loop cancels the runs in flight.
+        With a store, a key names a session, which is resumed or only read if it exists.
+
+        Args:
+            prompts: A mapping from keys to prompts, or pairs, which are read as they are needed.
+            concurrency: Runs at once.
+        """
+        return map_prompts(self.spec, prompts, concurrency, **options)
 
     def as_tool(self, **options: Unpack[Options]) -> Tool:
         """This agent as another's tool. Give it a `description` of what to ask it.

@@ -15,6 +15,7 @@ COMMANDS = {
     "demo": "Watch a shop's after-sales agent work. Needs no key.",
     "check": "Try a real model on what the loop needs.",
     "run": "Run an agent on one prompt.",
+    "batch": "Run an agent on each row of a CSV or JSON Lines file.",
     "chat": "Talk to an agent, and approve its calls as they come.",
     "resume": "Approve or deny a session's pending calls, and go on.",
     "sessions": "List, export or delete stored sessions.",

@@ -8,13 +8,12 @@ from dataclasses import replace
 from typing import Any
 
 import click
-from rich.progress import Progress
 
 from agentloop.cli import comparison
 from agentloop.cli.exits import Exit
 from agentloop.cli.loading import agent_argument, deps_option, load_agent, load_deps
 from agentloop.cli.page import html_option
-from agentloop.cli.screen import console_on, output_diverted, print_json
+from agentloop.cli.screen import console_on, output_diverted, print_json, progress_bars
 from agentloop.cli.stores import choose_store, default_store, store_option, write_private
 from agentloop.cli.text import safe_line
 from agentloop.testing.comparison import compare
@@ -62,7 +61,7 @@ def command(
     for model in models:  # a misspelt name is found before anything is paid
         agent.spec.resolve_model(model)
     reports, console = [], console_on(sys.stderr)
-    bars = Progress(console=console, transient=True, disable=not console.is_terminal)
+    bars = progress_bars(console)
     with output_diverted(), bars:
         for each in models or (None,):
             bar = bars.add_task("comparing", total=len(sessions))

@@ -30,6 +30,7 @@ from agentloop.core.log import Log
 from agentloop.data.errors import ConfigError, PauseError, StoreError
 from agentloop.data.jsontext import dumps, loads
 from agentloop.data.messages import Json
+from agentloop.data.usage import Usage
 from agentloop.runtime.decisions import Decisions
 from agentloop.runtime.inputs import require_deps
 from agentloop.runtime.result import PendingCall, Result, pending_calls
@@ -43,6 +44,8 @@ if TYPE_CHECKING:
     from agentloop.cli.keyboard import Terminal
 
 F = TypeVar("F", bound=Callable[..., Any])
+_EMPTY: Json = dict.fromkeys(["agent", "limit", "output", "usage", "error", "resume"])
+_EMPTY["pending"] = ()
 
 
 def _session_name(ctx: click.Context, param: click.Parameter, name: str | None) -> str | None:
@@ -187,33 +190,27 @@ class Conversation:
             resumable = not isinstance(error, ConfigError | PauseError | StoreError)
             higher = raised(self.agent, error)
             resumable &= not (higher and self.temporal)  # where the limits are the worker's
-            command = self._command([], higher) if resumable and self._keep() else None
+            command = self.resume_command([], higher) if resumable and self._keep() else None
             self.emit_stop(error, command)
             if command:
                 self.console.print(f"To go on:\n  {command}", style="dim", soft_wrap=True)
             raise
         if result.status == "paused":
-            self.pause(result.pending, _usage(result))
+            self.pause(result.pending, usage_json(result.usage))
         self.answer(result)
         title = "Tokens" if self.scratch else f"Session {safe_line(self.session)}; tokens"
         self.console.print(f"{title}: {spending(result.usage)}", style="dim", soft_wrap=True)
 
     def answer(self, result: Result[Any]) -> None:
         output = result.output
-        self._emit(
-            "done", output=output, usage=_usage(result), agent=result.agent, limit=result.limit
-        )
+        self._emit(**outcome_json(result))
         if not self.as_json:
             is_text = isinstance(output, str)
             click.echo(safe(output) if is_text else safe_json(loads(dumps(output)), indent=2))
 
     def emit_stop(self, error: BaseException, resume: str | None = None) -> None:
         """The JSON for a run that failed or was interrupted."""
-        if isinstance(error, KeyboardInterrupt):
-            self._emit("cancelled", resume)
-        else:
-            said = {"type": type(error).__name__, "message": str(error)}
-            self._emit("failed", resume, error=said)
+        self._emit(**{**outcome_json(error), "resume": resume})
 
     def pause(self, pending: list[PendingCall], usage: Json | None = None) -> None:
         """Show the pending calls and the commands that decide them, and exit."""
@@ -222,15 +219,11 @@ class Conversation:
         kinds = {"approve" if call.kind == "approval" else "answer" for call in pending}
         verb = " and ".join(sorted(kinds))
         commands = {
-            verb: self._command([word for call in pending for word in _accepting(call)]),
-            "deny": self._command([word for call in pending for word in ("--deny", call.id)]),
+            verb: self.resume_command([word for call in pending for word in _accepting(call)]),
+            "deny": self.resume_command([word for call in pending for word in ("--deny", call.id)]),
         }
         why = "Paused for approval" if verb == "approve" else "Paused for an answer"
-        calls = [
-            {name: getattr(call, name) for name in ("id", "name", "arguments", "kind", "repeat")}
-            for call in pending
-        ]
-        self._emit("paused", commands[verb] if kept else None, pending=calls, usage=usage)
+        self._emit("paused", commands[verb] if kept else None, pending=_calls(pending), usage=usage)
         for call in pending:
             print_pending(self.console, call)
         if kept:
@@ -257,7 +250,7 @@ class Conversation:
             return False
         return bool(lines)
 
-    def _command(self, decisions: list[str], higher: Limits | None = None) -> str:
+    def resume_command(self, decisions: list[str], higher: Limits | None = None) -> str:
         limits = as_flags(self.limits | (higher or {}))
         names, options = [self.target, self.session], [*self.flags, *limits, *decisions]
         dashed = any(name.startswith("-") for name in names)
@@ -267,22 +260,32 @@ class Conversation:
     def _emit(self, status: str, resume: str | None = None, **fields: Any) -> None:
         if self.as_json:
             session = None if self.scratch and not resume else self.session
-            empty: Json = {
-                "agent": None,
-                "limit": None,
-                "output": None,
-                "pending": [],
-                "usage": None,
-                "error": None,
-            }
-            print_json({"status": status, "session": session, **empty, "resume": resume, **fields})
+            print_json({"status": status, "session": session, **_EMPTY, "resume": resume, **fields})
+
+
+def outcome_json(outcome: Result[Any] | BaseException) -> Json:
+    """The fields of `--json` that say how a run ended."""
+    if isinstance(outcome, KeyboardInterrupt):
+        return {"status": "cancelled", **_EMPTY}
+    if isinstance(outcome, BaseException):
+        error = {"type": type(outcome).__name__, "message": str(outcome)}
+        return {"status": "failed", **_EMPTY, "error": error}
+    fields = {"status": outcome.status, **_EMPTY, "usage": usage_json(outcome.usage)}
+    if outcome.status == "paused":
+        return fields | {"pending": _calls(outcome.pending)}
+    return fields | {"output": outcome.output, "agent": outcome.agent, "limit": outcome.limit}
+
+
+def _calls(pending: list[PendingCall]) -> list[Json]:
+    names = ("id", "name", "arguments", "kind", "repeat")
+    return [{name: getattr(call, name) for name in names} for call in pending]
 
 
 def _accepting(call: PendingCall) -> list[str]:
     return ["--approve", call.id] if call.kind == "approval" else ["--answer", call.id, "VALUE"]
 
 
-def _usage(result: Result[Any]) -> Json:
+def usage_json(usage: Usage) -> Json:
     counts = ("input", "output", "cache_read", "cache_write", "reasoning")
     names = [*(f"{count}_tokens" for count in counts), "estimated", "cost"]
-    return {name: getattr(result.usage, name) for name in names}
+    return {name: getattr(usage, name) for name in names}

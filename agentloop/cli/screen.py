@@ -7,6 +7,7 @@ from contextlib import contextmanager, redirect_stdout
 from typing import Any, TextIO
 
 from rich.console import Console
+from rich.progress import Progress
 from rich.text import Text
 
 from agentloop.cli.text import safe_json, safe_line
@@ -21,6 +22,11 @@ _MARKS = {"ok": ("âœ“", "green"), "pending": ("?", "yellow"), "unfinished": ("â†
 def console_on(stream: TextIO) -> Console:
     """A console that reads no markup, and stays on this stream whatever is redirected later."""
     return Console(file=stream, markup=False, emoji=False, highlight=False)
+
+
+def progress_bars(console: Console) -> Progress:
+    """Bars that are drawn only on a terminal, and erased at the end."""
+    return Progress(console=console, transient=True, disable=not console.is_terminal)
 
 
 @contextmanager
@@ -58,8 +64,12 @@ def call_line(call: ToolCall, limit: int = 200) -> Text:
     return Text.assemble((one_line(call.name), "bold"), " ", (arguments, "cyan"))
 
 
+def json_line(value: Any) -> bytes:
+    """One line of strict JSON, in UTF-8 whatever the locale."""
+    return f"{safe_json(loads(dumps(value)))}\n".encode()
+
+
 def print_json(value: Any) -> None:
-    """One line of strict JSON on standard output, in UTF-8 whatever the locale."""
     sys.stdout.flush()
-    sys.stdout.buffer.write(f"{safe_json(loads(dumps(value)))}\n".encode())
+    sys.stdout.buffer.write(json_line(value))
     sys.stdout.buffer.flush()

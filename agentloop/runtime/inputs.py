@@ -8,8 +8,9 @@ from typing import Any
 from agentloop.core.answers import observe, unique_ids
 from agentloop.core.log import Log
 from agentloop.core.state import State
-from agentloop.data.errors import ConfigError, NoSessionError, PauseError
+from agentloop.data.errors import ConfigError, NoSessionError, PauseError, StoreError
 from agentloop.data.events import Configured, Decided, RunStarted
+from agentloop.data.jsontext import dumps
 from agentloop.data.messages import (
     AssistantMessage,
     Content,
@@ -107,6 +108,15 @@ def require_deps(log: Log, deps: Any) -> None:
         raise ConfigError(
             "This run was given deps, which are not stored. Pass them again, with deps= or the "
             "command's --deps. Nothing has been decided or run."
+        )
+
+
+def require_prompt(log: Log, session: str, opening: tuple[Message, ...]) -> None:
+    """Raise unless the session's latest run began with these messages, as they would be stored."""
+    starts = [e for e in log.entries if isinstance(e, RunStarted) and not (e.resumed or e.parent)]
+    if not starts or dumps(starts[-1].messages) != dumps(opening):
+        raise StoreError(
+            f"The session {session!r} is for another prompt. Use a new key, or delete the session."
         )
 
 

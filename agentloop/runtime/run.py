@@ -17,7 +17,15 @@ from agentloop.data.messages import Message, UserMessage
 from agentloop.data.usage import Usage
 from agentloop.runtime.bind import Binder, Binding, opened_on
 from agentloop.runtime.decisions import Decisions, checked
-from agentloop.runtime.inputs import admit, begin, check_name, is_at_rest, require_deps, started
+from agentloop.runtime.inputs import (
+    admit,
+    begin,
+    check_name,
+    is_at_rest,
+    require_deps,
+    require_prompt,
+    started,
+)
 from agentloop.runtime.live import Live
 from agentloop.runtime.pause import Pause
 from agentloop.runtime.planner import answer_text
@@ -46,6 +54,8 @@ class Run:
     """Where the paused result that is being resumed left the log."""
     inherited: Inherited | None = None
     inbox: Inbox = field(default_factory=Inbox)
+    once: bool = False
+    """If the session exists, it must be for the same prompt, and is resumed instead."""
     has_begun: bool = False
     live: Live | None = None
     """What its followers and senders see of it, if it has a session."""
@@ -134,6 +144,9 @@ class Run:
         store = self.spec.require_store()
         await stack.enter_async_context(store.lock(check_name(self.session)))
         self.log = await open_log(store, self.session)
+        if self.once and self.log.position:
+            require_prompt(self.log, self.session, self.opening)
+            self.opening = ()
 
     async def _drive(
         self, stack: AsyncExitStack, trace: Trace, listener: Listener | None

@@ -1,6 +1,5 @@
 """Runs recorded sessions on another model, or on a changed agent, without their side effects."""
 
-import asyncio
 import contextlib
 import json
 import os
@@ -18,6 +17,7 @@ from agentloop.data.formats import messages_from_json
 from agentloop.data.messages import Message
 from agentloop.data.usage import Budget
 from agentloop.models.protocol import Model
+from agentloop.runtime.batch import Job, side_by_side
 from agentloop.runtime.bind import opened_on
 from agentloop.runtime.spec import ModelLike
 from agentloop.testing.comparison.catalog import Catalog
@@ -146,9 +146,9 @@ class _Comparison:
 
     async def run(self, sources: Iterable[Source], repeat: int, concurrency: int) -> None:
         """A session is read when its turn comes, and dropped after its last case."""
-        running: set[asyncio.Task[None]] = set()
-        index = 0
-        try:
+
+        async def jobs() -> AsyncIterator[Job[None]]:
+            index = 0
             async for each in self._prepared(sources):
                 if isinstance(each, Case):
                     self.cases[index], index = each, index + 1
@@ -156,17 +156,11 @@ class _Comparison:
                     continue
                 count = len(each.recording.runs) * repeat
                 for number in range(count):
-                    work = self._case(index + number, each, *divmod(number, repeat), 1 / count)
-                    running.add(asyncio.create_task(work))
-                    if len(running) >= concurrency:
-                        done, running = await asyncio.wait(running, return_when="FIRST_COMPLETED")
-                        await asyncio.gather(*done)
+                    yield self._case(index + number, each, *divmod(number, repeat), 1 / count)
                 index += count
-            await asyncio.gather(*running)
-        finally:
-            for task in running:
-                task.cancel()
-            await asyncio.gather(*running, return_exceptions=True)
+
+        async for _ in side_by_side(jobs(), concurrency):
+            pass
 
     async def _prepared(self, sources: Iterable[Source]) -> AsyncIterator[_Prepared | Case]:
         seen: Counter[str] = Counter()

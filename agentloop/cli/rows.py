@@ -1,0 +1,101 @@
+"""Reads the prompts of a batch from a CSV or JSON Lines file, a row at a time."""
+
+import csv
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, NamedTuple, TextIO
+
+from agentloop.data.errors import ConfigError
+from agentloop.data.jsontext import loads, mend
+
+Record = tuple[int, dict[str, Any] | str]
+"""A row's first line, and its fields or what is wrong with it."""
+
+
+class Row(NamedTuple):
+    line: int
+    key: str | None = None
+    prompt: str = ""
+    problem: str = ""
+
+
+def read_rows(path: Path, prompt_field: str, key_field: str | None) -> Iterator[Row]:
+    """Without `key_field`, a row's key is its `id`, if it has that field."""
+    is_csv = path.suffix.lower() in (".csv", ".tsv")
+    if not is_csv and path.suffix.lower() not in (".jsonl", ".ndjson"):
+        raise ConfigError(f"{path} must be a .csv, .tsv, .jsonl or .ndjson file.")
+    # Bytes that are not UTF-8 become surrogates, so that they spoil only their own row.
+    with path.open(encoding="utf-8-sig", errors="surrogateescape") as file:
+        if "\0" in file.read(8):
+            raise ConfigError(f"{path} is not UTF-8 text. Save it as UTF-8.")
+        file.seek(0)
+        for line, fields in _csv(file, _name(prompt_field)) if is_csv else _json_lines(file):
+            try:
+                yield Row(line, *_key_and_prompt(fields, prompt_field, key_field))
+            except ValueError as error:
+                yield Row(line, problem=str(error))
+
+
+def _key_and_prompt(
+    fields: dict[str, Any] | str, prompt_field: str, key_field: str | None
+) -> tuple[str | None, str]:
+    if isinstance(fields, str):
+        raise ValueError(fields)
+    prompt, key = fields.get(_name(prompt_field)), fields.get(_name(key_field or "id"))
+    if not (isinstance(prompt, str) and prompt.strip()):
+        raise ValueError(f"The row has no text in its field {prompt_field!r}.")
+    if mend(f"{prompt}{key}") != f"{prompt}{key}":
+        raise ValueError("The row is not UTF-8. Save the file as UTF-8.")
+    if key_field or "id" in fields:
+        key = str(key).strip() if type(key) in (str, int) else ""
+        if not (key and key.isprintable()):
+            raise ValueError(f"The row's {key_field or 'id'!r} must be printable text or an int.")
+    return key, prompt.strip()
+
+
+def _json_lines(file: TextIO) -> Iterator[Record]:
+    for line, text in enumerate(file, 1):
+        try:
+            if not text.strip():
+                continue
+            if isinstance(value := loads(text.strip()), dict):
+                yield line, {_name(name): each for name, each in value.items()}
+            else:
+                yield line, "The line is not a JSON object."
+        except ValueError as error:
+            yield line, f"The line is not valid JSON: {error}."
+
+
+def _csv(file: TextIO, prompt_field: str) -> Iterator[Record]:
+    csv.field_size_limit(2**31 - 1)
+    first, header = next(((n, text) for n, text in enumerate(file, 1) if text.strip()), (1, ""))
+    for delimiter in "\t,;" if file.name.lower().endswith(".tsv") else ",;\t|":
+        dialect: dict[str, Any] = {"delimiter": delimiter, "skipinitialspace": True}
+        names = [_name(name) for name in next(csv.reader([header], **dialect))]
+        if names.count(prompt_field) == 1:
+            break
+    else:
+        raise ConfigError(
+            f"Line {first} of {file.name} must be a header with one column {prompt_field!r}, and "
+            f"it is {header.strip()[:200]!r}. To name another column, use --prompt."
+        )
+    reader = csv.reader(file, strict=True, **dialect)
+    while True:
+        line = first + reader.line_num + 1
+        try:
+            if (cells := next(reader, None)) is None:
+                return
+        except csv.Error as error:
+            yield line, f"A quote is misplaced, up to line {first + reader.line_num}: {error}."
+            continue
+        if len(cells) < len(names) or any(cells[len(names) :]):
+            problem = f"The row has {len(cells)} fields, and the header {len(names)}."
+            fields: dict[str, Any] | str = f"{problem} Quote text that holds {delimiter!r}."
+        else:
+            fields = dict(zip(names, cells, strict=False))
+        if any(map(str.strip, cells)):
+            yield line, fields
+
+
+def _name(field: str) -> str:
+    return field.strip().casefold()
