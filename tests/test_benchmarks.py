@@ -186,3 +186,7 @@ def test_workers_survive_faults_and_the_stores_are_measured(program):
 )
 def test_a_workers_write_that_is_doubled_lost_or_overlapped_is_a_problem(ledger, problem):
     assert +audit({"a": "ok"}, [ledger])[0] == {problem: 1}
+
+
+def test_a_batch_is_measured():
+    assert output_of("-m", "benchmarks.batch", "20").startswith("| 20 |")

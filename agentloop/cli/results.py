@@ -72,11 +72,13 @@ def open_results(path: Path, folder: Path) -> Iterator[Results]:
     name, draft = folder / "name", folder / "draft"
     if path.exists() and not name.exists():
         raise ConfigError(f"{path} exists, with no {folder.name} beside it. Give another --output.")
-    folder.mkdir(0o700, parents=True, exist_ok=True)
     try:
+        folder.mkdir(0o700, parents=True, exist_ok=True)
         lock = filelock.FileLock(folder / "lock").acquire(blocking=False)
     except filelock.Timeout:
         raise SessionBusyError(f"Another batch is writing to {path}.") from None
+    except OSError as error:
+        raise ConfigError(f"{path} cannot be written: {error.strerror}.") from None
     with lock, closing(sqlite3.connect("")) as keys, draft.open("wb") as file:
         keys.execute("CREATE TABLE keys (key PRIMARY KEY, line, answered) WITHOUT ROWID")
         keys.execute("CREATE TABLE uses (digest PRIMARY KEY, n) WITHOUT ROWID")

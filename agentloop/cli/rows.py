@@ -1,12 +1,13 @@
 """Reads the prompts of a batch from a CSV or JSON Lines file, a row at a time."""
 
 import csv
+import json
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple, TextIO
 
 from agentloop.data.errors import ConfigError
-from agentloop.data.jsontext import loads, mend
+from agentloop.data.jsontext import mend
 
 Record = tuple[int, dict[str, Any] | str]
 """A row's first line, and its fields or what is wrong with it."""
@@ -58,12 +59,12 @@ def _json_lines(file: TextIO) -> Iterator[Record]:
         try:
             if not text.strip():
                 continue
-            if isinstance(value := loads(text.strip()), dict):
+            if isinstance(value := json.loads(text.strip()), dict):  # NaN may be in other fields
                 yield line, {_name(name): each for name, each in value.items()}
             else:
                 yield line, "The line is not a JSON object."
-        except ValueError as error:
-            yield line, f"The line is not valid JSON: {error}."
+        except (ValueError, RecursionError) as error:
+            yield line, f"The line is not valid JSON: {getattr(error, 'msg', error)}."
 
 
 def _csv(file: TextIO, prompt_field: str) -> Iterator[Record]:
@@ -77,7 +78,8 @@ def _csv(file: TextIO, prompt_field: str) -> Iterator[Record]:
     else:
         raise ConfigError(
             f"Line {first} of {file.name} must be a header with one column {prompt_field!r}, and "
-            f"it is {header.strip()[:200]!r}. To name another column, use --prompt."
+            f"it is {header.strip()[:200]!r}. Delete any lines above the header, or name "
+            "another column with --prompt."
         )
     reader = csv.reader(file, strict=True, **dialect)
     while True:

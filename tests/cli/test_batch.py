@@ -38,6 +38,7 @@ def batch(cli):
         ("in.csv", '\ufeff\r\n Prompt ;ID;\r\n"a, é\r\nb";1;\r\n;;\r\n\r\nc; 2;\r\n'),
         ("in.tsv", 'id\tprompt\n1\t"a, é\nb"\n2\tc\n'),
         ("in.jsonl", '\ufeff{"id": 1, "prompt": "a, é\\nb"}\r\n\r\n{"ID": "2", "prompt": "c"}'),
+        ("in.jsonl", '{"id": 1, "prompt": "a, é\\nb", "x": NaN}\n{"id": 2, "prompt": "c"}\n'),
     ],
 )
 def test_a_file_is_read_however_it_was_saved(name, text, serve, batch):
@@ -115,6 +116,7 @@ def test_a_changed_prompt_fails_until_the_output_is_deleted(serve, batch):
 def test_a_file_that_is_not_a_batchs_output_is_left_alone(serve, batch):
     serve(shout)
     assert batch("prompt\na", "--output", "in.csv").exit_code == 2
+    assert "cannot be written" in batch("prompt\na", "--output", "in.csv/out").stderr
     assert Path("in.csv").read_text() == "prompt\na"
 
     batch("prompt\na")
