@@ -137,3 +137,10 @@ async def test_an_error_that_every_prompt_would_meet_stops_the_batch(fault, kind
 async def test_a_wrong_set_up_is_raised(model, prompts, concurrency):
     with pytest.raises(ConfigError):
         await outcomes(Agent(ScriptedModel([])), prompts, model=model, concurrency=concurrency)
+
+
+async def test_a_set_up_that_fails_only_at_the_request_is_raised_too(serve, monkeypatch):
+    serve([])
+    monkeypatch.setenv("OPENAI_API_KEY", "not\na kéy")
+    with pytest.raises(ConfigError, match="API key"):
+        await outcomes(Agent("openai-chat:test"), dict.fromkeys(range(9), "a"), concurrency=2)

@@ -70,7 +70,7 @@ def map_prompts(
             run = Run(spec, opening(prompt, None), None, session, model, deps, once=True)
             return key, await run.execute()
         except Exception as error:
-            if run and _would_fail_all(error, run):
+            if run and _would_fail_all(error):
                 fatal.append(error)
             return key, error
 
@@ -85,11 +85,11 @@ def map_prompts(
     return side_by_side(jobs(), concurrency)
 
 
-def _would_fail_all(error: Exception, run: Run) -> bool:
+def _would_fail_all(error: Exception) -> bool:
     """A 403 does not count, since some providers give it for one prompt's content."""
-    if isinstance(error, ConfigError):
-        return not run.has_begun
-    return isinstance(error, QuotaError) or (isinstance(error, AuthError) and error.status != 403)
+    if isinstance(error, AuthError):
+        return error.status != 403
+    return isinstance(error, ConfigError | QuotaError)
 
 
 async def _pairs(prompts: Prompts[K]) -> AsyncIterable[Any]:
