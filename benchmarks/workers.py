@@ -22,7 +22,7 @@ from agentloop import Agent, Context, PauseError, PostgresStore, StoreError, too
 from agentloop.testing import ScriptedModel, call
 from tests.stores.server import postgres_server
 
-WORKERS, ACCOUNTS, AT_ONCE, LEASE, TIMEOUT = 4, 20, 8, 3, 2
+WORKERS, ACCOUNTS, AT_ONCE, LEASE, TIMEOUT = 4, 4, 8, 3, 2
 FAULTS = ("killed", "stopped briefly", "stopped past its lease", "connections cut", "restarted")
 
 
@@ -41,7 +41,7 @@ def bank(url: str, folder: Path) -> Agent:
         """Reads a balance and writes the next, which is right only if no other deposit overlaps."""
         began, ledger = time.monotonic(), folder / f"account-{account}"
         balance = len(records(ledger))
-        await asyncio.sleep(0.005)
+        await asyncio.sleep(0.02)
         append(ledger, [ctx.session, balance + 1, began, time.monotonic()])
 
     def script(request):

@@ -15,7 +15,7 @@ import psycopg
 import pytest
 
 PASSWORD = "s3cret-pw"
-USER = "nobody" if os.geteuid() == 0 else None  # neither program runs as root
+USER = "nobody" if os.name == "posix" and os.geteuid() == 0 else None  # neither runs as root
 
 
 def _free_port():

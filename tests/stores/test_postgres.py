@@ -1,5 +1,6 @@
 import asyncio
 import logging
+import multiprocessing
 import traceback
 
 import pytest
@@ -58,6 +59,15 @@ async def test_live_runs_need_no_connection_each(postgres, url):  # noqa: F811
 def test_one_store_serves_one_event_loop_after_another(url):
     agent = Agent(COUNTS, store=url)
     assert [asyncio.run(agent.run("hi", session="s")).output for _ in range(3)] == ["0", "1", "2"]
+
+
+def test_a_forked_child_leaves_its_parents_connections_alone(url):
+    agent = Agent(COUNTS, store=url)
+    agent.run_sync("hi", session="s")
+    options = {"target": agent.run_sync, "args": ["hi"], "kwargs": {"session": "s"}}
+    (child := multiprocessing.get_context("fork").Process(**options)).start()
+    child.join()
+    assert (child.exitcode, agent.run_sync("hi", session="s").output) == (0, "2")
 
 
 async def test_a_run_outlives_cut_connections(postgres, url):  # noqa: F811
