@@ -179,18 +179,24 @@ class PostgresStore(SqlStore):
         if self._pid != os.getpid():
             self._reset()
         loop = asyncio.get_running_loop()
-        job = loop.run_in_executor(
-            self._threads, self._execute, statement, values, time.monotonic()
-        )
+        ended = asyncio.Event()
+
+        def wake(_: object) -> None:
+            with suppress(RuntimeError):  # the event loop has closed
+                loop.call_soon_threadsafe(ended.set)
+
+        job = self._threads.submit(self._execute, statement, values, time.monotonic())
+        job.add_done_callback(wake)
+        timer = loop.call_later(self._timeout * 1.5, ended.set)
         try:
-            await asyncio.wait([job], timeout=self._timeout * 1.5)
+            await ended.wait()
         except asyncio.CancelledError:  # or the statement could land after the one that undoes it
-            await asyncio.wait([job], timeout=self._timeout)
+            await ended.wait()
             raise
         finally:
-            if not job.cancel():
-                job.exception()
-        if job.cancelled():
+            timer.cancel()
+        if not job.done():
+            job.cancel()
             raise self._failure("it does not answer")
         return job.result()
 

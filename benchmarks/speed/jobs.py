@@ -136,6 +136,7 @@ ON_POSTGRES = replace(
     CROWD,
     name="crowd-postgres",
     title="200 runs at once, each a new PostgreSQL session",
+    target=0.5,
     feature="postgres",
     peers=("agno", "langchain"),
 )

@@ -27,9 +27,9 @@ def build(job, wire, tools):
 
         options = {"db": SqliteDb(db_file=new_file("sessions.db")), "add_history_to_context": True}
     if url := database_url(job):
-        from agno.db.postgres import AsyncPostgresDb
+        from agno.db.postgres import PostgresDb  # which takes less CPU than AsyncPostgresDb
 
-        db = AsyncPostgresDb(db_url=url.replace("postgresql:", "postgresql+psycopg_async:"))
+        db = PostgresDb(db_url=url.replace("postgresql:", "postgresql+psycopg:"))
         options = {"db": db, "add_history_to_context": True}
     agent = Agent(model=_model(job, wire), tools=tools, instructions=INSTRUCTIONS, **options)
 
