@@ -3,7 +3,7 @@
 FOLDER holds two sets, each as `SET-tools.jsonl.gz` and `SET-queries.jsonl.gz`: `mcp`, from
 LiveMCPBench, and `toole`, from MetaTool. A tool has `name` and `description`, and perhaps `server`
 and `inputSchema`. A query has `query`, and the `name` and `server` of the right tool. It needs
-pydantic-ai and LangChain, and for `--embeddings`, sentence-transformers.
+pydantic-ai and LangChain, and for `--embeddings`, onnxruntime, tokenizers and huggingface-hub.
 """
 
 import asyncio
@@ -30,14 +30,14 @@ def rows(path):
 
 
 def ours(tools, tool_search=True, seconds=None):
-    """Each search is a whole run. `seconds` takes the time of its `search_tools` call."""
+    """Each search is a whole run. `seconds` takes the CPU time of its `search_tools` call."""
 
     @tool_middleware
     async def timed(ctx, call, proceed):
-        since = time.perf_counter()
+        since = time.process_time()
         result = await proceed(call)
         if seconds is not None:
-            seconds.append(time.perf_counter() - since)
+            seconds.append(time.process_time() - since)
         return result
 
     made = [Tool.from_schema(each, lambda **_: "") for each in tools]
@@ -77,10 +77,24 @@ def langchain(tools):
 
 
 def embeddings(tools):
-    from sentence_transformers import SentenceTransformer
+    import numpy
+    import onnxruntime
+    from huggingface_hub import hf_hub_download
+    from tokenizers import Tokenizer
 
-    encoder = SentenceTransformer("sentence-transformers/all-MiniLM-L6-v2")
-    embed = functools.cache(lambda text: encoder.encode(text, normalize_embeddings=True))
+    file = functools.partial(hf_hub_download, "Xenova/all-MiniLM-L6-v2")
+    tokenizer, options = Tokenizer.from_file(file("tokenizer.json")), onnxruntime.SessionOptions()
+    tokenizer.no_padding()
+    tokenizer.enable_truncation(256)
+    options.intra_op_num_threads = 1
+    model = onnxruntime.InferenceSession(file("onnx/model.onnx"), options)
+
+    @functools.cache
+    def embed(text):
+        ids = numpy.array([tokenizer.encode(text).ids])
+        inputs = {"input_ids": ids, "attention_mask": ids * 0 + 1, "token_type_ids": ids * 0}
+        vector = model.run(None, inputs)[0][0].mean(axis=0)
+        return vector / numpy.linalg.norm(vector)
 
     def by_meaning(query, specs):
         scores = {s.name: embed(f"{s.name}: {s.description}") @ embed(query) for s in specs}
@@ -96,7 +110,7 @@ def main(folder, *flags):
     }
     searches = {"agentloop": ours, "pydantic-ai": pydantic_ai, "LangChain": langchain}
     if "--embeddings" in flags:
-        searches = {"agentloop, with all-MiniLM-L6-v2": embeddings}
+        searches["agentloop, ranking with all-MiniLM-L6-v2"] = embeddings
     print("| Search | MCP | ToolE |\n|---|--:|--:|")
     for title, make in searches.items():
         recalls = []

@@ -28,6 +28,11 @@ def print_pending(console: Console, call: PendingCall) -> None:
         case _:
             shown = safe_json(call.arguments, indent=2)
     console.print(Text(shown, "cyan"), soft_wrap=True)
+    if asked := call.question:
+        fields = (asked.schema or {}).get("properties", {})
+        form = "" if asked.schema is None else f"Answer in JSON: {safe_json(fields)}"
+        lines = safe(asked.message), safe_line(asked.url or ""), form
+        console.print(Text("\n".join(filter(None, lines))), soft_wrap=True)
     if call.repeat:
         console.print(REPEAT, style="yellow")
 

@@ -37,11 +37,11 @@ def interrupted(known: CallState) -> ToolFinished:
     """The answer for a call that will get no other."""
     call, started = known.call, known.started
     outcome: Outcome = "cancelled"
-    if known.decided and known.decided.answer:
+    if known.decided and known.decided.answer and not known.question:
         return known.decided.answer
     if started and not started.read_only:
-        outcome = "unknown"
-        notice = UNKNOWN.format(why="the run stopped while this call was running")
+        outcome, state = "unknown", "waited for an answer" if known.question else "was running"
+        notice = UNKNOWN.format(why=f"the run stopped while this call {state}")
     elif started:
         notice = "Cancelled: the run stopped before this call finished."
     elif not known.is_pending:

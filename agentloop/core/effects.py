@@ -10,8 +10,8 @@ from typing import Protocol
 from agentloop.core.keys import Keys
 from agentloop.core.log import Log
 from agentloop.data.errors import Overflow
-from agentloop.data.events import Compacted, Configured, Replied, ToolFinished, Wait
-from agentloop.data.messages import ToolCall
+from agentloop.data.events import Compacted, Configured, Question, Replied, ToolFinished, Wait
+from agentloop.data.messages import ToolCall, ToolResult
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,6 +42,14 @@ class Plan:
 
 
 @dataclass(frozen=True, slots=True)
+class Answered:
+    """A running call's question, with the user's answer, or `None` if the user declined."""
+
+    question: Question
+    result: ToolResult | None
+
+
+@dataclass(frozen=True, slots=True)
 class Job:
     """A call whose turn has come."""
 
@@ -51,6 +59,7 @@ class Job:
     """The idempotency keys of this conversation's writes that may still be running."""
     waits: tuple[Wait, ...] = ()
     """What it has waited for so far."""
+    answered: Answered | None = None
 
 
 class Paused(BaseException):
@@ -58,6 +67,13 @@ class Paused(BaseException):
 
     It is no `Exception`, since it must pass through the user's middleware.
     """
+
+
+class Asking(Paused):
+    """From a tool that has a question. It is called again with the answer, and must go on."""
+
+    def __init__(self, question: Question) -> None:
+        self.question = question
 
 
 class Hold(Protocol):

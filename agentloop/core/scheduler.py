@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from typing import Self
 
 from agentloop.core.answers import annotated, interrupted, is_unknown
-from agentloop.core.effects import Executor, Hold, Job, Paused, Plan
+from agentloop.core.effects import Answered, Executor, Hold, Job, Paused, Plan
 from agentloop.core.keys import ancestors, overlap
 from agentloop.core.log import Log
 from agentloop.core.repeats import ALREADY_DONE, digest
@@ -207,11 +207,13 @@ class Turn:
         if known.finished:
             each.result = known.result
             return None
-        if known.decided and known.decided.answer:
+        if known.decided and known.decided.answer and not known.question:
             return await self._answer(each, known.decided.answer)
         if plan.problem and not stale:
             return await self._refuse(each, "invalid", plan.problem)
-        if known.started and not (plan.read_only or plan.idempotent or plan.nested):
+        if known.started and not (
+            plan.read_only or plan.idempotent or plan.nested or known.question
+        ):
             return await self._answer(each, interrupted(known))
 
         waits = await self._wait_for(each.earlier)
@@ -226,7 +228,7 @@ class Turn:
             return await self._refuse(each, "invalid", plan.problem)
         if failure := self._failed_write(each):
             return await self._refuse(each, "skipped", failure)
-        if known.decided and not known.decided.approved:
+        if known.decided and not (known.decided.approved or known.question):
             reason = known.decided.reason
             return await self._refuse(each, "denied", "Not run: the user denied it.", reason)
         if self._is_overtaken(each, known):
@@ -285,7 +287,7 @@ class Turn:
         if not (await self._ask_approval(each, known) or plan.problem) and plan.external:
             # Whoever answers gets them in order, but cannot wait for a call that runs here.
             waiting = (self._known(other).asked for other in each.earlier if not other.result)
-            if all(isinstance(asked, AnswerAsked) for asked in waiting):
+            if all(isinstance(asked, AnswerAsked) and not asked.question for asked in waiting):
                 await self._record(each, AnswerAsked(plan.call, plan.read_only, plan.signature))
 
     async def _ask_approval(self, each: Scheduled, known: CallState) -> bool:
@@ -299,11 +301,16 @@ class Turn:
 
     async def _run(self, each: Scheduled, known: CallState, waits: list[Wait]) -> None:
         plan, root = each.plan, self._log.root
-        if known.asked and known.decided:
+        answered = None
+        if known.question and known.decided:
+            answer = known.decided.answer
+            answered = Answered(known.question, answer.result if answer else None)
+            plan = each.plan = replace(plan, approval=known.was_approved, conditional=False)
+        elif known.asked and known.decided:
             waits.append(Wait("approval", known.decided.at - known.asked.at))
             plan = each.plan = replace(plan, approval=True, conditional=False)
         unknown = tuple(filter(None, root.unknown_writes.values()))
-        job = Job(plan, self._idempotency_key(plan, known), unknown, tuple(waits))
+        job = Job(plan, self._idempotency_key(plan, known), unknown, tuple(waits), answered)
         try:
             if (hold := await self._executor.acquire(job)) is None:
                 return await self._refuse(each, "skipped", BLOCKED)
@@ -313,6 +320,9 @@ class Turn:
                 hold.release()
         except Paused:
             return None
+        if finished and finished.question:
+            asked = AnswerAsked(plan.call, plan.read_only, plan.signature, finished.question)
+            return await self._record(each, asked)
         return await self._answer(each, finished) if finished else None
 
     async def _run_held(
@@ -336,7 +346,7 @@ class Turn:
             await self._record(each, AnswerAsked(call, plan.read_only, plan.signature))
             return None
         if hold.waits or plan is not job.plan:
-            job = Job(plan, job.idempotency_key, job.unknown_writes, (*job.waits, *hold.waits))
+            job = replace(job, plan=plan, waits=(*job.waits, *hold.waits))
         is_first, now = known.started is None, self._log.clock()
         entry = ToolStarted(
             call, plan.read_only, plan.signature, job.idempotency_key, job.waits, at=now

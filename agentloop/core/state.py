@@ -59,7 +59,13 @@ class CallState:
     edited_from: ToolCall | None = None
     approved_first: bool = False
     """It was approved before any message that is in the inbox came."""
+    was_approved: bool = False
     inner: "State | None" = None
+
+    @property
+    def question(self) -> events.Question | None:
+        """What it asked once it had started, until it is started again with the answer."""
+        return self.asked.question if isinstance(self.asked, events.AnswerAsked) else None
 
     @property
     def is_pending(self) -> bool:
@@ -144,6 +150,8 @@ class State:
                     call.first_started_at = entry.at
                     for state in () if entry.read_only else states:
                         state.writes.append(call)
+                if call.question:
+                    call.asked = call.decided = None
                 call.started = entry
             case events.ToolFinished(result=result):
                 self._call(ToolCall(result.call_id, result.name)).finished = entry
@@ -165,6 +173,7 @@ class State:
             case events.Decided():
                 call = self.calls[entry.call_id]
                 call.decided, call.approved_first = entry, not states[0].inbox
+                call.was_approved |= entry.approved and isinstance(call.asked, events.ApprovalAsked)
                 if entry.arguments is not None:
                     call.edited_from = call.call
                     call.call = replace(call.call, arguments=entry.arguments)

@@ -212,12 +212,26 @@ class ApprovalAsked(_Entry):
 
 
 @dataclass(frozen=True, slots=True)
+class Question:
+    """What a running tool, such as an MCP server's, asks the user. It is the tool's own text."""
+
+    message: str
+    schema: Json | None = None
+    """The JSON Schema of the answer, if it takes one."""
+    url: str | None = None
+    """A page that the user is asked to visit first."""
+    state: Json = field(default_factory=dict, repr=False)
+    """What the tool needs to go on."""
+
+
+@dataclass(frozen=True, slots=True)
 class AnswerAsked(_Entry):
-    """A call of an external tool waits for its result."""
+    """An external tool's call waits for its result, or another for the answer to its `question`."""
 
     call: ToolCall
     read_only: bool = False
     signature: str = ""
+    question: Question | None = None
     type: Literal["answer_asked"] = field(default="answer_asked", repr=False)
 
 
@@ -268,6 +282,8 @@ class ToolFinished(_Entry):
     max_tokens: int | None = None
     error: str = ""
     """The type of the exception that the tool raised."""
+    question: Question | None = field(default=None, repr=False)
+    """From an executor: the call is not over, and asks this. Such an entry is never logged."""
     type: Literal["tool_finished"] = field(default="tool_finished", repr=False)
 
 

@@ -1,5 +1,6 @@
 """Decides which of the servers' tools the model gets, and under which options."""
 
+import re
 from collections.abc import Collection, Mapping
 from fnmatch import fnmatchcase
 from typing import TypedDict, cast
@@ -19,6 +20,8 @@ class Choice(TypedDict, total=False):
     options: Mapping[str, Options]
     instructions: bool
     connect_timeout: float
+    required: bool | Patterns
+    elicitation: bool
 
 
 def listed(patterns: bool | Patterns) -> list[str]:
@@ -27,7 +30,7 @@ def listed(patterns: bool | Patterns) -> list[str]:
     return [patterns] if isinstance(patterns, str) else list(patterns)
 
 
-def _matches(name: str, patterns: bool | Patterns) -> bool:
+def matches(name: str, patterns: bool | Patterns) -> bool:
     return any(name == pattern or fnmatchcase(name, pattern) for pattern in listed(patterns))
 
 
@@ -42,11 +45,17 @@ def checked(choice: Choice) -> Choice:
     return choice
 
 
-def check_patterns(choice: Choice, names: Collection[str]) -> None:
-    """Refuse a pattern that matches nothing: a misspelt one would drop an approval unnoticed."""
+def check_patterns(choice: Choice, names: Collection[str], absent: Collection[str]) -> None:
+    """Refuse a pattern that matches nothing: a misspelt one would drop an approval unnoticed.
+
+    `absent` has the prefixes of the servers that are down, whose tools a pattern may be for.
+    """
     for key in ("include", "exclude", "trust_hints", "options"):
         for pattern in listed(choice.get(key, ())):  # type: ignore[arg-type]
-            if pattern != "*" and not any(_matches(name, pattern) for name in names):
+            fixed = re.split(r"[*?[]", pattern)[0]
+            if any(fixed.startswith(prefix) or prefix.startswith(fixed) for prefix in absent):
+                continue
+            if pattern != "*" and not any(matches(name, pattern) for name in names):
                 raise ConfigError(
                     f"{pattern!r} in {key} matches no MCP tool. There are: {', '.join(names)}."
                 )
@@ -54,12 +63,12 @@ def check_patterns(choice: Choice, names: Collection[str]) -> None:
 
 def options_for(choice: Choice, name: str, read_only_hint: bool) -> Options | None:
     """The options of a tool, or `None` if it is left out."""
-    if not _matches(name, choice.get("include", "*")) or _matches(name, choice.get("exclude", ())):
+    if not matches(name, choice.get("include", "*")) or matches(name, choice.get("exclude", ())):
         return None
-    trusted = _matches(name, choice.get("trust_hints", False))
+    trusted = matches(name, choice.get("trust_hints", False))
     options: Options = {"read_only": read_only_hint and trusted}
     given = choice.get("options", {})
     for pattern in sorted(given, key=lambda pattern: (pattern == name, pattern != "*")):
-        if _matches(name, pattern):
+        if matches(name, pattern):
             options |= given[pattern]
     return options

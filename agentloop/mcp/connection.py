@@ -10,6 +10,8 @@ from typing import Any
 import anyio
 import httpx2
 from mcp import Client, MCPError, types
+from mcp.client.oauth import OAuthError
+from mcp.client.session import ElicitationFnT
 from mcp.client.subscriptions import SubscriptionLost
 from mcp.shared.exceptions import ConnectionClosedError
 from mcp.shared.message import SessionMessage
@@ -22,8 +24,16 @@ _PROBE_ID = 1  # of `server/discover`, the SDK's first request
 _SUBSCRIBE_SECONDS = 2.0
 
 
+def auth_failure(error: BaseException) -> str:
+    """Why `auth` gave up, if it did. Its own words may quote the authorisation server's."""
+    failures = (each for each in (error, error.__cause__) if isinstance(each, OAuthError))
+    return next((f"authorization failed ({type(e).__name__}: {e.reason})" for e in failures), "")
+
+
 def describe(error: Exception) -> str:
     """Why a request failed, in the server's words if it gave any. They may hold secrets."""
+    if failure := auth_failure(error):
+        return failure
     if isinstance(cause := error.__cause__, StatusError):
         return f"{cause}: {cause.body}" if cause.body else str(cause)
     if isinstance(error, MCPError):
@@ -35,8 +45,14 @@ def describe(error: Exception) -> str:
 class Connection:
     """It starts connecting at once. `client` waits until it has."""
 
-    def __init__(self, endpoint: Endpoint, timeout: float, on_change: Callable[[], None]) -> None:
-        self.usable = True
+    def __init__(
+        self,
+        endpoint: Endpoint,
+        timeout: float,
+        on_change: Callable[[], None],
+        on_question: ElicitationFnT | None,
+    ) -> None:
+        self.usable, self._on_question = True, on_question
         self._endpoint, self._timeout, self._on_change = endpoint, timeout, on_change
         self._sse = endpoint.sse or endpoint.url.partition("?")[0].endswith("/sse")
         self._client: Client | None = None
@@ -57,7 +73,7 @@ class Connection:
                 hint = "To see what it prints, pass stderr=sys.stderr."
                 raise ServerError(
                     f"Cannot connect to the MCP server {self._endpoint.name}: {self._problem}. "
-                    f"{'Check its URL and headers.' if self._endpoint.url else hint}"
+                    f"{'Check its URL, headers and auth.' if self._endpoint.url else hint}"
                 )
             yield self._client
         finally:
@@ -100,6 +116,7 @@ class Connection:
                     # A result that misses its schema must not turn a write that ran into an error.
                     validate_tool_results=False,
                     cache=None,
+                    elicitation_callback=self._on_question,
                 ) as client,
                 anyio.create_task_group() as tasks,
             ):
@@ -132,6 +149,8 @@ class Connection:
         """Why connecting failed. An HTTP client's own words would quote the URL or a header."""
         while isinstance(error, BaseExceptionGroup):
             error = error.exceptions[0]
+        if failure := auth_failure(error):
+            return failure
         if isinstance(error, ConnectionClosedError):
             if error.__cause__:
                 return f"the request failed with {type(error.__cause__).__name__}"

@@ -3,9 +3,10 @@
 import itertools
 import os
 import re
+from collections import deque
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TextIO
+from typing import Any, TextIO
 from urllib.parse import parse_qsl, unquote, urlsplit
 
 from agentloop.data.errors import AgentError, ConfigError
@@ -55,6 +56,9 @@ class Endpoint:
     """The tools that its entry switches off."""
     secrets: Mapping[str, str] = field(default_factory=dict)
     """The variables in its entry, which may have gone into its arguments."""
+    auth: Any = None
+    tokens: deque[str] = field(default_factory=lambda: deque(maxlen=32))
+    """The latest `Authorization` headers that `auth` has made."""
 
     def __post_init__(self) -> None:
         if not (self.command or host_of(self.url)):
@@ -67,6 +71,11 @@ class Endpoint:
             raise ConfigError(
                 f"The command, arguments, env and headers of the MCP server {self.name} must "
                 "each be text."
+            )
+        if not (self.auth is None or (self.url and hasattr(self.auth, "async_auth_flow"))):
+            raise ConfigError(
+                f"The auth of the MCP server {self.name} must be an object such as those of "
+                "mcp.client.oauth, and is only for a server that has a URL."
             )
         for key, value in self.headers.items():
             if not (value.isascii() and value.isprintable() and value == value.strip()):
@@ -88,6 +97,7 @@ class Endpoint:
     def _settings(self) -> list[tuple[str, str]]:
         pairs = [*self.secrets.items(), *self.env.items(), *self.headers.items()]
         pairs += [(name, word) for name, value in self.headers.items() for word in value.split()]
+        pairs += [("token", header.split()[-1]) for header in tuple(self.tokens)]
         flags = [pair for pair in itertools.pairwise(self.args) if pair[0].startswith("--")]
         flags += [arg.partition("=")[::2] for arg in self.args]
         pairs += [(flag, value) for flag, value in flags if _CREDENTIAL.search(flag)]

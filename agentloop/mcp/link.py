@@ -10,12 +10,14 @@ from collections.abc import Awaitable, Callable, Coroutine
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
-from mcp import Client, types
+from mcp import Client, MCPError, types
 from mcp.shared.exceptions import ConnectionClosedError
 
+from agentloop.core.effects import Answered
 from agentloop.data.errors import AgentError
 from agentloop.data.messages import Json
 from agentloop.mcp.connection import Connection, describe
+from agentloop.mcp.elicitation import Elicitation, Outcome
 from agentloop.mcp.endpoints import MAX_ERROR, Endpoint, ServerError
 from agentloop.mcp.transports import StatusError
 
@@ -40,11 +42,15 @@ class Link(threading.Thread):
     `on_change` is called on this thread, once a change that the server announced is in `listing`.
     """
 
-    def __init__(self, endpoint: Endpoint, timeout: float, on_change: Callable[[], None]) -> None:
+    def __init__(
+        self, endpoint: Endpoint, timeout: float, on_change: Callable[[], None], may_ask: bool
+    ) -> None:
         super().__init__(name="agentloop-mcp", daemon=True)
         self.listing: Listing | None = None
         self.connected_at = 0.0
         self._endpoint, self._timeout, self._on_change = endpoint, timeout, on_change
+        self._elicitation = Elicitation(endpoint)
+        self._on_question: Any = self._elicitation.on_request if may_ask else None
         self._listing_lock, self._stale = asyncio.Lock(), False
         self._relisting: asyncio.Task[None] | None = None
         self._loop = asyncio.new_event_loop()
@@ -75,16 +81,33 @@ class Link(threading.Thread):
         await self._on_thread(self._list())
 
     async def call_tool(
-        self, name: str, arguments: Json, report: Callable[[Json], None]
-    ) -> types.CallToolResult:
+        self, name: str, arguments: Json, report: Callable[[Json], None], answered: Answered | None
+    ) -> Outcome:
         async def tell(progress: float, total: float | None, message: str | None) -> None:
             message = message and self._endpoint.credential_filter()(message)
             report({"progress": progress, "total": total, "message": message})
 
-        async def call() -> types.CallToolResult:
-            result = await self._request(
-                lambda client: client.call_tool(name, arguments, progress_callback=tell)
-            )
+        async def send(responses: Json | None, state: str | None) -> types.Result:
+            def once(client: Client) -> Awaitable[types.Result]:
+                return client.session.call_tool(
+                    name,
+                    arguments,
+                    progress_callback=tell,
+                    input_responses=responses,
+                    request_state=state,
+                    allow_input_required=True,
+                )
+
+            try:
+                return await self._request(once)
+            except MCPError as error:
+                if error.code != types.HEADER_MISMATCH:
+                    raise
+            await self._list()  # it was refused unread, for headers made from a stale schema
+            return await self._request(once)
+
+        async def call() -> Outcome:
+            result = await self._elicitation.call(send, answered)
             if self._relisting:  # the model's next step should have the tools that this call added
                 await asyncio.wait([self._relisting], timeout=_RELIST_SECONDS)
             return result
@@ -158,7 +181,9 @@ class Link(threading.Thread):
                 self._tools_changed()  # a server that has restarted may have others
             self.connected_at = time.time()
             self._connections = [old for old in self._connections if not old.owner.done()]
-            self._connections.append(Connection(self._endpoint, self._timeout, self._tools_changed))
+            self._connections.append(
+                Connection(self._endpoint, self._timeout, self._tools_changed, self._on_question)
+            )
         return self._connections[-1]
 
 
@@ -172,5 +197,11 @@ def _stop_servers() -> None:
 
 
 # These log a URL's key, and whatever else a server prints. Other threads' records are kept.
-for _name in ("httpx2", "mcp.client.sse", "mcp.client.stdio", "mcp.client.streamable_http"):
+for _name in (
+    "httpx2",
+    "mcp.client.sse",
+    "mcp.client.stdio",
+    "mcp.client.streamable_http",
+    "mcp.client.auth.oauth2",
+):
     logging.getLogger(_name).addFilter(lambda _: not isinstance(threading.current_thread(), Link))

@@ -13,7 +13,8 @@ from agentloop.core.answers import UNKNOWN
 from agentloop.data.errors import HarnessToolError, ToolError
 from agentloop.data.jsontext import dumps, loads
 from agentloop.data.messages import Content, Json, Media, Text, ToolResult
-from agentloop.mcp.connection import describe
+from agentloop.mcp.connection import auth_failure, describe
+from agentloop.mcp.elicitation import Lost
 from agentloop.mcp.endpoints import MAX_ERROR, Endpoint, ServerError
 from agentloop.mcp.transports import StatusError
 from agentloop.tools.definition import Options
@@ -128,6 +129,15 @@ async def failure_of(error: Exception, endpoint: Endpoint, options: Options) -> 
     server, cause = f"the MCP server {endpoint.name}", error.__cause__
     if isinstance(error, ServerError):
         raise HarnessToolError(f"Not run. {error}", retry=True) from None
+    if isinstance(error, ToolError):
+        raise error
+    if failure := auth_failure(error):
+        raise HarnessToolError(f"Not run: for {server}, {failure}.") from None
+    if isinstance(error, Lost):
+        why = f"{server} had asked a question, and the connection that it asked on has ended"
+        if options["read_only"]:
+            raise HarnessToolError(f"Error: {why}. Call it again.") from None
+        return ToolResult("", "", (), "unknown", UNKNOWN.format(why=why))
     if isinstance(cause, _NEVER_SENT):
         raise HarnessToolError(f"Not run: {server} cannot be reached.", retry=True) from None
     words = endpoint.redact(describe(error))

@@ -10,18 +10,20 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self, TextIO, Unpack
 
+from agentloop.core.effects import Asking
 from agentloop.data.errors import ConfigError, require
 from agentloop.data.jsontext import dumps
 from agentloop.data.messages import ToolResult
-from agentloop.mcp.choice import Choice, check_patterns, checked, listed, options_for
+from agentloop.mcp.choice import Choice, check_patterns, checked, listed, matches, options_for
 from agentloop.mcp.config import read_config
-from agentloop.mcp.endpoints import Endpoint, host_of
+from agentloop.mcp.endpoints import Endpoint, ServerError, host_of
 from agentloop.tools.attempts import logger
 from agentloop.tools.context import Context
 from agentloop.tools.definition import Options, Tool
 from agentloop.tools.threads import run_blocking
 
 if TYPE_CHECKING:
+    from httpx2 import Auth
     from mcp import types
 
     from agentloop.mcp.link import Link, Listing
@@ -31,6 +33,7 @@ _RESTARTED = (
     "[This tool's server has been restarted or reconnected since your earlier calls. What it held "
     "in memory, such as an open page, a login or a transaction, may be gone.]"
 )
+_DOWN = "The MCP server {} is down, so you do not have its tools. If the task needs them, say so."
 
 
 class _LiveTools(list[Tool]):
@@ -52,15 +55,25 @@ class Servers:
         options: Patterns, each to options as for `tool`.
         instructions: Whether the servers' own instructions join the agent's. `True` by default.
         connect_timeout: Seconds for a server to start, and to list its tools. 60 by default.
+        required: `True`, or the names of the servers, without which a run raises. With `False`,
+            it goes on without any that is down. Left out, it goes on unless all of them are.
+        elicitation: Whether a server may pause a run with a question. `True` by default.
     """
 
     def __init__(self, endpoints: Sequence[Endpoint], **choice: Unpack[Choice]) -> None:
         require("mcp", "mcp")
         self._endpoints, self._choice = endpoints, checked(choice)
         self._lock = threading.Lock()
-        self._users, self._just_started = 0, False
+        self._users = 0
+        self._checked_without: set[int] | None = None
+        """The servers that were down when the patterns were last checked."""
+        self._down: set[int] = set()
+        names = [endpoint.name for endpoint in endpoints]
+        for pattern in listed(self._choice.get("required", ())):
+            if names and not any(matches(name, pattern) for name in names):
+                raise ConfigError(f"{pattern!r} in required is none of: {', '.join(names)}.")
         self._links: list[Link] = []
-        self._listings: list[Listing] = []
+        self._listings: list[Listing | None] = []
         self._tools = _LiveTools()
         self._tools.keep_open = self._keep_open
 
@@ -96,12 +109,17 @@ class Servers:
             # A fork leaves the links' threads behind.
             if not (self._users and all(link.is_alive() for link in self._links)):
                 timeout = self._choice.get("connect_timeout", 60.0)
-                self._links = [Link(each, timeout, self._update) for each in self._endpoints]
-                self._just_started = True
+                asks = self._choice.get("elicitation", True)
+                self._links = [Link(each, timeout, self._update, asks) for each in self._endpoints]
+                self._checked_without, self._down = None, set()
             self._users += 1
-        tasks = [asyncio.create_task(link.list_tools()) for link in self._links]
+        tasks = [asyncio.create_task(self._list(index)) for index in range(len(self._links))]
         try:
-            await asyncio.gather(*tasks)
+            errors = [error for error in await asyncio.gather(*tasks) if error]
+            if errors and len(errors) == len(tasks) and "required" not in self._choice:
+                raise ServerError(" ".join(map(str, errors)))
+            for error in errors:
+                logger.warning("The run goes on without an MCP server. %s", error)
             self._update()
             return self._tools
         except BaseException:
@@ -109,6 +127,18 @@ class Servers:
                 task.cancel()
             await self._close()
             raise
+
+    async def _list(self, index: int) -> ServerError | None:
+        """Gives the error of a server that is down, unless it is required."""
+        try:
+            await self._links[index].list_tools()
+        except ServerError as error:
+            if matches(self._endpoints[index].name, self._choice.get("required", ())):
+                raise
+            self._down.add(index)
+            return error
+        self._down.discard(index)
+        return None
 
     async def _close(self) -> None:
         for link in self._release():
@@ -138,29 +168,33 @@ class Servers:
     def _update(self) -> None:
         """Make the tools again, if the servers' listings have changed."""
         with self._lock:
-            listings = [link.listing for link in self._links if link.listing]
-            if len(listings) < len(self._endpoints):
+            down = set(self._down)
+            listings = [None if n in down else link.listing for n, link in enumerate(self._links)]
+            up = {index: listing for index, listing in enumerate(listings) if listing}
+            if len(up) + len(down) < len(self._endpoints):
                 return
             offered = {
                 (index, endpoint.prefix + item.name): item
                 for index, endpoint in enumerate(self._endpoints)
-                for item in listings[index].tools
+                for item in (up[index].tools if index in up else ())
                 if item.name not in endpoint.without
                 and (endpoint.only is None or item.name in endpoint.only)
             }
-            if self._just_started:  # later, a pattern's tool may rightly have gone
-                check_patterns(self._choice, [name for _, name in offered])
-                self._just_started = False
+            # Only as servers first come up: later, a pattern's tool may rightly have gone.
+            if self._checked_without is None or self._checked_without - down:
+                absent = [self._endpoints[index].prefix for index in down]
+                check_patterns(self._choice, [name for _, name in offered], absent)
+                self._checked_without = down & (self._checked_without or down)
             if listings == self._listings:
                 return
-            tools, notes = [], {}
+            tools, notes = [], {n: _DOWN.format(self._endpoints[n].name) for n in sorted(down)}
             for (index, name), item in offered.items():
                 hint = bool(item.annotations and item.annotations.read_only_hint)
                 options = options_for(self._choice, name, hint)
                 if options is not None and (tool := self._tool(index, name, item, options)):
                     tools.append(tool)
                     if self._choice.get("instructions", True) and index not in notes:
-                        notes[index] = _instructions(self._endpoints[index], listings[index])
+                        notes[index] = _instructions(self._endpoints[index], up[index])
             self._listings, self._tools[:] = listings, tools
             self._tools.instructions = "\n\n".join(filter(None, notes.values()))
 
@@ -179,9 +213,13 @@ class Servers:
             if not (links := self._links):
                 raise ConfigError(f"The MCP tool {name} was called after its server was closed.")
             try:
-                answer = await links[index].call_tool(item.name, arguments, ctx.progress)
+                answer = await links[index].call_tool(
+                    item.name, arguments, ctx.progress, ctx.answered
+                )
             except Exception as error:
                 return await failure_of(error, endpoint, options)
+            if isinstance(answer, Asking):
+                raise answer
             result = result_of(answer, item, endpoint)
             if self._links and _has_restarted(self._links[index], endpoint, ctx):
                 data = result.structured or dumps(result.value).decode()  # all that a script gets
@@ -251,6 +289,7 @@ def http(
     url: str,
     *,
     headers: Mapping[str, str] | None = None,
+    auth: "Auth | None" = None,
     prefix: str = "",
     **choice: Unpack[Choice],
 ) -> Servers:
@@ -258,10 +297,13 @@ def http(
 
     Args:
         headers: Sent with each request, such as `Authorization`.
+        auth: Gets and renews tokens: one of the classes in `mcp.client.oauth`.
         prefix: Goes before its tools' names, to tell them from others.
     """
     name = prefix.strip("_") or host_of(url) or "given"
-    return Servers([Endpoint(name, prefix, url=url, headers=dict(headers or {}))], **choice)
+    return Servers(
+        [Endpoint(name, prefix, url=url, headers=dict(headers or {}), auth=auth)], **choice
+    )
 
 
 def from_config(
@@ -269,6 +311,7 @@ def from_config(
     *,
     servers: Collection[str] | None = None,
     inputs: Mapping[str, str] | None = None,
+    auth: "Mapping[str, Auth] | None" = None,
     stderr: TextIO | None = None,
     **choice: Unpack[Choice],
 ) -> Servers:
@@ -279,8 +322,12 @@ def from_config(
     Args:
         servers: The entries to use. Left out, all that are not disabled.
         inputs: The values for VS Code's `${input:ID}`.
+        auth: Entries' names, each to an `auth` as for `http`.
         stderr: An open file for the servers' error output, which is otherwise discarded.
     """
     names = None if servers is None else listed(servers)
     endpoints = read_config(Path(path).expanduser(), names, inputs or {})
-    return Servers([replace(endpoint, stderr=stderr) for endpoint in endpoints], **choice)
+    auth, known = auth or {}, [endpoint.name for endpoint in endpoints]
+    if not isinstance(auth, Mapping) or auth.keys() - known:
+        raise ConfigError(f"auth must be a dict whose keys are among: {', '.join(known)}.")
+    return Servers([replace(e, stderr=stderr, auth=auth.get(e.name)) for e in endpoints], **choice)

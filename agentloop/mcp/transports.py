@@ -40,11 +40,29 @@ async def open_streams(
 ) -> AsyncIterator[Any]:
     """The SDK's pair of streams, for incoming and outgoing messages."""
 
+    async def note_token(request: httpx2.Request) -> None:
+        token = request.headers.get("authorization", "").strip()
+        if token and token not in endpoint.tokens:
+            endpoint.tokens.append(token)
+
+    class Checked(httpx2.AsyncClient):
+        """A response hook would also see the refusals that `auth` goes on to mend."""
+
+        async def send(self, request: httpx2.Request, **options: Any) -> httpx2.Response:
+            response = await super().send(request, **options)
+            try:
+                await on_response(response)
+            except BaseException:
+                await response.aclose()
+                raise
+            return response
+
     def http(*_: object, **__: object) -> httpx2.AsyncClient:
-        return httpx2.AsyncClient(
+        return Checked(
             headers=endpoint.headers,
+            auth=endpoint.auth,
             timeout=httpx2.Timeout(None, connect=timeout),  # each tool has its own
-            event_hooks={"response": [on_response]},
+            event_hooks={"request": [note_token] if endpoint.auth else []},
         )
 
     async with contextlib.AsyncExitStack() as stack:

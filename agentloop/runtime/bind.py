@@ -5,7 +5,7 @@ A local run, a Temporal worker and a replay all put an agent together here.
 
 import inspect
 from collections.abc import Awaitable, Callable, Sequence
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, ExitStack
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -65,6 +65,7 @@ class Binder:
     limits: Limits = field(init=False)
     _slots: tuple[Slots, ...] = field(init=False)
     toolsets: dict[int, Sequence[Tool]] = field(init=False, default_factory=dict)
+    kept_inside: list[ExitStack] = field(init=False, default_factory=list)
     _bindings: dict[Spec, tuple[list[Tool], Binding]] = field(init=False, default_factory=dict)
     _agents: dict[str, Spec] = field(init=False)
     _searching: dict[Spec, str] = field(init=False, default_factory=dict)
@@ -195,7 +196,9 @@ class Binder:
         model, output = self._model(spec), spec.output
         budgets = (*self.limits.outer, (self.limits, log.state))
         search = self._search(spec, tools, max_tools_of(model))
-        executor = self._executor(spec, tools, log, search, Inherited(model, self._slots, budgets))
+        executor = self._executor(
+            spec, tools, log, search, Inherited(model, self._slots, budgets, self.kept_inside)
+        )
         toolsets = (self.toolsets.get(id(item)) for item in spec.tools)
         guidance = [getattr(each, "instructions", "") for each in toolsets if each is not None]
         template = Request(

@@ -9,7 +9,7 @@ from typing import Any
 from agentloop.core.log import Log
 from agentloop.core.state import CallState
 from agentloop.data.errors import PauseError, ToolError
-from agentloop.data.events import AnswerAsked, Decided, ToolFinished
+from agentloop.data.events import AnswerAsked, Decided, Question, ToolFinished
 from agentloop.data.jsontext import dumps, loads
 from agentloop.data.messages import Json, Text, ToolCall, ToolResult
 from agentloop.tools.attempts import as_result
@@ -90,6 +90,9 @@ async def checked(log: Log, decisions: Decisions | None, executor_at: ExecutorAt
         if isinstance(decision, Approve):
             arguments = _edited(executor, known.call, decision.arguments)
             decided[call_id] = replace(decided[call_id], arguments=arguments)
+        elif isinstance(decision, Answer) and known.question:
+            answer = ToolFinished(_reply(known.question, known.call, decision.value))
+            decided[call_id] = replace(decided[call_id], answer=answer)
         elif isinstance(decision, Answer):
             result = _answered(tool, known.call, decision.value)
             result = replace(result, pinned=tool.policy.pinned and not result.is_error)
@@ -112,6 +115,31 @@ def _edited(executor: LocalExecutor, call: ToolCall, changes: Json) -> Json | No
     if problem:
         raise PauseError(f"{call.name} cannot be approved so, and is still pending. {problem}")
     return None if dumps(edited.arguments) == dumps(call.arguments) else edited.arguments
+
+
+def _reply(question: Question, call: ToolCall, value: Any) -> ToolResult:
+    """The answer to a running call's question. A person may type it as JSON."""
+    import jsonschema  # slow to import
+    from referencing import Registry  # an empty one, so that no `$ref` is fetched
+
+    if isinstance(value, ToolError):
+        return ToolResult(call.id, call.name, outcome="error")
+    try:
+        text = "null"
+        if question.schema is not None:
+            text = value if isinstance(value, str) else dumps(value).decode()
+            jsonschema.validate(form := loads(text), question.schema, registry=Registry())
+            fields = question.schema.get("properties", {})
+            if not isinstance(form, dict) or form.keys() - fields.keys():
+                raise ValueError(f"it must be an object, of only: {', '.join(fields)}")
+            if any(each is None or isinstance(each, dict) for each in form.values()):
+                raise ValueError("each value must be text, a number, true, false or a list")
+    except (ValueError, jsonschema.ValidationError, jsonschema.SchemaError) as error:
+        raise PauseError(
+            f"That answer does not fit what {call.name} asks, so the call is still pending: "
+            f"{getattr(error, 'message', error)}."
+        ) from None
+    return ToolResult(call.id, call.name, (Text(text),), is_json=True)
 
 
 def _answered(tool: Tool, call: ToolCall, value: Any) -> ToolResult:

@@ -35,22 +35,28 @@ class Pause:
     _is_copy: bool = False
     _kept: ExitStack | None = None
 
-    def keep_open(self, toolsets: Iterable[object]) -> None:
-        """Keep the state of the toolsets that can, until this pause is consumed or dropped."""
+    def keep_open(self, toolsets: Iterable[object], inner: Iterable[ExitStack]) -> ExitStack:
+        """Keep the state of the toolsets that can, until this pause is resumed or dropped.
+
+        `inner` is what the pauses of its sub-agents keep.
+        """
         self._kept = ExitStack()
         for toolset in toolsets:
             if hasattr(toolset, "keep_open"):
                 toolset.keep_open(self._kept)
+        for kept in inner:
+            self._kept.push(kept)
+        return self._kept
 
     def __getstate__(self) -> dict[str, Any]:
         if self.log and not self._is_copy:
             _copied.setdefault(self.position, False)
         return vars(self) | {"_is_copy": True, "_kept": None}
 
-    def consume(self) -> None:
+    def consume(self, resumed: ExitStack) -> None:
         """Raise unless this is the first resume of the pause, or of any copy of it."""
-        if self._kept:  # the resumed run has opened them for itself
-            self._kept.close()
+        if self._kept:  # a sub-agent opens its own only once it is entered again
+            resumed.push(self._kept)
         if self.log is None:
             return
         if self._process != os.getpid() or (self._is_copy and self.position not in _copied):

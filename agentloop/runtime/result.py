@@ -9,7 +9,7 @@ from typing_extensions import TypeVar
 from agentloop.core.answers import history
 from agentloop.core.log import Log
 from agentloop.data.errors import PauseError
-from agentloop.data.events import ApprovalAsked
+from agentloop.data.events import ApprovalAsked, Question
 from agentloop.data.messages import Message, ToolCall
 from agentloop.data.usage import Usage
 from agentloop.runtime.decisions import pending
@@ -25,6 +25,8 @@ class PendingCall(ToolCall):
     kind: Literal["approval", "external"] = "approval"
     repeat: bool = False
     """It waits because an identical call may already have taken effect."""
+    question: Question | None = None
+    """What it asks, if it has begun to run. Its `Answer` is then to this, and is not its result."""
 
 
 def pending_calls(log: Log) -> list[PendingCall]:
@@ -35,7 +37,7 @@ def pending_calls(log: Log) -> list[PendingCall]:
         if isinstance(known.asked, ApprovalAsked):
             calls.append(replace(call, repeat=known.asked.repeat))
         else:
-            calls.append(replace(call, kind="external"))
+            calls.append(replace(call, kind="external", question=copy.deepcopy(known.question)))
     return calls
 
 

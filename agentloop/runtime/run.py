@@ -3,7 +3,7 @@
 import asyncio
 import os
 import threading
-from contextlib import AsyncExitStack, suppress
+from contextlib import AsyncExitStack, ExitStack, suppress
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -169,7 +169,7 @@ class Run:
         with _starting:
             self.admit()
             if self.pause:
-                self.pause.consume()
+                self.pause.consume(stack.enter_context(ExitStack()))
             run_id = os.urandom(16).hex() if self.opening else log.state.start.run_id
             span = trace.begin(log, self.session)
             entry = started(log, run_id, self.opening, binding.configured, span, self.deps)
@@ -191,8 +191,10 @@ class Run:
 
         await Loop(log, bind, binder.limits).run()
         result = self.result(binding)
-        if result.pause and not log.path:
-            result.pause.keep_open(binder.toolsets.values())
+        if result.pause:
+            held = result.pause.keep_open(binder.toolsets.values(), binder.kept_inside)
+            if self.inherited:
+                self.inherited.kept.append(held)
         return result
 
     def admit(self) -> None:

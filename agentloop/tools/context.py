@@ -1,12 +1,13 @@
 """What tools, middleware and instructions are told about the run they are in."""
 
+from contextlib import ExitStack
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Generic
 
 from typing_extensions import TypeVar
 
 if TYPE_CHECKING:
-    from agentloop.core.effects import Scope
+    from agentloop.core.effects import Answered, Scope
     from agentloop.core.limits import Limits
     from agentloop.core.state import State
     from agentloop.models.protocol import Model
@@ -22,6 +23,8 @@ class Inherited:
     model: "Model"
     slots: "tuple[Slots, ...]"
     budgets: "tuple[tuple[Limits, State], ...]"
+    kept: list[ExitStack] = field(default_factory=list)
+    """Takes the toolsets that a paused sub-agent keeps open, for the caller's pause to hold."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -40,6 +43,8 @@ class Context(Generic[Deps]):
 
     hidden_tools: tuple[str, ...] = field(default=(), repr=False, compare=False)
     """For `search_tools`, those that it must not give."""
+    answered: "Answered | None" = field(default=None, repr=False, compare=False)
+    """For a tool that raised `Asking`, and is now called again."""
 
     def progress(self, value: Any) -> None:
         """From a tool, sync or async: give the run's stream a `ToolProgress` event."""

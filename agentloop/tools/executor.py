@@ -13,7 +13,7 @@ from typing import Any
 
 from pydantic_core import to_jsonable_python
 
-from agentloop.core.effects import Hold, Job, Paused, Plan, Scope
+from agentloop.core.effects import Asking, Hold, Job, Paused, Plan, Scope
 from agentloop.core.keys import SharedKeys, as_keys
 from agentloop.data.errors import ConfigError, HarnessToolError, ToolError
 from agentloop.data.events import ToolFinished, Wait
@@ -190,19 +190,27 @@ class LocalExecutor:
         attempts, raised = Attempts(tool, call, hold.claim), ""
         key = job.idempotency_key
         context = Context(outer.deps, outer.session, call.id, key, scope, outer.inherited)
-        if call.routing:
-            context = replace(context, hidden_tools=call.routing.hidden)
+        if call.routing or job.answered:
+            hidden = call.routing.hidden if call.routing else ()
+            context = replace(context, hidden_tools=hidden, answered=job.answered)
+        question = None
 
         async def work() -> Any:
-            nonlocal raised
+            nonlocal raised, question
             try:
                 return await self._call(plan, context, attempts)
+            except Asking as asking:
+                question = asking.question
+                raise
             except (Exception, SystemExit) as error:
                 raised = type(error).__name__
                 raise
 
         if (result := await attempts.supervise(work)) is None:
-            raise Paused
+            if question is None:
+                raise Paused
+            waiting = ToolResult(call.id, call.name, notice="It waits for the user's answer.")
+            return ToolFinished(waiting, attempts.count, question=question)
         if tool.policy.pinned and not result.is_error:
             result = replace(result, pinned=True)
         return ToolFinished(result, attempts.count or 1, tool.policy.max_result_tokens, raised)

@@ -69,7 +69,11 @@ class ReplayExecutor(WrappedExecutor):
         if not as_recorded or (offered is not None and call.name not in offered):
             return self.inner.plan(call, offered)
         path = (*self.log.path, call.id)
-        approval, external = (bool(self.record.last(path, k)) for k in (ApprovalAsked, AnswerAsked))
+        approval, asked = (
+            bool(self.record.last(path, ApprovalAsked)),
+            self.record.last(path, AnswerAsked),
+        )
+        external = bool(asked and not asked.question)
         return Plan(call, read_only=True, keys=(), approval=approval, external=external)
 
     async def acquire(self, job: Job) -> Hold | None:
@@ -83,6 +87,8 @@ class ReplayExecutor(WrappedExecutor):
         record, call = self.record, job.plan.call
         path = (*self.log.path, call.id)
         place, recorded = record.place(path, call), record.finished(path)
+        if (asked := record.last(path, AnswerAsked)) and asked.question:
+            return ToolFinished(ToolResult(call.id, call.name), 1, question=asked.question)
         self._check(path, call, place)
         started, tool = record.last(path, ToolStarted), self.inner.tools.get(call.name)
         if started and tool and not record.difference:
@@ -154,7 +160,8 @@ async def run_locally(executor: LocalExecutor, job: Job, scope: Scope) -> ToolFi
     if (hold := await executor.acquire(job)) is None:
         return None
     try:
-        return await executor.run(job, hold, scope)
+        finished = await executor.run(job, hold, scope)
+        return None if finished.question else finished
     except Paused:
         return None
     finally:
