@@ -3,7 +3,7 @@
 FOLDER holds two sets, each as `SET-tools.jsonl.gz` and `SET-queries.jsonl.gz`: `mcp`, from
 LiveMCPBench, and `toole`, from MetaTool. A tool has `name` and `description`, and perhaps `server`
 and `inputSchema`. A query has `query`, and the `name` and `server` of the right tool. It needs
-pydantic-ai and LangChain, and for `--embeddings`, onnxruntime, tokenizers and huggingface-hub.
+pydantic-ai and LangChain, and for `--embeddings`, onnxruntime, "tokenizers<1" and huggingface-hub.
 """
 
 import asyncio
