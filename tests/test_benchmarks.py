@@ -190,3 +190,11 @@ def test_a_workers_write_that_is_doubled_lost_or_overlapped_is_a_problem(ledger,
 
 def test_a_batch_is_measured():
     assert output_of("-m", "benchmarks.batch", "20").startswith("| 20 |")
+
+
+def test_the_search_benchmark_ranks_and_times_through_an_agent():
+    from benchmarks.tool_search import ours
+
+    seconds = []
+    tools = [{"name": "get_forecast", "description": "Weather."}, {"name": "send_mail"}]
+    assert (ours(tools, seconds=seconds)("weather"), len(seconds)) == (["get_forecast"], 1)

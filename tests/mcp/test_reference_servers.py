@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from agentloop import Agent, Media, Toolbox, mcp
+from agentloop import Agent, Answer, Media, Toolbox, mcp
 from agentloop.code import code_tool
 from agentloop.testing import ScriptedModel, call
 
@@ -120,3 +120,13 @@ def test_a_write_reconnects_after_the_everything_server_restarts(program, transp
     arguments = [program("mcp-server-everything"), transport, path]
     output = subprocess.check_output([*isolated, sys.executable, "-c", RESTART, *arguments])
     assert output.decode().splitlines() == ["Echo: a", "Echo: b"]
+
+
+async def test_a_servers_question_pauses_the_run(program):
+    model = ScriptedModel([call("trigger-elicitation-request"), "Done."])
+    agent = Agent(model, tools=[mcp.stdio(program("mcp-server-everything"))])
+    paused = await agent.run("Ask me.")
+    [asking] = paused.pending
+    assert asking.question.schema["required"] == ["name"]
+    await agent.resume(paused, {asking.id: Answer({"name": "Ada"})})
+    assert "Name: Ada" in model.requests[1].results[0]
