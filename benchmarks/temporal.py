@@ -1,13 +1,17 @@
-"""What Temporal costs: runs a second, and latency added to a step, with one worker and with two.
+"""What Temporal costs. It needs `temporal` on PATH, and starts its own server.
 
-python -m benchmarks.temporal    # needs `temporal` on PATH, and starts its own server
+python -m benchmarks.temporal            # runs a second, and latency, with one worker and with two
+python -m benchmarks.temporal results    # CPU for a result of 3 MB, and of 30 MB
+python -m benchmarks.temporal session    # 5,000 runs in one session
 
 The model and the tool answer at once, so all of the time is overhead. A step is one model call
 and one tool call.
 """
 
 import asyncio
+import random
 import statistics
+import sys
 import time
 from contextlib import ExitStack
 
@@ -16,7 +20,7 @@ import temporalio.client
 from agentloop import Agent, tool
 from agentloop.temporal import Client
 from agentloop.testing import ScriptedModel, call
-from tests.temporal.server import dev_server, worker_process
+from tests.temporal.server import dev_server, served, worker_process
 
 ROUNDS, RUNS, STEPS = 5, 100, 20
 
@@ -63,6 +67,36 @@ async def main(address):
             print(f"| {count} | {rate:.1f} | {added[0]:.0f} ms | {added[1]:.0f} ms |", flush=True)
 
 
+async def results(address):
+    """The client and the worker are in this process, whose CPU time is measured."""
+    made = {}
+    dump = tool(lambda: made["text"], name="dump", read_only=True)
+    large = Agent(ScriptedModel(lambda r: "Done." if r.turns else call("dump")), tools=[dump])
+    async with served(address, large) as client:
+        for size in (1, 3, 30):  # the first warms up
+            made["text"], times = random.Random(0).randbytes(size * 500_000).hex(), []
+            for _ in range(3):
+                start = time.process_time()
+                result = await client.run("go")
+                times.append(time.process_time() - start)
+                assert result.messages[2].value == made["text"]
+            print(f"{size} MB: {statistics.median(times):.2f} s of CPU", flush=True)
+
+
+async def session(address, runs=5_000):
+    model = ScriptedModel(lambda request: "Done.", window=2_000)  # so that it is summarised
+    async with served(address, Agent(model)) as client:
+        start = time.process_time()
+        for number in range(1, runs + 1):
+            result = await client.run(f"Message {number}.", session="long")
+            assert [each.text for each in result.messages[-2:]] == [f"Message {number}.", "Done."]
+            if not number % 1_000:
+                model.requests.clear()
+                used, start = time.process_time() - start, time.process_time()
+                print(f"Up to run {number}: {used:.0f} ms of CPU a run", flush=True)
+
+
 if __name__ == "__main__":
+    chosen = {"": main, "results": results, "session": session}["".join(sys.argv[1:])]
     with dev_server("temporal") as server:
-        asyncio.run(main(server))
+        asyncio.run(chosen(server))

@@ -33,11 +33,13 @@ def load_agent(target: str) -> Agent[Any]:
 
 def load_deps(target: str | None) -> Any:
     """The object that `--deps` names."""
-    if target is None:
-        return None
-    module, source, name = _locate(target, "deps")
+    return None if target is None else load_object(target, "deps")
+
+
+def load_object(target: str, what: str) -> Any:
+    module, source, name = _locate(target, what)
     if not hasattr(module, name):
-        raise ConfigError(f"{source} has nothing named {name!r} to use as deps.")
+        raise ConfigError(f"{source} has nothing named {name!r} to use as {what}.")
     return getattr(module, name)
 
 

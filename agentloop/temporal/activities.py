@@ -3,265 +3,202 @@
 import asyncio
 import logging
 import math
-from collections.abc import Awaitable, Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Awaitable, Callable, Iterable, Iterator
+from contextlib import suppress
+from contextvars import ContextVar
+from dataclasses import replace
 from typing import Any
 
 from temporalio import activity
 from temporalio.exceptions import ApplicationError
 from temporalio.service import RPCError
 
-from agentloop.core.answers import UNKNOWN
-from agentloop.core.effects import Job, Plan, UnwatchedScope
+from agentloop.code.tool import RunCode
+from agentloop.core.effects import Plan
 from agentloop.core.log import Log
-from agentloop.core.scheduler import BLOCKED
-from agentloop.data.errors import AgentError, ConfigError, StoreError
-from agentloop.data.events import Compacted, RunStarted, ToolFinished
+from agentloop.data.errors import AgentError, StoreError
+from agentloop.data.events import Compacted, ToolFinished, ToolProgress
 from agentloop.data.messages import MAX_CALLS_PER_TURN, ToolCall, ToolResult
 from agentloop.data.usage import Budget, Usage
-from agentloop.runtime.bind import Binder, Binding
+from agentloop.runtime.bind import Binder
 from agentloop.runtime.decisions import checked
 from agentloop.runtime.inputs import require_deps, started
-from agentloop.runtime.spec import Spec
+from agentloop.runtime.run import Run
+from agentloop.runtime.subagent import answer_of
+from agentloop.temporal.agents import Agents, check_nested, nested_function, own_workflow
+from agentloop.temporal.calls import ToolCalls, changed, needs_approval
+from agentloop.temporal.decisions import from_sent
 from agentloop.temporal.protocol import (
+    ActivityInput,
+    Advanced,
     Asked,
+    Entered,
     Opened,
-    Task,
-    needs_of,
+    Packed,
+    pack,
     to_failure,
     unexpected,
     unpack,
 )
-from agentloop.temporal.transfer import Handle, Mirror, Parcel, send
-from agentloop.tools.context import Context
-from agentloop.tools.definition import DEFAULT_TIMEOUT, Tool, Toolset
-from agentloop.tools.executor import LocalExecutor
-from agentloop.tools.locks import Claim
-from agentloop.tools.read_result import read_result_tool
+from agentloop.temporal.script import advance
+from agentloop.temporal.transfer import receive, send, send_bytes
+from agentloop.tools.attempts import as_result
+from agentloop.tools.definition import DEFAULT_TIMEOUT, Tool
 from agentloop.tracing import remote
 from agentloop.tracing.hook import Trace, installed
 
 logger = logging.getLogger("agentloop")
 
 HEARTBEAT_SECONDS = 1.0
-CACHE_BYTES = 64_000_000
-CACHE_SESSIONS = 1_000
+"""For a tool, which hears of a cancel only then."""
+_SLOW_HEARTBEAT_SECONDS = 4.0
+"""For the rest, which no cancel waits for. Temporal Cloud bills each heartbeat."""
+_PROGRESS_BYTES = 10_000
 _LONGEST_TIMER = 1e9
 """Seconds. A limit may be infinite, but a timer may not."""
-
-
-@dataclass(slots=True)
-class _Cached:
-    mirror: Mirror
-    binder: Binder | None = None
-    """It remembers what it has encoded, for as long as the run that `start` began."""
-    start: RunStarted | None = None
+_progress: ContextVar[list[ToolProgress]] = ContextVar("agentloop_progress")
 
 
 class Activities:
-    """One worker's activities. `grace` is how long it lets them run once it is told to stop."""
+    """One worker's activities."""
 
-    def __init__(
-        self,
-        agents: Mapping[str, Spec],
-        toolsets: Mapping[int, Sequence[Tool]],
-        deps: Any,
-        grace: float,
-    ) -> None:
-        self._agents, self._toolsets, self._deps, self._grace = agents, toolsets, deps, grace
-        self._cache: dict[str | None, _Cached] = {}  # the most recently used last
+    def __init__(self, agents: Agents, calls: ToolCalls) -> None:
+        self._agents, self._calls = agents, calls
 
-    def definitions(self) -> list[Callable[[bytes], Awaitable[Parcel]]]:
-        works = self.open, self.ask, self.compact, self.prepare, self.judge, self.tool, self.trace
-        return [_define(work) for work in works]
+    def definitions(self) -> list[Callable[[Packed], Awaitable[Packed]]]:
+        steps = self.open, self.bind, self.ask, self.compact, self.prepare, self.judge, self.tool
+        others = self.enter, self.leave, self.script, self.trace, self.restore
+        return [_define(work) for work in (*steps, *others)]
 
-    async def open(self, task: Task) -> Opened:
-        binder = self._binder(task)
-        log = (await self._fetch(task)).mirror.log if task.resumed else Log()
-        require_deps(log, self._deps)
-        binding = await binder.bind(log)
-        binding.planner.check()
-        decided = await checked(log, task.decisions, binder.executor_at)
-        with self._traced(task):
+    async def open(self, task: ActivityInput) -> Opened:
+        """Check a run that is about to start or be resumed, and bind its first step."""
+        agents = self._agents
+        if task.path:
+            log, binder = await agents.located(task)
+            binder = replace(binder, resumed=task.resumed)
+        else:
+            binder, log = agents.binder(task, resumed=task.resumed), Log()
+            log.state.handoff = task.handoff
+            log = await agents.log(task) if task.resumed else log
+        require_deps(log, agents.deps)
+        binder.spec.check_deps(agents.deps)
+        opened = await self._opened(log, binder)
+        decided = await checked(log, from_sent(task.decisions), binder.executor_at)
+        with _traced(task, binder):
             span, _ = remote.reserve()
-        entry = started(log, "", (), binding.configured, span, self._deps)
-        timeouts = {
-            name: min(tool.policy.timeout or DEFAULT_TIMEOUT, _LONGEST_TIMER)
-            for name, tool in binding.executor.tools.items()
-        }
-        spec, limits = binding.spec, binder.limits
+        entry = replace(opened.started, resumed=task.resumed, trace=span)
+        return replace(opened, started=entry, decided=decided)
+
+    async def bind(self, task: ActivityInput) -> Opened:
+        """Bind the first step after a hand-off."""
+        log, binder = await self._agents.located(task)
+        return await self._opened(log, replace(binder, resumed=False))
+
+    async def _opened(self, log: Log, binder: Binder) -> Opened:
+        binding, limits = await binder.bind(log), binder.limits
+        binding.planner.check()
+        executor = binding.executor
+        check_nested(executor.tools.values(), executor.middleware)
         return Opened(
-            replace(entry, resumed=task.resumed),
+            started(log, "", (), binding.configured, "", self._agents.deps),
             limits.max_steps,
-            spec.max_concurrency,
-            binding.executor.serial,
+            binder.spec.max_concurrency,
+            executor.serial,
             limits.budget and _portable(limits.budget),
-            timeouts,
+            dict(_timeouts(executor.tools.values())),
             any(installed()),
-            decided,
+            at_limit=limits.at_limit,
         )
 
-    async def ask(self, task: Task) -> Asked:
-        log, binding = await self._bound(task)
-        with self._traced(task) as trace:
+    async def ask(self, task: ActivityInput) -> Asked:
+        log, binder = await self._agents.located(task)
+        binding = await binder.bind(log)
+        with _traced(task, binder) as trace:
             replied = await trace.step(binding).planner.ask(log, lambda _: None)
         reply, offered = replied.message, replied.offered
         plans = await binding.executor.prepare(reply.tool_calls[:MAX_CALLS_PER_TURN], offered)
-        reply = replace(reply, usage=self._priced(task, reply.usage))
+        reply = replace(reply, usage=_priced(binder, reply.usage))
         return Asked(reply, [*map(_without_call, plans)], offered)
 
-    async def compact(self, task: Task) -> Compacted | None:
-        log, binding = await self._bound(task)
-        with self._traced(task) as trace:
+    async def compact(self, task: ActivityInput) -> Compacted | None:
+        log, binder = await self._agents.located(task)
+        binding = await binder.bind(log)
+        with _traced(task, binder) as trace:
             overflowed = task.limit if task.overflowed else None
             entry = await trace.step(binding).planner.compact(log, overflowed)
-        return entry and replace(entry, usage=self._priced(task, entry.usage))
+        return entry and replace(entry, usage=_priced(binder, entry.usage))
 
-    async def prepare(self, task: Task) -> list[Plan]:
-        log = (await self._fetch(task)).mirror.log
-        calls = [log.state.calls[call_id].call for call_id in task.calls or log.state.calls]
-        executor = await self._binder(task).executor_at(log)
-        return [*map(_without_call, await executor.prepare(calls, log.state.offered))]
+    async def prepare(self, task: ActivityInput) -> list[Plan]:
+        log, executor = await self._agents.log(task), await self._agents.executor(task)
+        return [*map(_without_call, await executor.prepare(_named(task, log), log.state.offered))]
 
-    async def judge(self, task: Task) -> Plan:
-        log = (await self._fetch(task)).mirror.log
-        executor = await self._binder(task).executor_at(log)
-        return _without_call(await executor.judge(log.state.calls[task.calls[0]].call))
+    async def judge(self, task: ActivityInput) -> Plan:
+        log, executor = await self._agents.log(task), await self._agents.executor(task)
+        return _without_call(await executor.judge(_named(task, log)[0]))
 
-    async def tool(self, task: Task) -> ToolFinished:
-        job, log = task.job, Log()
-        assert job is not None
-        call, lost = job.plan.call, activity.info().attempt - 1
-        if task.by_reference or call.name == read_result_tool().name:
-            log = (await self._fetch(task)).mirror.log
-            job = replace(job, plan=replace(job.plan, call=log.state.calls[call.id].call))
-        try:
-            finished = await self._run(task, job, log)
-            # The workflow has logged a start, so it reads no attempts as one that was lost.
-            count = finished.attempts + lost if finished.attempts else int(not lost)
-            result = finished.result
-            if lost and result.outcome == "error" and not job.plan.read_only:
-                # As a plain failure, the model's repeat of it would get a new idempotency key.
-                notice = UNKNOWN.format(why="an earlier attempt was lost with its worker")
-                result = replace(result, outcome="unknown", notice=notice)
-            finished = replace(finished, result=result, attempts=count)
-            if finished.result.outcome == "unknown":
-                await self._report(finished, job.idempotency_key)
-            return finished
-        except asyncio.CancelledError:
-            if (why := activity.cancellation_details()) and why.cancel_requested:
-                await self._outlast(job.idempotency_key)
-            raise
+    async def tool(self, task: ActivityInput) -> ToolFinished:
+        name = (await self._agents.log(task)).state.configured.name if task.path else task.handoff
+        trace = remote.under(task.trace, name or task.agent, activity.info().workflow_id)
+        return await self._calls.run(task, trace, _progress.get())
 
-    async def _run(self, task: Task, job: Job, log: Log) -> ToolFinished:
-        call = job.plan.call
-        notice = "Not run: the tool, or what it was judged on, changed meanwhile. Call it again."
-        changed = ToolFinished(ToolResult(call.id, call.name, (), "error", notice))
-        executor = None if self._objection(task) else await self._binder(task).executor_at(log)
-        if executor is None or not _is_as_planned(executor, job.plan):
-            return changed
-        if (hold := await executor.acquire(job)) is None:
-            return ToolFinished(ToolResult(call.id, call.name, (), "skipped", BLOCKED))
-        try:
-            if executor.tools[call.name].policy.approval and not job.plan.approval:
-                judged = await executor.judge(call)  # now that this process's keys are held
-                if judged.approval or judged.problem:
-                    return changed
-            with self._traced(task) as trace:
-                traced, waits = trace.executor(executor), (*job.waits, *hold.waits)
-                return await traced.run(
-                    replace(job, waits=waits), hold, UnwatchedScope(log, traced)
-                )
-        finally:
-            hold.release()
+    async def enter(self, task: ActivityInput) -> Entered:
+        """Check the call of a sub-agent or a script, and tell the workflow how to run it."""
+        assert task.job is not None
+        call = (await self._agents.log(task)).state.calls[task.job.plan.call.id].call
+        plan = replace(task.job.plan, call=call)
+        executor = await self._calls.planned(task, plan)
+        if not executor or await needs_approval(executor, plan):
+            return Entered(None, None, False, refusal=changed(call))
+        tool = executor.tools[call.name]
+        check_nested([tool], executor.middleware)
+        policy, function = tool.policy, nested_function(tool)
+        timeout = policy.timeout and min(policy.timeout, _LONGEST_TIMER)
+        entered = Entered(timeout, policy.max_result_tokens, policy.pinned)
+        if isinstance(function, RunCode):
+            return replace(entered, reads=tuple(sorted(function.reads)))
+        assert function is not None
+        prompt = tool.parameters.bind(call.arguments)["prompt"]
+        return replace(entered, agent=function.agent.name, prompt=prompt)
 
-    async def trace(self, task: Task) -> None:
-        entries = (await self._fetch(task)).mirror.log.entries[: task.position]
-        remote.emit_run(entries, self._spec(task).name, activity.info().workflow_id, task.trace)
+    async def leave(self, task: ActivityInput) -> ToolResult:
+        """The answer of a sub-agent that is done."""
+        log, binder = await self._agents.located(task)
+        result = Run((await binder.bind(log)).spec, log=log).result()
+        return as_result(ToolCall("", ""), answer_of(binder.spec.name, result))
 
-    def _traced(self, task: Task) -> Trace:
-        return remote.under(task.trace, self._spec(task).name, activity.info().workflow_id)
+    async def script(self, task: ActivityInput) -> Advanced:
+        assert task.job is not None
+        known = (await self._agents.log(task)).state.calls[task.job.plan.call.id]
+        tool = (await self._agents.executor(task)).require(known.call.name)
+        function, code = nested_function(tool), tool.parameters.bind(known.call.arguments)["code"]
+        assert isinstance(function, RunCode)
+        return await advance(function, code, known, *task.script)
 
-    async def _report(self, finished: ToolFinished, key: str) -> None:
-        """If the write does not stop at once, give its answer ahead of the activity's end."""
-        try:
-            await asyncio.wait_for(self._outlast(key), 0.1)
-        except TimeoutError:
-            parcel = await send(_handle(), finished)
-            await _handle().signal("report", args=[finished.result.call_id, parcel])
-            await self._outlast(key)
+    async def trace(self, task: ActivityInput) -> None:
+        log, depth = await self._agents.log(task), len(task.path)
+        entries = [
+            replace(entry, parent=entry.parent[depth:]) if depth else entry
+            for entry in log.entries[: task.position - log.first]
+            if entry.parent[:depth] == task.path
+        ]
+        name = log.state.start.name if depth else task.agent
+        remote.emit_run(entries, name, activity.info().workflow_id, task.trace)
 
-    async def _outlast(self, key: str) -> None:
-        """Wait while an abandoned write still runs, so that the workflow holds back its rivals."""
-
-        async def stopping() -> None:
-            await activity.wait_for_worker_shutdown()
-            await asyncio.sleep(self._grace)
-
-        claim = Claim(None, True, (), "")
-        waits = asyncio.create_task(claim.acquire([key], math.inf)), asyncio.create_task(stopping())
-        try:
-            await asyncio.wait(waits, return_when=asyncio.FIRST_COMPLETED)
-        finally:
-            for wait in waits:
-                wait.cancel()
-            claim.release()
-
-    def _objection(self, task: Task) -> str:
-        """Why this worker's agent is not the one that the task is for, if it is not."""
-        if task.agent not in self._agents:
-            return f"does not have the agent {task.agent!r}"
-        if missing := set(task.needs).difference(needs_of(self._agents[task.agent])):
-            return f"has another unnamed agent, which lacks the tool {min(missing)}"
-        return ""
-
-    def _spec(self, task: Task) -> Spec:
-        if objection := self._objection(task):
-            raise ConfigError(
-                f"A worker on the task queue {activity.info().task_queue!r} {objection}. Give all "
-                "the workers of one queue the same agents, and different agents different names."
-            )
-        return self._agents[task.agent]
-
-    def _binder(self, task: Task) -> Binder:
-        context = Context(self._deps, activity.info().workflow_id)
-        return Binder(self._spec(task), context, self._opened, task.model, resumed=task.resumed)
-
-    async def _opened(self, toolset: Toolset) -> Sequence[Tool]:
-        return self._toolsets[id(toolset)]
-
-    async def _bound(self, task: Task) -> tuple[Log, Binding]:
-        cached = await self._fetch(task)
-        log = cached.mirror.log
-        if cached.binder is None or cached.start is not log.state.start:
-            cached.binder, cached.start = self._binder(replace(task, resumed=True)), log.state.start
-        return log, await cached.binder.bind(log)
-
-    def _priced(self, task: Task, usage: Usage | None) -> Usage | None:
-        """Fix the price now. List prices change, and a replay must stop where the run did."""
-        if usage is None or not self._spec(task).limits.needs_prices:
-            return usage
-        priced = [replace(call, price=call.cost) for call in usage.calls or (usage,)]
-        return replace(usage, calls=tuple(priced)) if usage.calls else priced[0]
-
-    async def _fetch(self, task: Task) -> _Cached:
-        """The session's log, as far as the task needs it."""
-        cache, key = self._cache, activity.info().workflow_run_id
-        cached = cache[key] = cache.pop(key) if key in cache else _Cached(Mirror(_handle(), Log()))
-        if len(cached.mirror.log.entries) < task.position:
-            await cached.mirror.catch_up()
-        size = sum(each.mirror.size for each in cache.values())
-        while len(cache) > 1 and (size > CACHE_BYTES or len(cache) > CACHE_SESSIONS):
-            size -= cache.pop(next(iter(cache))).mirror.size
-        return cached
+    async def restore(self, task: ActivityInput) -> bytes:
+        run_id, name = task.origin
+        return await receive(self._agents.mirror_of(own_workflow().id, run_id).handle, name)
 
 
-def _define(work: Callable[[Task], Awaitable[Any]]) -> Callable[[bytes], Awaitable[Parcel]]:
+def _define(work: Callable[[ActivityInput], Awaitable[Any]]) -> Callable[[Packed], Awaitable[Any]]:
+    seconds = HEARTBEAT_SECONDS if work.__name__ == "tool" else _SLOW_HEARTBEAT_SECONDS
+
     @activity.defn(name=f"agentloop.{work.__name__}")
-    async def run(data: bytes) -> Parcel:
-        heart = asyncio.create_task(_beat())
+    async def run(packed: Packed) -> Packed:
+        _progress.set([])
+        heart = asyncio.create_task(_beat(seconds))
         try:
-            return await _deliver(await work(unpack(data, Task)))
+            task = unpack(await receive(own_workflow(), packed), ActivityInput)
+            return await _deliver(await work(task))
         except AgentError as error:
             failure = to_failure(error)
         except RPCError as error:
@@ -277,40 +214,56 @@ def _define(work: Callable[[Task], Awaitable[Any]]) -> Callable[[bytes], Awaitab
     return run
 
 
-async def _beat() -> None:
+async def _beat(seconds: float) -> None:
+    """A tool's latest progress goes with each heartbeat, where clients read it at no cost."""
     while True:
-        await asyncio.sleep(HEARTBEAT_SECONDS)
-        activity.heartbeat()
+        await asyncio.sleep(seconds)
+        details: list[bytes] = []
+        with suppress(Exception):  # a value that has no JSON form must not stop the heart
+            details = [data for data in map(pack, _progress.get()) if len(data) < _PROGRESS_BYTES]
+        activity.heartbeat(*details)
 
 
-async def _deliver(value: Any) -> Parcel:
+async def _deliver(value: Any) -> Packed:
+    if isinstance(value, bytes):
+        return await send_bytes(own_workflow(), value)
     try:
-        return await send(_handle(), value)
+        return await send(own_workflow(), value)
     except StoreError:
         if not isinstance(value, ToolFinished):
             raise
     # The outcome stands, since an error would invite the model to repeat a write.
     notice = "It ran, but its result is too large to keep. Ask for less."
     result = ToolResult(value.result.call_id, value.result.name, (), value.result.outcome, notice)
-    return await send(_handle(), replace(value, result=result))
+    return await send(own_workflow(), replace(value, result=result))
 
 
-def _handle() -> Handle:
-    info = activity.info()
-    return activity.client().get_workflow_handle(
-        info.workflow_id or "", run_id=info.workflow_run_id
-    )
+def _traced(task: ActivityInput, binder: Binder) -> Trace:
+    name = binder.spec.name if task.path else task.handoff or task.agent
+    return remote.under(task.trace, name, activity.info().workflow_id)
+
+
+def _named(task: ActivityInput, log: Log) -> list[ToolCall]:
+    calls = log.state.calls
+    return [*task.unlogged] or [calls[call_id].call for call_id in task.calls or calls]
 
 
 def _without_call(plan: Plan) -> Plan:
     return replace(plan, call=ToolCall("", ""))  # the workflow has it
 
 
-def _is_as_planned(executor: LocalExecutor, plan: Plan) -> bool:
-    """During a deployment, one version of a tool may check a call and another be given it."""
-    if (tool := executor.tools.get(plan.call.name)) is None:
-        return False
-    return (tool.policy.read_only, tool.policy.idempotent) == (plan.read_only, plan.idempotent)
+def _timeouts(tools: Iterable[Tool]) -> Iterator[tuple[str, float]]:
+    for tool in tools:
+        yield from _timeouts((tool.policy.inner or {}).values())
+        yield tool.name, min(tool.policy.timeout or DEFAULT_TIMEOUT, _LONGEST_TIMER)
+
+
+def _priced(binder: Binder, usage: Usage | None) -> Usage | None:
+    """Fix the price now. List prices change, and a replay must stop where the run did."""
+    if usage is None or not binder.limits.needs_prices:
+        return usage
+    priced = [replace(call, price=call.cost) for call in usage.calls or (usage,)]
+    return replace(usage, calls=tuple(priced)) if usage.calls else priced[0]
 
 
 def _portable(budget: Budget) -> Budget:

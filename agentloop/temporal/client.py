@@ -1,20 +1,29 @@
 """Starts, follows and cancels an agent's runs on Temporal, from any process."""
 
+import asyncio
 from collections.abc import Iterable
 from typing import Generic, TypedDict, Unpack
 
 import temporalio.client
-from temporalio.service import RPCError, RPCStatusCode
+from temporalio.service import RPCError
 
 from agentloop.agent import Agent
 from agentloop.data.errors import ConfigError, PauseError
 from agentloop.data.messages import Message
 from agentloop.runtime.decisions import Decisions
-from agentloop.runtime.inputs import Prompt, opening
+from agentloop.runtime.inputs import Prompt, opening, user_message
 from agentloop.runtime.result import OutputT, Result
+from agentloop.runtime.sessions import Session, forked
 from agentloop.runtime.stream import Stream
+from agentloop.temporal.connection import Connection, is_gone, reaching
+from agentloop.temporal.continuation import previous
+from agentloop.temporal.follow import Follower
 from agentloop.temporal.protocol import queue_of
-from agentloop.temporal.remote import Remote, RemoteRun, reaching
+from agentloop.temporal.remote import RemoteRun
+from agentloop.temporal.session import no_run, taken
+from agentloop.temporal.transfer import query, when_served
+
+_ANSWER_SECONDS = 5.0
 
 
 class RunOptions(TypedDict, total=False):
@@ -44,7 +53,7 @@ class Client(Generic[OutputT]):
         task_queue: str | None = None,
     ) -> None:
         self._spec = agent.spec
-        self._remote = Remote(temporal, task_queue or queue_of(agent.spec))
+        self._connection = Connection(temporal, task_queue or queue_of(agent.spec))
 
     async def run(self, prompt: Prompt = None, **options: Unpack[RunOptions]) -> Result[OutputT]:
         """Run until the model answers or a call needs approval.
@@ -60,7 +69,7 @@ class Client(Generic[OutputT]):
         return Stream(self._new(prompt, **options))
 
     async def start(self, prompt: Prompt = None, **options: Unpack[RunOptions]) -> str:
-        """Begin a run, and return its session's name as soon as a worker has accepted it."""
+        """Begin a run, and return its session's name once it has begun on a worker."""
         return await self._new(prompt, **options).detach()
 
     async def resume(
@@ -83,23 +92,81 @@ class Client(Generic[OutputT]):
         """`resume`, as events."""
         return Stream(self._resumed(paused, decisions, model))
 
-    def follow(self, session: str) -> Stream[OutputT]:
-        """The events and result of a session's latest run. Leaving early does not cancel it."""
-        return Stream(RemoteRun(self._spec, session=session, remote=self._remote, follows=True))
+    async def start_resume(
+        self,
+        paused: Result[OutputT] | str,
+        decisions: Decisions | None = None,
+        *,
+        model: str | None = None,
+    ) -> str:
+        """`resume`, in the way of `start`."""
+        return await self._resumed(paused, decisions, model).detach()
+
+    def follow(self, session: str, after: int | None = None) -> Follower[OutputT]:
+        """The events and result of a session's latest run. Leaving early does not cancel it.
+
+        Args:
+            after: An earlier follower's `position`, to go on from there.
+        """
+        run = RemoteRun(self._spec, session=session, connection=self._connection)
+        run.follows, run.after = True, after
+        return Follower(run)
+
+    async def send(self, session: str, text: Prompt) -> None:
+        """Add a user message to a live or paused run, or raise `NoRunError`.
+
+        When this returns, the message is in the session's log.
+        """
+        message, connection = user_message(text), self._connection
+        with reaching(session):
+            handle = await connection.find(session)
+            await connection.update(handle, "send", message, "", if_closed=no_run(session))
 
     async def cancel(self, session: str) -> None:
-        """Ask a session's live run, if it has one, to stop. It can be resumed."""
+        """Stop a session's live run, if it has one. It can be resumed.
+
+        This waits until it has stopped, unless no worker answers. The next worker then stops it.
+        """
         with reaching(session):
+            handle = await self._connection.find(session)
             try:
-                await (await self._remote.find(session)).signal("cancel", "")
+                await handle.signal("cancel", "")
+                found = await asyncio.wait_for(query(handle, "locate", ""), _ANSWER_SECONDS)
+                if found:
+                    await when_served(lambda: handle.get_update_handle(found[0]).result())
+            except TimeoutError:
+                return
             except RPCError as error:
-                if error.status != RPCStatusCode.NOT_FOUND:  # which means that it has closed
+                if not is_gone(error):
                     raise
+
+    async def read(self, session: str) -> Session:
+        """A session as it stands. This runs nothing, but a worker must be there to answer."""
+        with reaching(session):
+            return Session.of((await self._connection.read(session)).log, self._spec.name)
+
+    async def fork(self, session: str, new_name: str, before_run: int | None = None) -> str:
+        """Copy a session under a new name, which is returned, for "edit" and "regenerate".
+
+        Args:
+            before_run: Copy the conversation as it was before this run, counted from 1.
+        """
+        connection = self._connection
+        with reaching(session):
+            source = await connection.read(session)
+            while type(before_run) is int and 0 < before_run <= source.origin.runs:
+                source = await previous(source, connection.mirror_of)
+            origin = source.origin
+            log = forked(source.log, session, before_run, origin.snapshot, origin.runs)
+            handle, copy = await connection.create(new_name, True), (origin, log.entries)
+            await connection.update(handle, "fork", copy, if_closed=taken(new_name))
+        return new_name
 
     async def close(self, session: str) -> None:
         """End a session for good, cancelling its live run or its pause."""
         with reaching(session):
-            await (await self._remote.find(session)).cancel()
+            await self._connection.find(session)
+            await self._connection.temporal.get_workflow_handle(session).cancel()
 
     def _new(
         self,
@@ -111,14 +178,16 @@ class Client(Generic[OutputT]):
         keep_open: bool | None = None,
     ) -> RemoteRun:
         messages = opening(prompt, history)
-        run = RemoteRun(self._spec, messages, None, session, _name(model), remote=self._remote)
+        run = RemoteRun(
+            self._spec, messages, None, session, _name(model), connection=self._connection
+        )
         run.keep_open = session is not None if keep_open is None else bool(keep_open)
         return run
 
     def _resumed(
         self, paused: Result[OutputT] | str, decisions: Decisions | None, model: str | None
     ) -> RemoteRun:
-        run = RemoteRun(self._spec, (), decisions, model=_name(model), remote=self._remote)
+        run = RemoteRun(self._spec, (), decisions, model=_name(model), connection=self._connection)
         if isinstance(paused, str):
             run.session = paused
         elif paused.status == "paused" and paused.session:

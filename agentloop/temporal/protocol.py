@@ -1,29 +1,36 @@
 """What clients, workflows and activities say to each other.
 
-Histories hold these as JSON, so a new field needs a default, and no field may be renamed.
+Histories hold these as JSON, so a new field needs a default that changes nothing, and a renamed
+field needs its old name in `data.formats`.
 """
 
 import zlib
 from dataclasses import dataclass, field
-from typing import Any, TypeVar, cast
+from typing import Any, Literal, TypeVar, cast
 
 from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
 from typing_extensions import TypeForm
 
+from agentloop.code.tool import ScriptOutput
 from agentloop.core.effects import Job, Plan
 from agentloop.data import errors
 from agentloop.data.errors import Overflow
-from agentloop.data.events import Decided, RunStarted
+from agentloop.data.events import Decided, RunStarted, Snapshot, ToolFinished
 from agentloop.data.formats import adapter
 from agentloop.data.jsontext import dumps
-from agentloop.data.messages import AssistantMessage, Json, Message
+from agentloop.data.messages import AssistantMessage, Json, Message, ToolCall, UserMessage
 from agentloop.data.usage import Budget
 from agentloop.runtime.spec import UNNAMED, Spec
+from agentloop.temporal.decisions import SentDecisions
 from agentloop.tools.definition import Tool
 
 T = TypeVar("T")
 
+Packed = Any
+"""What `pack` gave (bytes), or the name (str) under which that travels in pieces."""
+
 WORKFLOW = "agentloop"
+ASK_AGAIN = "The session is continuing as new."
 
 
 def queue_of(spec: Spec) -> str:
@@ -43,21 +50,37 @@ def needs_of(spec: Spec) -> tuple[str, ...]:
 
 
 @dataclass(frozen=True, slots=True)
-class Order:
+class RunRequest:
     """A client's request for a run. With no `opening` messages, the latest run is resumed."""
 
     agent: str
     model: str | None = None
     opening: tuple[Message, ...] = ()
-    decisions: dict[str, bool | str] | None = None
+    decisions: SentDecisions | None = None
     position: tuple[str, int] | None = None
     trace: str = ""
     """The caller's span, as a W3C `traceparent`."""
     needs: tuple[str, ...] = ()
+    late: tuple[UserMessage, ...] = ()
+    """Messages that a stream took as its run was ending. The run is resumed for them."""
+    streamed: bool = False
+    can_ask_again: bool = False
+    """The client follows a session that continues as new."""
 
 
 @dataclass(frozen=True, slots=True)
-class Task:
+class Origin:
+    """What a workflow began with, if it continues another."""
+
+    snapshot: Snapshot | None = None
+    runs: int = 0
+    """How many runs the snapshot stands for."""
+    previous: tuple[str, str] | None = None
+    """The workflow id and run id of the history that has the entries before it."""
+
+
+@dataclass(frozen=True, slots=True)
+class ActivityInput:
     """What an activity is given. It fetches the log itself, so histories grow linearly."""
 
     agent: str
@@ -73,10 +96,22 @@ class Task:
     limit: Overflow = "tokens"
     job: Job | None = None
     by_reference: bool = False
-    """The job's call is too large to repeat here, so it is looked up in the log."""
+    """0.1.0 left the job's arguments out."""
     calls: tuple[str, ...] = ()
     """The ids of the calls to check. With none, all of the turn's."""
-    decisions: dict[str, bool | str] | None = None
+    unlogged: tuple[ToolCall, ...] = ()
+    """In their place, a script's calls."""
+    decisions: SentDecisions | None = None
+    run: str = ""
+    """The id of the update that it is part of."""
+    path: tuple[str, ...] = ()
+    """The ids of the calls of sub-agents and scripts that it is inside."""
+    handoff: str = ""
+    """The agent that has the session's conversation, if it was ever handed over."""
+    origin: tuple[str, str] = ("", "")
+    """The run id of the workflow that this one continues, and the name of what it left."""
+    script: tuple[int, str] = (0, "")
+    """How many of a script's actions have been carried out, and their digest."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -88,10 +123,45 @@ class Opened:
     max_concurrency: int
     serial: bool
     budget: Budget | None
-    patience: dict[str, float]
+    timeouts: dict[str, float]
     """How long each tool waits behind a write that timed out and still runs."""
     traced: bool = False
     decided: list[Decided] | None = None
+    at_limit: Literal["raise", "answer"] = "raise"
+
+
+@dataclass(frozen=True, slots=True)
+class Entered:
+    """All that a workflow knows of a call that is a sub-agent or a script."""
+
+    timeout: float | None
+    max_tokens: int | None
+    pinned: bool
+    agent: str = ""
+    prompt: str = ""
+    reads: tuple[str, ...] = ()
+    """The tools of a script that are read-only."""
+    refusal: ToolFinished | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Action:
+    """Something that a script has asked for, named after the method of `ScriptCalls`."""
+
+    kind: Literal["make", "start", "answer", "sleep"]
+    call: ToolCall | None = None
+    call_id: str = ""
+    seconds: float = 0.0
+
+
+@dataclass(frozen=True, slots=True)
+class Advanced:
+    """How much further a script has got. With no `output`, it waits for its last action."""
+
+    actions: list[Action]
+    digest: str
+    output: ScriptOutput | None = None
+    diverged: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -104,7 +174,7 @@ class Asked:
 
 
 @dataclass(frozen=True, slots=True)
-class Fault:
+class ErrorDetails:
     """An `AgentError` in transit."""
 
     kind: str
@@ -112,7 +182,7 @@ class Fault:
     details: Json = field(default_factory=dict)
 
     @classmethod
-    def of(cls, error: errors.AgentError) -> "Fault":
+    def of(cls, error: errors.AgentError) -> "ErrorDetails":
         kind = next(kind for kind in type(error).__mro__ if kind.__module__ == errors.__name__)
         names = vars(kind("")).keys() - {"messages", "session", "usage"}
         return cls(kind.__name__, str(error), {n: getattr(error, n, None) for n in sorted(names)})
@@ -124,10 +194,10 @@ class Fault:
 
 
 @dataclass(frozen=True, slots=True)
-class Outcome:
+class RunOutcome:
     """How a run ended."""
 
-    fault: Fault | None = None
+    fault: ErrorDetails | None = None
     log: str | None = None
     """The whole log, from a workflow that is closing: a query would have to replay it."""
 
@@ -140,7 +210,7 @@ def unexpected(error: Exception) -> errors.AgentError:
 
 def to_failure(error: errors.AgentError) -> ApplicationError:
     """An error as Temporal carries it. Our own layer has done whatever retrying is right."""
-    fault = Fault.of(error)
+    fault = ErrorDetails.of(error)
     benign = ApplicationErrorCategory.BENIGN  # the caller is told, so the worker need not log it
     return ApplicationError(
         fault.kind, pack(fault), type=WORKFLOW, non_retryable=True, category=benign
@@ -150,7 +220,7 @@ def to_failure(error: errors.AgentError) -> ApplicationError:
 def from_failure(cause: BaseException | None) -> errors.AgentError | None:
     """The error that `to_failure` was given, if this came from there."""
     if isinstance(cause, ApplicationError) and cause.type == WORKFLOW:
-        return unpack(cause.details[0], Fault).error()
+        return unpack(cause.details[0], ErrorDetails).error()
     return None
 
 

@@ -1,244 +1,299 @@
-"""One run as its client sees it: orders it from the workflow, and reads its log back."""
+"""One run as its client sees it: requests it from the workflow, and reads its log back."""
 
 import asyncio
-import logging
 import uuid
-from collections.abc import Callable, Coroutine, Iterator
-from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field
+from collections import deque
+from collections.abc import Coroutine
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from temporalio import client
-from temporalio.common import WorkflowIDConflictPolicy, WorkflowIDReusePolicy
-from temporalio.exceptions import TemporalError, WorkflowAlreadyStartedError
-from temporalio.service import RPCError, RPCStatusCode
+from temporalio.service import RPCError
 
-from agentloop.data.errors import (
-    AgentError,
-    ConfigError,
-    NoSessionError,
-    PauseError,
-    SessionBusyError,
-    StoreError,
-)
-from agentloop.data.events import Event
-from agentloop.data.messages import Message
-from agentloop.runtime.inputs import check_name
+from agentloop.core.log import Listener, Log
+from agentloop.data.errors import AgentError, ConfigError, NoRunError, SessionBusyError, StoreError
+from agentloop.data.events import RunEnded, ToolProgress
+from agentloop.data.messages import Message, UserMessage
+from agentloop.runtime.pause import position_of
 from agentloop.runtime.result import Result
 from agentloop.runtime.run import Run
+from agentloop.temporal.connection import Connection, is_gone, reaching
+from agentloop.temporal.continuation import previous
+from agentloop.temporal.decisions import to_sent
 from agentloop.temporal.protocol import (
-    WORKFLOW,
-    Order,
-    Outcome,
+    ASK_AGAIN,
+    RunOutcome,
+    RunRequest,
     from_failure,
     needs_of,
     unpack,
 )
-from agentloop.temporal.session import ended
-from agentloop.temporal.transfer import Handle, Mirror, patiently, send
+from agentloop.temporal.session import ended, no_run
+from agentloop.temporal.transfer import Handle, Mirror, query, send, when_served
 from agentloop.tracing.remote import reserve
 
-logger = logging.getLogger("agentloop")
-
-Listener = Callable[[Event], None] | None
 Update = client.WorkflowUpdateHandle[bytes]
 
 _CANCEL_SECONDS = 15.0
 _ACCEPT_SECONDS = 2.0
-_SILENT_SECONDS = 5.0
-_SHORTEST_POLL, _LONGEST_POLL = 0.1, 1.0
-
-
-@contextmanager
-def reaching(session: str | None) -> Iterator[None]:
-    """Turn the SDK's errors into ours."""
-    try:
-        yield
-    except TemporalError as error:
-        reason = str(error.__cause__ or error).rstrip(".")
-        raise StoreError(
-            f"Temporal failed on the session {session!r}: {reason}. If a run had "
-            "begun, it may still be going: follow the session to find out."
-        ) from error
-
-
-@dataclass(frozen=True, slots=True)
-class Remote:
-    """Where an agent's sessions are."""
-
-    temporal: client.Client
-    task_queue: str
-
-    async def create(self, session: str, keep_open: bool) -> Handle:
-        """The session's workflow, which is started if there has never been one."""
-        with suppress(WorkflowAlreadyStartedError):
-            return await self.temporal.start_workflow(
-                WORKFLOW,
-                keep_open,
-                id=session,
-                task_queue=self.task_queue,
-                id_conflict_policy=WorkflowIDConflictPolicy.FAIL,
-                id_reuse_policy=WorkflowIDReusePolicy.REJECT_DUPLICATE,
-            )
-        return await self.find(session)
-
-    async def find(self, session: str) -> Handle:
-        try:
-            found = await self.temporal.get_workflow_handle(session).describe()
-        except RPCError as error:
-            if error.status != RPCStatusCode.NOT_FOUND:
-                raise
-            raise NoSessionError(f"There is no session {session!r} on Temporal.") from None
-        if (found.workflow_type, found.task_queue) != (WORKFLOW, self.task_queue):
-            raise ConfigError(
-                f"The name {session!r} belongs to a workflow on the task queue "
-                f"{found.task_queue!r}, and this agent's is {self.task_queue!r}. Choose another "
-                "name, or use the agent that began the session."
-            )
-        return self.temporal.get_workflow_handle(session, run_id=found.run_id)
+_SHORTEST_POLL, _LONGEST_POLL = 0.05, 0.5
 
 
 @dataclass(slots=True)
 class RemoteRun(Run):
     """A `Run` that workers carry out. Its log is a copy."""
 
-    remote: Remote = field(kw_only=True)
+    connection: Connection = field(kw_only=True)
     follows: bool = False
-    """It watches the session's latest run, and orders none."""
+    """It watches the session's latest run, and requests none."""
     keep_open: bool = False
     """A session that it begins outlives it."""
+    after: int | None = None
+    """Its listener gets the entries from this position on."""
+    position: int = 0
+    """That after the entry which its listener is being given."""
     _name: str = field(default_factory=lambda: uuid.uuid4().hex)
-    _ordered: bool = False
+    _mirror: Mirror = field(init=False)
+    _listener: Listener | None = None
+    _end: deque[RunEnded] = field(default_factory=lambda: deque(maxlen=1))
+    """Held back from a stream until it is known that no late message resumes the run."""
+    _sent: asyncio.Event = field(default_factory=asyncio.Event)
+    _event_loop: asyncio.AbstractEventLoop | None = None
+    _is_accepted: bool = False
+    _is_withdrawn: bool = False
 
     def history(self) -> list[Message]:
         self.has_begun = not self.opening or self.log.state.start.run_id == self._name
         return Run.history(self)
 
+    def send(self, message: UserMessage) -> None:
+        if self.follows:
+            raise ConfigError("A follower only reads. Use `await client.send(session, text)`.")
+        Run.send(self, message)
+        if self._event_loop:
+            with suppress(RuntimeError):
+                self._event_loop.call_soon_threadsafe(self._sent.set)
+
     async def detach(self) -> str:
-        """Order the run, and give its session's name once it is accepted."""
-        await self._supervise(None, detached=True)
+        """Request the run, and give its session's name once it has begun."""
+        await self._supervise(detached=True)
         return self.session or ""
 
-    async def execute(self, listener: Listener = None) -> Result[Any]:
-        await self._supervise(listener, detached=False)
+    async def execute(self, listener: Listener | None = None) -> Result[Any]:
+        self._listener, self._event_loop = listener, asyncio.get_running_loop()
+        await self._supervise(detached=False)
         return self.result()
 
-    async def _supervise(self, listener: Listener, detached: bool) -> None:
-        self.session = uuid.uuid4().hex if self.session is None else self.session
+    async def _supervise(self, detached: bool) -> None:
+        self.session = session = uuid.uuid4().hex if self.session is None else self.session
         try:
-            with reaching(self.session):
-                handle = await self._workflow()
-                await self._cancellable(handle, self._attend(handle, listener, detached))
+            with reaching(session):
+                if self.opening:
+                    self._use(await self.connection.create(session, self.keep_open))
+                else:
+                    self._use(await self.connection.find(session))
+                await self._cancellable(self._attend(detached))
         except AgentError as error:
             self.explain(error)
             raise
+        finally:
+            self.inbox.messages = self.inbox.take(close=True)
+            if self._end and self._listener:
+                self._listener(self._end.pop())
 
-    async def _cancellable(self, handle: Handle, work: Coroutine[Any, Any, None]) -> None:
+    def _use(self, handle: Handle) -> None:
+        self._mirror = Mirror(handle, self._tell)
+
+    def _tell(self, log: Log) -> None:
+        self.log, entry = log, log.entries[-1]
+        if self._listener and self.after is not None and log.position > self.after:
+            self.position = log.position
+            if isinstance(entry, RunEnded) and not (entry.parent or self.follows):
+                self._end.append(entry)
+            else:
+                self._listener(entry)
+
+    async def _cancellable(self, work: Coroutine[Any, Any, None]) -> None:
         """Pass a cancel on, and wait until the history is closed, as in one process."""
         task = asyncio.create_task(work)
         try:
             await asyncio.wait([task])
         except asyncio.CancelledError:
             if not self.follows:
+                self._is_withdrawn = True
                 with suppress(RPCError):
-                    await handle.signal("cancel", self._name)
+                    await self._mirror.handle.signal("cancel", self._name)
                     await asyncio.wait([task], timeout=_ACCEPT_SECONDS)
-                    if self._ordered:  # otherwise there is no worker, and nothing has run
+                    if self._is_accepted:  # otherwise there is no worker, and nothing has run
                         await asyncio.wait([task], timeout=_CANCEL_SECONDS)
             raise
         finally:
             task.cancel()
             await asyncio.gather(task, return_exceptions=True)
+            self.log = self._mirror.log
         task.result()
 
-    async def _workflow(self) -> Handle:
-        session, remote = check_name(self.session), self.remote
-        if self.opening:
-            return await remote.create(session, self.keep_open)
-        return await remote.find(session)
-
-    async def _attend(self, handle: Handle, listener: Listener, detached: bool) -> None:
+    async def _attend(self, detached: bool) -> None:
         """Bring the log to the run's end, and raise what the run raised."""
-        mirror = Mirror(handle, self.log)
-        try:
-            with self._explaining_silence():
-                update = None if self.follows else await self._order(handle)
-                self._ordered = True
-                accepted = (listener or detached) and await self._locate(handle, listener)
-            if accepted and detached:
-                return
-            if not (accepted or update):
-                raise StoreError(f"The session {self.session!r} has had no run yet.")
-            update = update or handle.get_update_handle(self._name)
-            outcome = await self._outcome(update, mirror if accepted else None)
-        except client.WorkflowUpdateFailedError as error:
-            await self._refused(mirror, from_failure(error.cause) or error)
-        except RPCError as error:
-            if error.status != RPCStatusCode.NOT_FOUND:  # which means that it has closed
-                raise
-            await self._refused(mirror, ended(handle.id))
-        else:
-            if outcome.log is None:
-                await mirror.catch_up(self._name)
+        late: tuple[UserMessage, ...] = ()
+        while not self._is_withdrawn:
+            handle = self._mirror.handle
+            try:
+                await self._attend_once(handle, late, detached)
+            except client.WorkflowUpdateFailedError as error:
+                if getattr(error.cause, "type", "") != ASK_AGAIN:
+                    return await self._refused(from_failure(error.cause) or error, bool(late))
+                await asyncio.sleep(_SHORTEST_POLL)
+                self._use(await self.connection.find(handle.id))
+            except RPCError as error:
+                if not is_gone(error):
+                    raise
+                latest = await self.connection.find(handle.id)
+                if latest.run_id == handle.run_id or late:
+                    return await self._refused(ended(handle.id), bool(late))
+                self._use(latest)
             else:
-                mirror.take(outcome.log.split("\n")[len(self.log.entries) :])
-            if outcome.fault:
-                raise outcome.fault.error()
+                if self.inbox.close_if_empty() or self._is_withdrawn:
+                    return None
+                late, self._name = tuple(self.inbox.messages), uuid.uuid4().hex
+                self.opening, self.decisions = (), None
+        return None
 
-    async def _refused(self, mirror: Mirror, error: Exception) -> None:
+    async def _attend_once(
+        self, handle: Handle, late: tuple[UserMessage, ...], detached: bool
+    ) -> None:
+        mirror = self._mirror
+        async with self.connection.explaining_silence(handle):
+            update = None if self.follows else await self._request(handle, late)
+            self._is_accepted = True
+            exists = bool(self._listener or detached) and await self._locate(handle)
+        if not (exists or update):
+            raise StoreError(f"The session {self.session!r} has had no run yet.")
+        if exists and late:
+            del self.inbox.messages[: len(late)]
+        update = update or handle.get_update_handle(self._name)
+        ending = asyncio.create_task(when_served(update.result))
+        try:
+            if exists and await self._watch(ending, detached):
+                return
+            outcome = unpack(await ending, RunOutcome)
+        finally:
+            ending.cancel()
+        if outcome.log is not None:
+            lines = outcome.log.split("\n")
+            known = len(mirror.log.entries) + bool(mirror.origin.snapshot)
+            mirror.take(lines[known:])
+        if outcome.fault:
+            await self._forward()
+        if outcome.log is None:
+            await mirror.catch_up(self._name)
+        if outcome.fault:
+            raise outcome.fault.error()
+
+    async def _refused(self, error: Exception, has_message: bool) -> None:
         """Raise, unless all that was asked for is the result of a run that is done."""
-        self.log.attach(None)
-        with self._explaining_silence():
-            await mirror.catch_up()
+        self.after = None
+        if has_message:
+            raise no_run(self.session or "") from error
+        async with self.connection.explaining_silence(self._mirror.handle):
+            await self._mirror.catch_up()
+        self.log = self._mirror.log
         if not isinstance(error, SessionBusyError):
             self.admit()
         if self.opening or self.log.state.status != "done":
             raise error from error.__cause__
 
-    @contextmanager
-    def _explaining_silence(self) -> Iterator[None]:
-        said = "No worker has answered on the task queue %r yet. Waiting for one."
-        loop, queue = asyncio.get_running_loop(), self.remote.task_queue
-        timer = loop.call_later(_SILENT_SECONDS, logger.warning, said, queue)
-        try:
-            yield
-        finally:
-            timer.cancel()
-
-    async def _order(self, handle: Handle) -> Update:
+    async def _request(self, handle: Handle, late: tuple[UserMessage, ...]) -> Update:
         """Put the run to the workflow. If it is refused, the update's result says so."""
-        decisions: dict[str, Any] = dict(self.decisions or {})
-        if not all(isinstance(k, str) and isinstance(v, bool | str) for k, v in decisions.items()):
-            raise PauseError("Decisions map each call's id to True, False or a reason.")
-        model = self.model if isinstance(self.model, str) else None
-        agent, (_, span), needs = self.spec.name, reserve(), needs_of(self.spec)
-        position = self.pause.position if self.pause else None
-        order = Order(agent, model, self.opening, decisions, position, span, needs)
-        parcel = await send(handle, order)
-        stage = client.WorkflowUpdateStage.ACCEPTED
-        return await patiently(
-            lambda: handle.start_update("run", parcel, id=self._name, wait_for_stage=stage)
+        request = RunRequest(
+            self.spec.name,
+            self.model if isinstance(self.model, str) else None,
+            self.opening,
+            to_sent(self.decisions),
+            position_of(self._mirror.log) if late else self.pause.position if self.pause else None,
+            reserve()[1],
+            needs_of(self.spec),
+            late,
+            streamed=self._listener is not None,
+            can_ask_again=True,
+        )
+        packed, stage = await send(handle, request), client.WorkflowUpdateStage.ACCEPTED
+        return await when_served(
+            lambda: handle.start_update("run", packed, id=self._name, wait_for_stage=stage)
         )
 
-    async def _locate(self, handle: Handle, listener: Listener) -> bool:
+    async def _locate(self, handle: Handle) -> bool:
         """Whether the run exists. The listener will get its entries, and none from before it."""
-        found = await patiently(lambda: handle.query("locate", "" if self.follows else self._name))
-        if found and listener:
+        if found := await query(handle, "locate", "" if self.follows else self._name):
             self._name, first = found
-            self.log.attach(lambda e: listener(e) if self.log.position > first else None)
+            if self.follows and self.after is not None:
+                await self._tell_earlier(self.after)
+            else:
+                self.after = self.position = first
         return bool(found)
 
-    async def _outcome(self, update: Update, mirror: Mirror | None) -> Outcome:
-        """Wait for the run's end, and meanwhile keep the mirror, if there is one, up to date."""
-        ending = asyncio.create_task(patiently(update.result))
-        try:
-            delay = _SHORTEST_POLL
-            while mirror and not ending.done():
-                known = len(self.log.entries)
+    async def _tell_earlier(self, after: int) -> None:
+        """Give a follower what it has missed, even in the workflows that this one continues."""
+        self.after = None
+        await self._mirror.catch_up(self._name)
+        mirrors, session = [self._mirror], self._mirror.handle.id
+        is_beyond = after > self._mirror.log.position
+        if is_beyond and after > (await self.connection.read(session)).log.position:
+            raise ConfigError(f"The session has no position {after}.")
+        while after < mirrors[0].log.first:
+            mirrors.insert(0, await previous(mirrors[0], self.connection.mirror_of))
+        for mirror in mirrors:
+            for self.position, entry in enumerate(mirror.log.entries, mirror.log.first + 1):
+                if self._listener and self.position > after:
+                    self._listener(entry)
+        self.after = after
+
+    async def _watch(self, ending: asyncio.Task[bytes], detached: bool) -> bool:
+        """Keep the mirror up to date until the run ends. True if it is detached, and has begun.
+
+        A query is billed and `describe` is not, so the log is read only when the history has grown.
+        """
+        mirror, delay, length = self._mirror, _SHORTEST_POLL, 0
+        told: dict[str, bytes] = {}
+        while not ending.done():
+            await self._forward()
+            described = await mirror.handle.describe()
+            delay = min(delay * 1.5, _LONGEST_POLL)
+            if described.history_length != length:
+                length, delay = described.history_length, _SHORTEST_POLL
                 await mirror.catch_up(self._name)
-                news = len(self.log.entries) > known
-                delay = _SHORTEST_POLL if news else min(delay * 1.5, _LONGEST_POLL)
-                await asyncio.wait([ending], timeout=delay)
-            return unpack(await ending, Outcome)
-        finally:
-            ending.cancel()
+            if detached and mirror.log.position > (self.after or 0):
+                return True
+            for running in described.raw_description.pending_activities:
+                converter = self.connection.temporal.data_converter
+                for data in await converter.decode(running.heartbeat_details.payloads):
+                    if told.get(running.activity_id) != data:
+                        told[running.activity_id] = data
+                        self._tell_progress(unpack(data, ToolProgress))
+            sent = asyncio.create_task(self._sent.wait())
+            try:
+                await asyncio.wait([ending, sent], timeout=delay, return_when="FIRST_COMPLETED")
+            finally:
+                sent.cancel()
+        return False
+
+    def _tell_progress(self, event: ToolProgress) -> None:
+        state, known = self._mirror.log.state, None
+        for call_id in (*event.parent, event.call_id):
+            known = state.calls.get(call_id)
+            state = known.inner if known and known.inner else state
+        if self._listener and known and known.started and not known.finished:
+            self._listener(replace(event, agent=known.started.agent))
+
+    async def _forward(self) -> None:
+        """Send on the stream's messages. One that comes too late stays in the inbox."""
+        self._sent.clear()
+        handle, waiting = self._mirror.handle, self.inbox.messages
+        with suppress(NoRunError):
+            while waiting:
+                closed = no_run(handle.id)
+                await self.connection.update(
+                    handle, "send", waiting[0], self._name, if_closed=closed
+                )
+                del waiting[0]

@@ -4,42 +4,60 @@ A change here, or in `agentloop.core`, must replay the saved histories in the te
 """
 
 import asyncio
-from dataclasses import replace
 
 from temporalio import workflow
+from temporalio.common import VersioningBehavior
+from temporalio.exceptions import ApplicationError
 
-from agentloop.core.limits import Limits
 from agentloop.core.log import Log
-from agentloop.core.loop import Loop
-from agentloop.data.errors import AgentError, StoreError
-from agentloop.runtime.decisions import entries
-from agentloop.runtime.inputs import admit, begin, is_at_rest
+from agentloop.data.errors import AgentError, NoRunError, RunCancelledError, StoreError
+from agentloop.data.events import Entry, Received
+from agentloop.data.messages import UserMessage
+from agentloop.runtime.inputs import admit, is_at_rest
 from agentloop.stores.protocol import busy
-from agentloop.temporal.effects import Effects, Inbox, check_room
+from agentloop.temporal import continuation
+from agentloop.temporal.decisions import from_sent
+from agentloop.temporal.effects import Effects
+from agentloop.temporal.exchange import Exchange, check_room
 from agentloop.temporal.protocol import (
+    ASK_AGAIN,
     WORKFLOW,
-    Fault,
-    Order,
-    Outcome,
-    Task,
+    ActivityInput,
+    ErrorDetails,
+    Origin,
+    Packed,
+    RunOutcome,
+    RunRequest,
     pack,
     to_failure,
     unexpected,
 )
-from agentloop.temporal.transfer import PAGE_BYTES, Parcel, page
+from agentloop.temporal.transfer import PAGE_BYTES, PIECE_BYTES, Pages
 
-_READING_SECONDS = 60
+# How long a workflow that is closing waits: for its log to be read, and for a stream's message.
+_READING_SECONDS, _LATE_SECONDS = 60, 5
 
 
 def ended(session: str) -> StoreError:
     return StoreError(
-        f"The session {session!r} has ended, and its name cannot be used again. Go on in a new "
-        "session, with this error's messages as the history."
+        f"The session {session!r} has ended, and its name cannot be used again. Go on in a fork, "
+        "or in a new session with this error's messages as the history."
     )
 
 
+def no_run(session: str) -> NoRunError:
+    return NoRunError(
+        f"The session {session!r} has no live or paused run, so the message was not sent. "
+        "Start a new run with it."
+    )
+
+
+def taken(session: str) -> StoreError:
+    return StoreError(f"There is already a session {session!r}. Fork to another name.")
+
+
 def _cancelled() -> AgentError:
-    return AgentError("The run was cancelled. Resume its session to go on.")
+    return RunCancelledError("The run was cancelled. Resume its session to go on.")
 
 
 # The sandbox would import agentloop afresh for each session. The loop is deterministic without it.
@@ -48,82 +66,167 @@ class Session:
     """A run is an update, and its id is the update's."""
 
     @workflow.init
-    def __init__(self, keep_open: bool) -> None:
+    def __init__(self, keep_open: bool, origin: Packed = None) -> None:
         self._keep_open = keep_open
-        self._log = Log(clock=asyncio.get_running_loop().time)
-        self._inbox = Inbox()
-        self._spans: dict[str, slice] = {}  # each run's part of the log
+        self._exchange, self._pages = Exchange(), Pages()
+        self._spans: dict[str, slice] = {}  # each run's positions in the log
         self._latest = ""  # of the runs that did more than look
+        self._prompted_at = 0  # where the latest run that was no resume began
         self._withdrawn: set[str] = set()
         self._live: asyncio.Task[None] | None = None
-        self._closing = self._log_is_delivered = False
+        self._closing = self._continuing = False
+        self._restoring = isinstance(origin, str)
+        self._waits_to_close, self._updates = _READING_SECONDS, 0
+        self._begin_at(self._exchange.take(origin, Origin) if type(origin) is bytes else Origin())
+
+    def _begin_at(self, origin: Origin, entries: tuple[Entry, ...] = ()) -> None:
+        self._origin = origin
+        self._log = Log(entries, origin.snapshot, clock=asyncio.get_running_loop().time)
+        self._first_size = workflow.info().get_current_history_size() if origin.snapshot else 0
 
     @workflow.run
-    async def main(self, keep_open: bool) -> None:
+    async def main(self, keep_open: bool, origin: Packed = None) -> None:
         try:
-            await workflow.wait_condition(lambda: self._closing)
+            if self._restoring:
+                await self._restore(origin)
+            while True:
+                await workflow.wait_condition(lambda: self._closing or self._continuing)
+                await workflow.wait_condition(workflow.all_handlers_finished)
+                if self._continuing:
+                    self._continue_as_new()
+                if self._waits_to_close:
+                    await workflow.sleep(self._waits_to_close)
+                if self._closing:
+                    return
         except asyncio.CancelledError:
-            self._closing = True
+            self._closing, self._waits_to_close = True, 0
             self.cancel("")
             await workflow.wait_condition(workflow.all_handlers_finished)
             raise
-        await workflow.wait_condition(workflow.all_handlers_finished)
-        if not self._log_is_delivered:
-            await workflow.sleep(_READING_SECONDS)
+
+    def _is_long(self) -> bool:
+        """Whether it is time to continue as new. Writes that still run are not left behind."""
+        info, running = workflow.info(), self._exchange.lingering
+        return (
+            info.get_current_history_size() - self._first_size > continuation.AFTER_BYTES
+            or info.get_current_history_length() > continuation.AFTER_EVENTS
+            or self._updates >= continuation.AFTER_UPDATES
+        ) and bool(self._spans and all(activity.done() for _, activity in running))
+
+    def _continue_as_new(self) -> None:
+        info, runs = workflow.info(), self._origin.runs + len(continuation.run_starts(self._log))
+        origin = Origin(continuation.carried(self._log), runs, (info.workflow_id, info.run_id))
+        packed = self._exchange.offer(origin, 2 * PIECE_BYTES)
+        workflow.continue_as_new(args=[self._keep_open, packed])
+
+    async def _restore(self, name: str) -> None:
+        """Have a worker bring a large origin over. The session depends on it, so it never ends."""
+        task = ActivityInput("", None, origin=(workflow.info().continued_run_id or "", name))
+        self._begin_at(await self._exchange.call("restore", Origin, task, attempts=0))
+        self._restoring = False
 
     @workflow.update
-    async def run(self, parcel: Parcel) -> bytes:
+    async def run(self, packed: Packed) -> bytes:
         log, name = self._log, _update_id()
-        order, first = self._inbox.open(parcel, Order), len(log.entries)
-        if not order.opening and is_at_rest(log, order.decisions):
+        request, first = self._exchange.take(packed, RunRequest), log.position
+        if self._moves_on(request):
+            self._continuing = True
+            raise ApplicationError(ASK_AGAIN, type=ASK_AGAIN)
+        self._updates += 1
+        if not (request.opening or request.late) and is_at_rest(log, from_sent(request.decisions)):
             self._spans[name] = slice(first, first)
-            return pack(Outcome())
-        self._spans[name], self._latest = slice(first, None), name
-        task = Task(order.agent, order.model, not order.opening, order.trace, order.needs)
-        effects = Effects(log, task, self._inbox)
-        self._live = asyncio.create_task(self._run(name, order, effects))
-        fault = None
-        try:
-            await self._live
-        except AgentError as error:
-            fault = Fault.of(error)
-        except asyncio.CancelledError:
-            fault = Fault.of(_cancelled())
-        except Exception as error:  # Temporal would retry it for ever, and the caller would wait
-            workflow.logger.exception("The loop raised")
-            fault = Fault.of(unexpected(error))
-        await effects.close()
-        self._live = None
-        self._spans[name] = slice(first, len(log.entries))
+            return pack(RunOutcome())
+        for message in request.late:
+            self._closing = False
+            log.add(Received(message))
+        before, self._spans[name], self._latest = self._latest, slice(first, None), name
+        self._prompted_at = first if request.opening else self._prompted_at
+        fault = await self._carry_out(name, request)
+        self._spans[name] = slice(first, log.position)
+        if log.position == first and not request.opening:  # its decisions were refused
+            self._latest = before
         if not self._keep_open and log.state.status in ("done", "new"):
             self._closing = True
-            if len(whole := page(log.entries, 0)) < PAGE_BYTES:
-                self._log_is_delivered = True
-                return pack(Outcome(fault, whole.decode()))
-        return pack(Outcome(fault))
+            if len(whole := self.read(0, 0, "")) < PAGE_BYTES:
+                self._waits_to_close = _LATE_SECONDS if request.streamed else 0
+                return pack(RunOutcome(fault, whole.decode()))
+            self._waits_to_close = _READING_SECONDS
+        return pack(RunOutcome(fault))
+
+    def _moves_on(self, request: RunRequest) -> bool:
+        """A snapshot says nothing of the latest run, so only a new run can begin from one."""
+        return bool(request.opening) and request.can_ask_again and self._is_long()
 
     @run.validator
-    def _admit(self, parcel: Parcel) -> None:
+    def _admit(self, packed: Packed) -> None:
         """A refused run leaves nothing in the history."""
-        session, order = workflow.info().workflow_id, self._inbox.open(parcel, Order, keep=True)
+        session = workflow.info().workflow_id
+        if self._restoring or self._continuing:
+            raise ApplicationError(ASK_AGAIN, type=ASK_AGAIN)
+        request = self._exchange.take(packed, RunRequest, keep=True)
         try:
             if self._live:
                 raise busy(session)
             if _update_id() in self._withdrawn:
                 raise _cancelled()
-            admit(self._log, session, order.opening, order.decisions, order.position)
-            if self._closing:
+            decisions = from_sent(request.decisions)
+            admit(self._log, session, request.opening, decisions, request.position)
+            if self._closing and not (request.late and self._waits_to_close):
                 raise ended(session)
-            check_room(len(self._spans))
+            if not self._moves_on(request):
+                check_room(self._updates)
         except AgentError as error:
             raise to_failure(error) from None
 
-    async def _run(self, name: str, order: Order, effects: Effects) -> None:
-        log, opened = self._log, await effects.open(order.decisions)
-        run_id = name if order.opening else log.state.start.run_id
-        decided = opened.decided or [*entries(log, order.decisions).values()]
-        begin(log, replace(opened.started, run_id=run_id, messages=order.opening), decided)
-        await Loop(log, effects.bind, Limits(opened.max_steps, opened.budget)).run()
+    async def _carry_out(self, name: str, request: RunRequest) -> ErrorDetails | None:
+        resumed, trace, needs = not request.opening, request.trace, request.needs
+        task = ActivityInput(request.agent, request.model, resumed, trace, needs, run=name)
+        effects, fault = Effects(self._log, task, self._exchange), None
+        self._live = asyncio.create_task(effects.drive(name, request.opening, request.decisions))
+        try:
+            await self._live
+        except AgentError as error:
+            fault = ErrorDetails.of(error)
+        except asyncio.CancelledError:
+            fault = ErrorDetails.of(_cancelled())
+        except Exception as error:  # Temporal would retry it for ever, and the caller would wait
+            workflow.logger.exception("The loop raised")
+            fault = ErrorDetails.of(unexpected(error))
+        await effects.close()
+        self._live = None
+        return fault
+
+    @workflow.update
+    async def send(self, packed: Packed, run: str) -> None:
+        """Log a message. With `run`, it is from that run's stream, and outlives its failure."""
+        log, message = self._log, self._exchange.take(packed, UserMessage)
+        self._updates += 1
+        # The loop awaits nothing between its last look at the inbox and the end of "running".
+        await workflow.wait_condition(lambda: not self._live or log.state.status == "running")
+        self._require_run(run)
+        log.add(Received(message))
+        if run and not self._live:
+            self._spans[run] = slice(self._spans[run].start, log.position)
+
+    @send.validator
+    def _admit_message(self, packed: Packed, run: str) -> None:
+        if not self._live:
+            self._require_run(run)
+
+    def _require_run(self, run: str) -> None:
+        statuses = ("running", "failed", "cancelled") if run else ("running", "paused")
+        if run not in ("", self._latest) or self._log.state.status not in statuses:
+            raise to_failure(no_run(workflow.info().workflow_id))
+
+    @workflow.update
+    def fork(self, packed: Packed) -> None:
+        """Begin as a copy of another session."""
+        self._begin_at(*self._exchange.take(packed, tuple[Origin, tuple[Entry, ...]]))
+
+    @fork.validator
+    def _admit_fork(self, packed: Packed) -> None:
+        if self._log.position or self._live or self._restoring:
+            raise to_failure(taken(workflow.info().workflow_id))
 
     @workflow.signal
     def cancel(self, run: str) -> None:
@@ -135,22 +238,41 @@ class Session:
 
     @workflow.signal
     def piece(self, name: str, data: bytes) -> None:
-        self._inbox.pieces.setdefault(name, bytearray()).extend(data)
+        self._exchange.pieces.setdefault(name, bytearray()).extend(data)
 
     @workflow.signal
-    def report(self, call_id: str, parcel: Parcel) -> None:
-        self._inbox.reports[call_id] = parcel
+    def report(self, call: str, packed: Packed) -> None:
+        self._exchange.reports[call] = packed
 
     @workflow.query
-    def read(self, index: int, offset: int, run: str) -> bytes:
+    def outgoing(self, name: str, offset: int) -> bytes:
+        return self._exchange.outgoing[name][offset : offset + PAGE_BYTES]
+
+    @workflow.query
+    def read(self, position: int, offset: int, run: str) -> bytes:
         """A page of the log, which stops at the end of `run` if that names one."""
-        return page(self._log.entries[index : self._spans.get(run, slice(None)).stop], offset)
+        if self._restoring:
+            raise ApplicationError(ASK_AGAIN)
+        first, stop = self._log.first, self._spans.get(run, slice(None)).stop
+        entries = self._log.entries[max(position - first, 0) : stop and stop - first]
+        return self._pages.page([self._origin, *entries] if position < first else entries, offset)
 
     @workflow.query
     def locate(self, run: str) -> tuple[str, int] | None:
-        """A run's name, by default the latest's, and where in the log it begins."""
-        run = run or self._latest
-        return (run, self._spans[run].start) if run in self._spans else None
+        """A run's name and where it begins. By default the latest's, before any of its resumes."""
+        if run:
+            return (run, self._spans[run].start) if run in self._spans else None
+        return (self._latest, self._prompted_at) if self._latest else None
+
+
+# A session outlives any version of the user's code, and runs none of that code itself.
+@workflow.defn(name=WORKFLOW, sandboxed=False, versioning_behavior=VersioningBehavior.AUTO_UPGRADE)
+class VersionedSession(Session):
+    """For a worker with deployment versioning. The server refuses it from any other."""
+
+    @workflow.run
+    async def main(self, keep_open: bool, origin: Packed = None) -> None:
+        await super().main(keep_open, origin)
 
 
 def _update_id() -> str:

@@ -10,7 +10,7 @@ from agentloop import Agent
 from agentloop.testing import FakeProvider, Reply
 from agentloop.testing.script import CutStream, Stall, StreamError, as_reply
 from tests.stores.server import postgres  # noqa: F401
-from tests.temporal.server import address, served  # noqa: F401
+from tests.temporal.server import address, new_namespace, served  # noqa: F401
 
 
 class Runtime:
@@ -52,11 +52,12 @@ class OnTemporal(Runtime):
 
     def __init__(self, server, *arguments):
         super().__init__(*arguments)
-        self._server = server
+        self._server, self._namespace = server, None
 
     async def agent(self, script, **options):
         agent = await super().agent(script, **options)
-        return await self._stack.enter_async_context(served(self._server, agent))
+        self._namespace = self._namespace or await new_namespace(self._server)
+        return await self._stack.enter_async_context(served(self._server, agent, self._namespace))
 
 
 RUNTIMES = {
@@ -77,8 +78,6 @@ async def runtime(request, monkeypatch):
             made = Runtime(*arguments)
         elif request.node.get_closest_marker("in_process"):
             pytest.skip("it concerns only runs in the caller's own process")
-        elif request.node.get_closest_marker("not_on_temporal_yet"):
-            pytest.skip("Temporal's client cannot do this yet")
         else:
             made = OnTemporal(request.getfixturevalue("address"), *arguments)
         if request.param == "postgres":

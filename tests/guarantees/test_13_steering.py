@@ -10,8 +10,6 @@ from agentloop.events import ApprovalAsked, Received, TextDelta, ToolStarted
 from agentloop.testing import Reply, Stall, call
 from tests.histories import assert_valid, outcomes, results
 
-pytestmark = pytest.mark.not_on_temporal_yet
-
 
 class Desk:
     """`wait` lasts until the message "Stop!", which is sent when it starts, has been logged."""
@@ -57,6 +55,7 @@ async def test_it_overtakes_the_writes_of_a_script(runtime):
     assert "sent a new message" in results(stream.messages)[0].text
 
 
+@pytest.mark.in_process  # it needs deltas
 async def test_a_model_that_was_just_answering_is_asked_again(runtime):
     gate = asyncio.Event()
     agent = await runtime.agent([Reply("It is blue, I think.", hold=gate), "C'est bleu."])
@@ -83,6 +82,7 @@ async def test_a_call_that_waits_for_approval_is_overtaken_and_the_run_does_not_
     assert (stream.result.output, outcomes(stream.messages)[1]) == ("ok", "skipped")
 
 
+@pytest.mark.in_process  # it needs deltas
 async def test_text_that_was_shown_survives_a_cancel(runtime):
     script = [Stall(after="The total is about forty, or"), "Forty."]
     agent = await runtime.agent(script, store=MemoryStore())

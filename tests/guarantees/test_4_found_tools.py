@@ -64,7 +64,6 @@ async def test_its_approval_shows_its_own_name_and_arguments(runtime, refund, pa
     assert paid == [500]
 
 
-@pytest.mark.not_on_temporal_yet
 async def test_an_approval_changes_its_own_arguments(runtime, refund, paid):
     tools = [tool(refund, approval=True)]
     agent = await runtime.agent([FIND, refund_of(500), "ok"], tools=tools, tool_search=True)
@@ -90,7 +89,6 @@ async def test_once_it_is_withdrawn_it_is_neither_found_nor_run(runtime, refund,
     assert (paid, results(result.messages)[-1].value) == ([1], [])
 
 
-@pytest.mark.not_on_temporal_yet
 async def test_a_sub_agent_has_found_only_what_it_searched_for(runtime, refund, paid):
     clerk = Agent(name="clerk", tools=[refund], tool_search=True).as_tool(searchable=False)
     script = [FIND, call("clerk", prompt="Do it."), refund_of(1), FIND, refund_of(2), "done", "ok"]

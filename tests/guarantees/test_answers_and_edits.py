@@ -8,8 +8,6 @@ from agentloop.code import code_tool
 from agentloop.testing import call
 from tests.histories import outcomes, results
 
-pytestmark = pytest.mark.not_on_temporal_yet
-
 
 class Choice(BaseModel):
     colour: str

@@ -6,8 +6,6 @@ from agentloop import ConfigError, MemoryStore, StoreError, tool
 from agentloop.testing import call
 from tests.histories import assert_valid
 
-pytestmark = pytest.mark.not_on_temporal_yet
-
 
 async def test_it_has_the_runs_before_the_one_named_and_no_pending_call(runtime):
     tools = [tool(lambda: 1, name="pay", approval=True)]

@@ -6,8 +6,6 @@ from agentloop import Agent, ConfigError, MaxStepsError, MemoryStore, handoff, t
 from agentloop.testing import ScriptedModel, call
 from tests.histories import approve_all, assert_valid, outcomes
 
-pytestmark = pytest.mark.not_on_temporal_yet
-
 TO_BILLING, TO_TRIAGE = call("transfer_to_billing"), call("transfer_to_triage")
 look = tool(lambda: "seen", name="look", read_only=True)
 
@@ -23,7 +21,7 @@ async def test_it_lasts_until_it_is_handed_back(runtime, stored):
         where = {"session": result.session} if stored else {"history": result.messages}
         return await triage.run("And?", **where)
 
-    first = await triage.run("go")
+    first = await triage.run("go", session="s" if stored else None)
     assert (first.agent, outcomes(first.messages)) == ("billing", ["ok", "ok", "skipped"])
     second = await after(first)
     assert (second.agent, second.output) == ("billing", "Still me.")

@@ -11,7 +11,7 @@ from agentloop.stores.sessions import read_log
 from agentloop.testing import MismatchError, Stall, call, replay_async
 from agentloop.timeline import Timeline, words
 
-pytestmark = pytest.mark.not_on_temporal_yet
+pytestmark = pytest.mark.in_process  # they read a store
 
 
 @tool(external=True)

@@ -9,8 +9,6 @@ from agentloop.events import ToolProgress
 from agentloop.testing import ScriptedModel, call
 from tests.histories import outcomes, results
 
-pytestmark = pytest.mark.not_on_temporal_yet
-
 
 @pytest.mark.parametrize(
     ("limit", "options"), [("max_steps", {"max_steps": 1}), ("budget", {"budget": {"tokens": 1}})]
@@ -49,6 +47,7 @@ async def test_a_tool_runs_only_in_a_step_in_which_it_was_enabled(runtime):
     assert outcomes(result.messages) == ["ok", "invalid", "ok"]
 
 
+@pytest.mark.in_process  # on Temporal it goes with heartbeats, which these tools are too quick for
 async def test_progress_reaches_the_stream_and_not_the_model(runtime):
     def pack(ctx: Context) -> None:
         ctx.progress("halfway")

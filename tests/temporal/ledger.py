@@ -35,3 +35,18 @@ def script(request):
 
 
 agent = Agent(ScriptedModel(script), tools=[pay, put])
+
+
+@tool(resource_key=lambda: "account/1")
+async def deposit(ctx: Context) -> None:
+    balance = int((folder() / "balance").read_text())
+    await note("deposit", ctx)
+    await asyncio.sleep(0.05)
+    (folder() / "balance").write_text(str(balance + 1))
+
+
+def depositing(request):
+    return "Done." if request.turns else call("deposit")
+
+
+bank = Agent(ScriptedModel(depositing), tools=[deposit], name="bank")

@@ -12,6 +12,7 @@ from pathlib import Path
 
 import pytest
 import temporalio.client
+from temporalio.api.workflowservice.v1 import RegisterNamespaceRequest
 
 from agentloop.temporal import Client, worker
 
@@ -62,10 +63,20 @@ def worker_process(target, address, **env):
             sys.stderr.write(Path(log.name).read_text().partition("\n")[2])
 
 
+async def new_namespace(address):
+    """One in which every session's name is free."""
+    temporal, name = await temporalio.client.Client.connect(address), uuid.uuid4().hex
+    request = RegisterNamespaceRequest(namespace=name)
+    request.workflow_execution_retention_period.FromSeconds(86_400)
+    await temporal.workflow_service.register_namespace(request)
+    return name
+
+
 @asynccontextmanager
-async def served(address, agent, **options):
+async def served(address, agent, namespace="default", **options):
     """Gives a client of a worker in this process, on a task queue of its own."""
-    temporal, queue = await temporalio.client.Client.connect(address), uuid.uuid4().hex
+    temporal = await temporalio.client.Client.connect(address, namespace=namespace)
+    queue = uuid.uuid4().hex
     async with worker(temporal, agent, task_queue=queue, **options):
         yield Client(temporal, agent, task_queue=queue)
 

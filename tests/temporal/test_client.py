@@ -27,7 +27,7 @@ from agentloop import (
     model_middleware,
     tool,
 )
-from agentloop.temporal import Client, remote, worker
+from agentloop.temporal import Client, connection, remote, worker
 from agentloop.testing import HttpError, Reply, ScriptedModel, call
 from tests.histories import approve_all, assert_valid, outcomes, results, until
 from tests.temporal.server import served
@@ -226,7 +226,7 @@ async def test_an_error_in_the_workflow_fails_the_run_and_leaves_the_session_usa
 async def test_with_no_worker_a_client_says_so_and_a_cancel_withdraws_the_run(
     temporal, session, caplog, monkeypatch
 ):
-    monkeypatch.setattr(remote, "_SILENT_SECONDS", 0.1)
+    monkeypatch.setattr(connection, "SILENT_SECONDS", 0.1)
     monkeypatch.setattr(remote, "_ACCEPT_SECONDS", 0)
     monkeypatch.setattr(remote, "_CANCEL_SECONDS", 1_000)
     agent = Agent(ScriptedModel(["Hi."]), name=session)
@@ -243,8 +243,8 @@ async def test_with_no_worker_a_client_says_so_and_a_cancel_withdraws_the_run(
 
 
 async def test_a_conversation_that_overflows_is_compacted(durable):
-    script = [call("look", size=2_400)] * 6 + ["Done."]
-    result = await (await durable(ScriptedModel(script, window=3_000), tools=[look])).run("go")
+    script = [call("look", size=6_000 + n) for n in range(9)] + ["Done."]
+    result = await (await durable(ScriptedModel(script, window=12_000), tools=[look])).run("go")
     assert_valid(result.messages)
     assert "cleared" in results(result.messages)[0].text
 

@@ -10,7 +10,7 @@ import pytest
 
 from agentloop.cli.temporal import task_queue
 from agentloop.temporal import Client
-from tests.histories import outcomes
+from tests.histories import outcomes, until
 from tests.temporal import ledger
 from tests.temporal.server import worker_process
 
@@ -72,3 +72,25 @@ async def test_a_pause_survives_a_restart_of_every_worker(address, temporal, lin
     assert json.loads(done.stdout)["output"] == "Done."
     assert (len(lines("pay")), len(lines("put"))) == (1, 1)
     await temporal.get_workflow_handle(session).result()  # the user named no session, so it ends
+
+
+async def test_20_deposits_on_two_workers_leave_20(address, temporal, lines, tmp_path):
+    (tmp_path / "balance").write_text("0")
+    client, target = Client(temporal, ledger.bank), f"{ledger.__file__}:bank"
+    with worker_process(target, address), worker_process(target, address):
+        await asyncio.gather(*(client.run("go") for _ in range(20)))
+    assert (tmp_path / "balance").read_text() == "20"
+    assert len({process for _, _, process in lines("deposit")}) == 2
+
+
+async def test_a_killed_workers_key_is_freed(address, temporal, lines, tmp_path):
+    (tmp_path / "balance").write_text("0")
+    (tmp_path / "hold").touch()
+    client, target = Client(temporal, ledger.bank), f"{ledger.__file__}:bank"
+    with worker_process(target, address):
+        await client.start("go")
+        await until(lambda: lines("deposit"))
+    (tmp_path / "hold").unlink()
+    with worker_process(target, address):
+        assert outcomes((await client.run("go")).messages) == ["ok"]
+    assert (tmp_path / "balance").read_text() == "1"

@@ -6,7 +6,7 @@ import random
 import pytest
 
 from agentloop import StoreError, tool
-from agentloop.temporal import activities, transfer
+from agentloop.temporal import agents, transfer
 from agentloop.testing import call
 from tests.histories import assert_valid, outcomes, results
 
@@ -34,7 +34,7 @@ async def test_500_turns_of_10_kb_fill_under_a_quarter_of_a_history(durable, tem
 
 
 async def test_5_mb_results_and_large_prompts_and_arguments_arrive_whole(durable, monkeypatch):
-    monkeypatch.setattr(activities, "CACHE_BYTES", 0)
+    monkeypatch.setattr(agents, "CACHE_BYTES", 0)
     large = noise(2_600_000)
 
     def same(text: str) -> bool:
@@ -67,10 +67,15 @@ async def test_a_session_stops_with_its_messages_before_the_server_ends_it(durab
     assert "too large to keep" in results(caught.value.messages)[0].text
 
 
-async def test_a_session_refuses_a_run_before_the_server_would(durable, session, monkeypatch):
-    monkeypatch.setattr(transfer, "MAX_RUNS", 1)
-    client = await durable(["One."])
-    await client.run("First.", session=session)
-    with pytest.raises(StoreError, match="outgrown") as caught:
-        await client.run("Second.", session=session)
-    assert [each.text for each in caught.value.messages] == ["First.", "One.", "Second."]
+async def test_a_list_of_five_million_numbers_is_cut_in_the_workflow(durable):
+    numbers = tool(lambda: [n % 100 for n in range(5_000_000)], name="numbers")
+    result = await (await durable([call("numbers"), "Done."], tools=[numbers])).run("go")
+    assert "of 5000000 items" in results(result.messages)[0].notice
+
+
+def test_a_long_entry_is_written_once_for_all_its_pages(monkeypatch):
+    written, pages = [], transfer.Pages()
+    monkeypatch.setattr(transfer, "dumps", lambda entry: written.append(entry) or entry)
+    entries = [b"x" * 5 * transfer.PAGE_BYTES, b"short"]
+    read = [pages.page(entries, n * transfer.PAGE_BYTES) for n in range(6)]
+    assert b"".join(read).split() == written == entries

@@ -1,9 +1,10 @@
 """What a worker serves, what it refuses, and what holds between workers."""
 
 import asyncio
+import functools
 import sys
 import threading
-from contextlib import asynccontextmanager
+from datetime import timedelta
 from pathlib import Path
 
 import pytest
@@ -12,14 +13,15 @@ from temporalio.worker import Worker
 
 from agentloop import (
     Agent,
-    AgentError,
     ConfigError,
     Context,
     MemoryStore,
+    RunCancelledError,
     ToolError,
     mcp,
     model_middleware,
     tool,
+    tool_middleware,
 )
 from agentloop.cli.temporal import task_queue
 from agentloop.temporal import AgentPlugin, Client, worker
@@ -44,15 +46,13 @@ async def test_agents_join_a_users_own_worker(temporal, session):
 
 
 def test_what_would_lose_a_guarantee_is_refused_at_the_start():
-    class Server:
-        @asynccontextmanager
-        async def open_tools(self):
-            yield []
-
-    with pytest.raises(ConfigError, match="toolset Server"):
-        AgentPlugin(Agent(tools=[Server()]))
-    with pytest.raises(ConfigError, match="clerk, which is a sub-agent"):
-        AgentPlugin(Agent(tools=[Agent(name="clerk").as_tool()]))
+    clerk, logged = Agent(name="clerk").as_tool(), tool_middleware(lambda ctx, c, on: on(c))
+    inner = Agent(name="inner", tools=[clerk], middleware=[logged])
+    for agent in (inner, Agent(tools=[inner.as_tool()]), Agent(tools=[inner.as_handoff()])):
+        with pytest.raises(ConfigError, match=r"inside clerk .* tool middleware cannot"):
+            AgentPlugin(agent)
+    with pytest.raises(ConfigError, match="a decorator cannot"):
+        AgentPlugin(Agent(tools=[functools.wraps(clerk)(lambda **given: clerk(**given))]))
     with pytest.raises(ConfigError, match="different names"):
         AgentPlugin(Agent(name="twin"), Agent(name="twin"))
 
@@ -122,19 +122,20 @@ async def test_a_write_ends_as_its_worker_stops_and_a_cancel_does_not_lose_it(te
     async def write() -> str:
         entered.set()
         await activity.wait_for_worker_shutdown()
+        await asyncio.sleep(0.5)  # Temporal's own default would cancel it now
         return "written"
 
     agent = Agent(ScriptedModel([[call("write"), call("write")]]), tools=[write], name=session)
     client = Client(temporal, agent)
-    async with worker(temporal, agent):
+    async with Worker(temporal, task_queue=f"agentloop-{session}", plugins=[AgentPlugin(agent)]):
         await client.start("go", session=session)
         await until(entered.is_set)
     await client.cancel(session)
-    async with worker(temporal, agent):
-        with pytest.raises(AgentError, match="cancelled") as caught:
-            async with client.follow(session) as stream:
-                [event async for event in stream]
-    assert outcomes(caught.value.messages) == ["ok", "cancelled"]
+    async with worker(temporal, agent), client.follow(session) as stream:
+        assert [event async for event in stream][-1].status == "cancelled"
+    with pytest.raises(RunCancelledError):
+        _ = stream.result
+    assert outcomes(stream.messages) == ["ok", "cancelled"]
 
 
 async def test_a_write_that_fails_after_a_lost_attempt_keeps_its_key(temporal, session):
@@ -150,7 +151,8 @@ async def test_a_write_that_fails_after_a_lost_attempt_keeps_its_key(temporal, s
 
     agent = Agent(ScriptedModel([call("pay"), call("pay"), "Paid."]), tools=[pay], name="payer")
     client = Client(temporal, agent, task_queue=session)
-    async with Worker(temporal, task_queue=session, plugins=[AgentPlugin(agent)]):
+    hasty = {"graceful_shutdown_timeout": timedelta(milliseconds=1)}
+    async with Worker(temporal, task_queue=session, plugins=[AgentPlugin(agent)], **hasty):
         running = asyncio.create_task(client.run("go"))
         await until(lambda: keys)
     async with worker(temporal, agent, task_queue=session):

@@ -1,0 +1,148 @@
+"""Runs one tool call on a worker, and stays for as long as its write does."""
+
+import asyncio
+import math
+from dataclasses import dataclass, replace
+
+from temporalio import activity
+
+from agentloop.core.answers import UNKNOWN
+from agentloop.core.effects import Executor, Job, Plan
+from agentloop.core.keys import SharedKeys
+from agentloop.core.log import Log
+from agentloop.core.scheduler import BLOCKED
+from agentloop.data.errors import ConfigError, StoreError
+from agentloop.data.events import ToolFinished, ToolProgress
+from agentloop.data.messages import ToolCall, ToolResult
+from agentloop.temporal.agents import Agents, own_workflow
+from agentloop.temporal.continuation import EarlierHistories
+from agentloop.temporal.protocol import ActivityInput
+from agentloop.temporal.transfer import send
+from agentloop.tools.executor import LocalExecutor
+from agentloop.tools.locks import Claim
+from agentloop.tools.read_result import read_result_tool
+from agentloop.tracing.hook import Trace
+
+
+@dataclass(slots=True)
+class _Scope:
+    log: Log
+    executor: Executor
+    call_id: str
+    latest: list[ToolProgress]
+    started_at: float = 0.0
+
+    def progress(self, value: object) -> None:
+        self.latest[:] = [ToolProgress(self.call_id, value, parent=self.log.path)]
+
+
+@dataclass(frozen=True, slots=True)
+class ToolCalls:
+    """One worker's. `grace` is how long it lets them run once it is told to stop."""
+
+    agents: Agents
+    keys: SharedKeys
+    grace: float
+
+    async def run(
+        self, task: ActivityInput, trace: Trace, progress: list[ToolProgress]
+    ) -> ToolFinished:
+        job, lost = task.job, activity.info().attempt - 1
+        assert job is not None
+        try:
+            finished = await self._attempt(task, job, trace, progress)
+            # The workflow has logged a start, so it reads no attempts as one that was lost.
+            count = finished.attempts + lost if finished.attempts else int(not lost)
+            result = finished.result
+            if lost and result.outcome == "error" and not job.plan.read_only:
+                # As a plain failure, the model's repeat of it would get a new idempotency key.
+                notice = UNKNOWN.format(why="an earlier attempt was lost with its worker")
+                result = replace(result, outcome="unknown", notice=notice)
+            finished = replace(finished, result=result, attempts=count)
+            if result.outcome == "unknown":
+                await self._report("/".join((*task.path, result.call_id)), finished, job)
+            return finished
+        except asyncio.CancelledError:
+            if (why := activity.cancellation_details()) and why.cancel_requested:
+                await self._outlast(job)
+            raise
+
+    async def planned(self, task: ActivityInput, plan: Plan) -> LocalExecutor | None:
+        """During a deployment, one version of a tool may check a call and another be given it."""
+        try:
+            executor = await self.agents.executor(task)
+        except ConfigError:
+            return None
+        if not (tool := executor.tools.get(plan.call.name)) or task.by_reference:
+            return None
+        traits = "read_only", "idempotent", "nested", "external", "handoff"
+        is_same = all(getattr(tool.policy, name) == getattr(plan, name) for name in traits)
+        return executor if is_same else None
+
+    async def _attempt(
+        self, task: ActivityInput, job: Job, trace: Trace, progress: list[ToolProgress]
+    ) -> ToolFinished:
+        call = job.plan.call
+        if not (executor := await self.planned(task, job.plan)):
+            return changed(call)
+        executor, log = replace(executor, shared_keys=self.keys), await self._log(task, call)
+        try:
+            hold, notice = await executor.acquire(job), BLOCKED
+        except StoreError as error:
+            hold, notice = None, f"Not run: {error}"
+        if hold is None:
+            return ToolFinished(ToolResult(call.id, call.name, (), "skipped", notice))
+        try:
+            if await needs_approval(executor, job.plan):  # now that its keys are held
+                return changed(call)
+            with trace as entered:
+                traced, waits = entered.executor(executor), (*job.waits, *hold.waits)
+                scope = _Scope(log, traced, call.id, progress)
+                return await traced.run(replace(job, waits=waits), hold, scope)
+        finally:
+            hold.release()
+
+    async def _log(self, task: ActivityInput, call: ToolCall) -> Log:
+        if task.path:
+            return await self.agents.log(task)
+        if call.name != read_result_tool().name:
+            return Log()
+        return EarlierHistories(await self.agents.mirror(task), self.agents.mirror_of).log()
+
+    async def _report(self, name: str, finished: ToolFinished, job: Job) -> None:
+        """If the write does not stop at once, give its answer ahead of the activity's end."""
+        try:
+            await asyncio.wait_for(self._outlast(job), 0.1)
+        except TimeoutError:
+            await own_workflow().signal("report", args=[name, await send(own_workflow(), finished)])
+            await self._outlast(job)
+
+    async def _outlast(self, job: Job) -> None:
+        """Wait while an abandoned write still runs, so that the workflow holds back its rivals."""
+
+        async def stopping() -> None:
+            await activity.wait_for_worker_shutdown()
+            await asyncio.sleep(self.grace)
+
+        claim = Claim(None, True, (), "")
+        ended = claim.acquire([job.idempotency_key], math.inf)
+        waits = asyncio.create_task(ended), asyncio.create_task(stopping())
+        try:
+            await asyncio.wait(waits, return_when=asyncio.FIRST_COMPLETED)
+        finally:
+            for wait in waits:
+                wait.cancel()
+            claim.release()
+
+
+async def needs_approval(executor: LocalExecutor, plan: Plan) -> bool:
+    """Whether a call that was not approved may no longer run without."""
+    if plan.approval or not executor.tools[plan.call.name].policy.approval:
+        return False
+    judged = await executor.judge(plan.call)
+    return bool(judged.approval or judged.problem)
+
+
+def changed(call: ToolCall) -> ToolFinished:
+    notice = "Not run: the tool, or what it was judged on, changed meanwhile. Call it again."
+    return ToolFinished(ToolResult(call.id, call.name, (), "error", notice))

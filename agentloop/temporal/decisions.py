@@ -1,0 +1,61 @@
+"""Carries the decisions on a pause to a worker, as JSON. The worker checks them."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from agentloop.data.errors import PauseError, ToolError
+from agentloop.data.jsontext import dumps, loads
+from agentloop.data.messages import Json, Media, ToolResult
+from agentloop.runtime.decisions import Answer, Approve, Decision, Decisions
+
+
+@dataclass(frozen=True, slots=True)
+class SentDecision:
+    """An `Approve` with its `arguments`, or an `Answer` with one of the other fields."""
+
+    arguments: Json | None = None
+    error: str | None = None
+    result: ToolResult | None = None
+    media: Media | list[Media | str] | None = None
+    value: Any = None
+
+    def decision(self) -> Decision:
+        if self.arguments is not None:
+            return Approve(**self.arguments)
+        if self.error is not None:
+            return Answer(ToolError(self.error))
+        return Answer(self.result or self.media or self.value)
+
+
+SentDecisions = dict[str, bool | str | SentDecision]
+
+
+def to_sent(decisions: Decisions | None) -> SentDecisions:
+    try:
+        return {str(call_id): _sent(each) for call_id, each in (decisions or {}).items()}
+    except ValueError as error:
+        raise PauseError(f"A decision cannot be sent, so none was made: {error}") from None
+
+
+def from_sent(sent: SentDecisions | None) -> Decisions:
+    return {k: v.decision() if isinstance(v, SentDecision) else v for k, v in (sent or {}).items()}
+
+
+def _sent(decision: Decision) -> bool | str | SentDecision:
+    match decision:
+        case bool() | str():
+            return decision
+        case Approve():
+            return SentDecision(loads(dumps(decision.arguments)))
+        case Answer(ToolError() as error):
+            return SentDecision(error=str(error))
+        case Answer(ToolResult() as result):
+            return SentDecision(result=result)
+        case Answer(Media() as media):
+            return SentDecision(media=media)
+        case Answer([*items]) if any(isinstance(item, Media) for item in items):
+            parts = [i if isinstance(i, Media | str) else dumps(i).decode() for i in items]
+            return SentDecision(media=parts)
+        case Answer(value):
+            return SentDecision(value=loads(dumps(value)))
+    raise ValueError("each must be True, False, text that says why not, Approve or Answer.")

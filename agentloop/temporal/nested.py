@@ -1,0 +1,78 @@
+"""Runs a sub-agent or a script inside the workflow, so that each call in it is an activity."""
+
+import asyncio
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from agentloop.code.calls import Diverged, ScriptCalls
+from agentloop.code.tool import ScriptOutput, script_result
+from agentloop.core.answers import UNKNOWN
+from agentloop.core.effects import Job, Paused, Scope
+from agentloop.data.errors import AgentError
+from agentloop.data.events import ToolFinished
+from agentloop.data.messages import ToolCall, ToolResult
+from agentloop.runtime.inputs import opening
+from agentloop.runtime.subagent import EMPTY_PROMPT, stopped
+from agentloop.temporal.protocol import Advanced, Entered
+
+if TYPE_CHECKING:
+    from agentloop.temporal.effects import Effects
+
+
+async def run_nested(effects: "Effects", job: Job, scope: Scope) -> ToolFinished:
+    call = job.plan.call
+    job = replace(job, plan=replace(job.plan, call=ToolCall(call.id, call.name)))  # it is logged
+    entered = await effects.call("enter", Entered, job=job)
+    if entered.refusal:
+        return entered.refusal
+    try:
+        async with asyncio.timeout(entered.timeout):
+            result = await (_sub_agent if entered.agent else _script)(effects, job, scope, entered)
+    except TimeoutError:
+        why = f"it timed out after {entered.timeout:g} seconds"
+        result = ToolResult("", "", (), "unknown", UNKNOWN.format(why=why))
+        if job.plan.read_only:
+            result = ToolResult("", "", (), "timeout", f"Error: {why}.")
+    pinned = entered.pinned and not result.is_error
+    result = replace(result, call_id=call.id, name=call.name, pinned=pinned)
+    return ToolFinished(result, 1, entered.max_tokens)
+
+
+async def _sub_agent(outer: "Effects", job: Job, scope: Scope, entered: Entered) -> ToolResult:
+    if not entered.prompt.strip():
+        return EMPTY_PROMPT
+    log = outer.log.child(job.plan.call.id, entered.agent)
+    effects = outer.for_sub_agent(log)
+    try:
+        if log.state.status != "done":
+            messages = () if log.state.messages else opening(entered.prompt, None)
+            await effects.drive(job.idempotency_key, messages)
+        result = await effects.call("leave", ToolResult) if log.state.answer else None
+    except AgentError as error:
+        result = stopped(entered.agent, error, log.state)
+    await effects.close()
+    if result is None:
+        raise Paused
+    return result
+
+
+async def _script(effects: "Effects", job: Job, scope: Scope, entered: Entered) -> ToolResult:
+    """A worker runs the script from its top, as far as the log can answer it, time after time."""
+    calls = ScriptCalls(scope, job.plan.call.id, entered.reads)
+    done, digest, output = 0, "", None
+    async with calls:
+        while output is None:
+            advanced = await effects.call("script", Advanced, job=job, script=(done, digest))
+            if advanced.diverged:
+                raise Diverged
+            for action in advanced.actions:
+                if action.call:
+                    calls.make(action.call.name, action.call.arguments)
+                elif action.kind == "start":
+                    await calls.start()
+                elif action.kind == "answer":
+                    await calls.answer(action.call_id)
+                else:
+                    await calls.sleep(action.seconds)
+            done, digest, output = done + len(advanced.actions), advanced.digest, advanced.output
+    return script_result(output or ScriptOutput(), calls)

@@ -1,0 +1,108 @@
+"""A session goes on in a new workflow before its history is full."""
+
+import asyncio
+
+import pytest
+
+from agentloop import Agent, StoreError, tool
+from agentloop.temporal import continuation, transfer
+from agentloop.testing import call
+from tests.histories import approve_all, outcomes, results
+from tests.temporal.test_transfer import dump, noise
+
+
+@pytest.fixture(autouse=True)
+def two_runs_a_workflow(monkeypatch):
+    monkeypatch.setattr(continuation, "AFTER_UPDATES", 2)
+
+
+@pytest.fixture
+def workflow_of(temporal):
+    async def run_id(session):
+        return (await temporal.get_workflow_handle(session).describe()).run_id
+
+    return run_id
+
+
+def echo(request):
+    return f"Re: {request.last_user[:9]}"
+
+
+async def test_it_can_be_read_followed_and_forked_across_workflows(durable, session, workflow_of):
+    client, workflows = await durable(echo), set()
+    for n in range(1, 8):
+        async with client.stream(str(n), session=session) as stream:
+            assert [event.type async for event in stream] == ["replied", "run_ended"]
+        workflows.add(await workflow_of(session))
+    said = [text for n in range(1, 8) for text in (str(n), f"Re: {n}")]
+    assert len(workflows) == 4
+    assert [each.text for each in stream.result.messages] == said
+    assert (await client.read(session)).messages == stream.result.messages
+    async with client.follow(session, after=0) as stream:
+        assert [e.message.text async for e in stream if e.type == "replied"] == said[1::2]
+    for run in (1, 4, 7, 8):
+        forked = await client.run("x", session=await client.fork(session, f"{session}{run}", run))
+        assert [each.text for each in forked.messages] == [*said[: 2 * run - 2], "x", "Re: x"]
+
+
+async def test_no_run_is_lost_or_doubled_when_clients_race_across_the_change(durable, session):
+    client = await durable(echo)
+
+    async def insist(prompt):
+        while True:
+            try:
+                return await client.run(prompt, session=session)
+            except StoreError as error:
+                assert type(error).__name__ == "SessionBusyError"
+
+    await asyncio.gather(*(insist(str(n)) for n in range(7)))
+    prompts = [each.text for each in (await client.read(session)).messages[::2]]
+    assert sorted(prompts) == list("0123456")
+
+
+async def test_a_hand_off_and_an_unknown_write_are_remembered(durable, session, workflow_of):
+    pay = tool(asyncio.Event().wait, name="pay", timeout=0.01)
+    billing = Agent(name="billing", tools=[pay]).as_handoff()
+    steps = [call("transfer_to_billing"), call("pay"), "One.", "Two.", call("pay")]
+    client = await durable(steps, tools=[billing])
+    await client.run("1", session=session)
+    await client.run("2", session=session)
+    first, paused = await workflow_of(session), await client.run("3", session=session)
+    assert await workflow_of(session) != first
+    assert (paused.agent, [each.repeat for each in paused.pending]) == ("billing", [True])
+    assert len(approve_all(paused)) == 1
+
+
+async def test_large_results_stay_behind_where_read_result_finds_them(
+    durable, temporal, session, monkeypatch
+):
+    monkeypatch.setattr(continuation, "AFTER_BYTES", 1_000_000)
+    read = call("read_result", call_id="call_1_1", offset=1_999_900)
+    client = await durable([call("dump", size=2_000_000), "One.", read, "Two."], tools=[dump])
+    await client.run("1", session=session)
+    second = await client.run("2", session=session)
+    assert results(second.messages)[1].content[0].text == noise(2_000_000)[-100:]
+    used = (await temporal.get_workflow_handle(session).describe()).raw_info
+    assert used.history_size_bytes < 200_000
+
+
+async def test_a_conversation_larger_than_a_payload_is_taken_along(durable, session, workflow_of):
+    client, large = await durable(echo), noise(3_000_000)
+    await client.run(large, session=session)
+    await client.run("2", session=session)
+    first, third = await workflow_of(session), await client.run("3", session=session)
+    assert await workflow_of(session) != first
+    assert [each.text for each in third.messages[::2]] == [large, "2", "3"]
+
+
+async def test_a_session_that_one_run_has_filled_goes_on(durable, session, monkeypatch):
+    monkeypatch.setattr(transfer, "MAX_HISTORY_EVENTS", 60)
+    monkeypatch.setattr(continuation, "AFTER_EVENTS", 30)
+    client = await durable(
+        lambda request: "Done." if request.last_user == "2" else call("dump", size=request.turns),
+        tools=[dump],
+    )
+    with pytest.raises(StoreError, match="outgrown") as caught:
+        await client.run("1", session=session)
+    result = await client.run("2", session=session)
+    assert (result.output, outcomes(result.messages)) == ("Done.", outcomes(caught.value.messages))

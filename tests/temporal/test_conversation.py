@@ -1,0 +1,195 @@
+"""Messages, followers, progress and decisions, between a client and a workflow."""
+
+import asyncio
+import datetime
+
+import pydantic
+import pytest
+
+from agentloop import (
+    Agent,
+    Answer,
+    ConfigError,
+    Context,
+    Media,
+    NoRunError,
+    PauseError,
+    QuotaError,
+    tool,
+)
+from agentloop.runtime.inputs import user_message
+from agentloop.temporal import Client, remote, worker
+from agentloop.testing import HttpError, Reply, ScriptedModel, call
+from tests.histories import approve_all, outcomes, results, until
+from tests.temporal.test_client import Gate
+from tests.temporal.test_transfer import noise
+
+pay = tool(lambda: "paid", name="pay", approval=True)
+
+
+def texts(messages):
+    return [message.text for message in messages]
+
+
+async def test_a_message_reaches_a_model_that_was_just_answering(durable, session):
+    gate = asyncio.Event()
+    model = ScriptedModel([Reply("Blue.", hold=gate), "Bleu."])
+    client = await durable(model)
+    await client.start("go", session=session)
+    await until(lambda: model.requests)
+    await client.send(session, "In French.")
+    gate.set()
+    async with client.follow(session) as stream:
+        [event async for event in stream]
+    assert texts(stream.result.messages) == ["go", "Blue.", "In French.", "Bleu."]
+    with pytest.raises(NoRunError):
+        await client.send(session, "Late.")
+
+
+async def test_a_paused_session_keeps_a_message_for_its_resume(durable, session):
+    client = await durable([call("pay"), "Not paid."], tools=[pay])
+    paused = await client.run("go", session=session)
+    await client.send(session, "Stop!")
+    assert (await client.read(session)).messages[-1].text == "Stop!"
+    done = await client.resume(paused, approve_all(paused))
+    assert (outcomes(done.messages), done.messages[-2].text) == (["skipped"], "Stop!")
+
+
+@pytest.fixture
+def send_at_the_end(monkeypatch):
+    """Has a stream take a message once its run has ended, before the stream knows."""
+
+    def arrange(text):
+        watch, unsent = remote.RemoteRun._watch, [text]
+
+        async def late(run, ending, detached):
+            await asyncio.wait([ending])
+            if unsent:
+                run.send(user_message(unsent.pop()))
+            return await watch(run, ending, detached)
+
+        monkeypatch.setattr(remote.RemoteRun, "_watch", late)
+
+    return arrange
+
+
+@pytest.mark.parametrize("named", [True, False])
+async def test_a_message_that_just_misses_the_answer_is_answered(
+    durable, session, send_at_the_end, named
+):
+    send_at_the_end("In French.")
+    client = await durable(["Blue.", "Bleu."])
+    async with client.stream("go", session=session if named else None) as stream:
+        kinds = [event.type async for event in stream]
+    assert kinds == ["replied", "received", "delivered", "replied", "run_ended"]
+    assert texts(stream.result.messages) == ["go", "Blue.", "In French.", "Bleu."]
+
+
+async def test_a_message_that_just_misses_a_failure_is_kept(durable, session, send_at_the_end):
+    send_at_the_end("In French.")
+    client = await durable([HttpError(402), "Bleu."])
+    with pytest.raises(QuotaError) as caught:
+        async with client.stream("go", session=session) as stream:
+            [event async for event in stream]
+    assert texts(caught.value.messages) == ["go", "In French."]
+    assert texts((await client.resume(session)).messages) == ["go", "In French.", "Bleu."]
+
+
+async def test_a_follower_that_reconnects_gets_each_entry_once(durable, session):
+    client = await durable(["One.", call("pay"), "Two."], tools=[pay])
+    await client.run("1", session=session)
+    paused = await client.run("2", session=session)
+    await client.start_resume(paused, approve_all(paused))
+    async with client.follow(session) as stream:
+        whole = [event async for event in stream]
+    assert [e.status for e in whole if e.type == "run_ended"] == ["paused", "done"]
+    one_by_one, position = [], None
+    for _ in whole:
+        async with client.follow(session, position) as stream:
+            one_by_one.append(await anext(aiter(stream)))
+        position = stream.position
+    assert one_by_one == whole
+    with pytest.raises(ConfigError, match="no position"):
+        async with client.follow(session, position + 1) as stream:
+            await anext(aiter(stream))
+
+
+async def test_a_tools_latest_progress_reaches_the_stream(durable):
+    seen = asyncio.Event()
+
+    async def work(ctx: Context) -> None:
+        ctx.progress({"done": 3})
+        await seen.wait()
+
+    client = await durable([call("work"), "Done."], tools=[work])
+    async with client.stream("go") as stream:
+        told = [(e.value, seen.set()) async for e in stream if e.type == "tool_progress"]
+    assert told == [({"done": 3}, None)]
+
+
+async def test_a_slow_model_is_not_asked_about_again_and_again(durable, monkeypatch):
+    asked, query, gate = [], remote.Mirror.catch_up, asyncio.Event()
+    monkeypatch.setattr(
+        remote.Mirror, "catch_up", lambda *a, **k: asked.append(1) or query(*a, **k)
+    )
+    model = ScriptedModel([Reply("Done.", hold=gate)])
+    async with (await durable(model)).stream("go") as stream:
+        await until(lambda: model.requests)
+        before = len(asked)
+        await asyncio.sleep(2)  # eight polls
+        assert len(asked) - before <= 2
+        gate.set()
+        [event async for event in stream]
+
+
+class Slot(pydantic.BaseModel):
+    day: datetime.date
+
+
+@pytest.mark.parametrize(
+    "value",
+    [Slot(day="2030-01-02"), Media.from_bytes(b"%PDF-1", "application/pdf"), noise(3_000_000)],
+    ids=["model", "media", "large"],
+)
+async def test_an_answer_arrives_as_in_one_process(durable, value):
+    @tool(external=True)
+    def ask() -> type(value): ...
+
+    answered = []
+    script = [call("ask"), "Done."]
+    for agent in (Agent(ScriptedModel(script), tools=[ask]), await durable(script, tools=[ask])):
+        paused = await agent.run("go")
+        done = await agent.resume(paused, {paused.pending[0].id: Answer(value)})
+        answered.append(results(done.messages))
+    assert answered[0] == answered[1]
+
+
+async def test_a_refused_start_is_raised_and_leaves_the_pause(durable, session):
+    @tool(external=True)
+    def ask() -> int: ...
+
+    client = await durable([call("ask")], tools=[ask])
+    [asked] = (await client.run("go", session=session)).pending
+    for wrong in ("many", object()):
+        with pytest.raises(PauseError):
+            await client.start_resume(session, {asked.id: Answer(wrong)})
+    async with client.follow(session) as stream:
+        [event async for event in stream]
+    assert stream.result.pending == [asked]
+
+
+async def test_a_cancel_returns_once_the_run_has_stopped(durable, session):
+    gate = Gate()
+    client = await durable([call("write")], tools=[gate.tool])
+    await client.start("go", session=session)
+    await until(gate.entered.is_set)
+    await client.cancel(session)
+    assert (await client.read(session)).status == "cancelled"
+
+
+async def test_a_worker_with_the_wrong_deps_asks_no_model(temporal, session):
+    agent = Agent(model := ScriptedModel([]), name=session, deps_type=int)
+    async with worker(temporal, agent, deps="seven"):
+        with pytest.raises(ConfigError, match="deps= of the type int"):
+            await Client(temporal, agent).run("go")
+    assert not model.requests
