@@ -177,7 +177,8 @@ class Turn:
             other = each.plan
             if plan.alone or other.alone or conflict(plan, other):
                 found.append(each)
-                if other.keys is None and not (other.read_only or other.problem or plan.alone):
+                may_end_first = other.problem or other.external  # answers come in any order
+                if other.keys is None and not (other.read_only or may_end_first or plan.alone):
                     break  # it waits for all before it, and fails if any write before it does
         return found
 
@@ -209,6 +210,8 @@ class Turn:
             return None
         if known.decided and known.decided.answer and not known.question:
             return await self._answer(each, known.decided.answer)
+        if known.is_pending and isinstance(known.asked, AnswerAsked):
+            return None  # it may be under way elsewhere, so it is too late to skip it
         if plan.problem and not stale:
             return await self._refuse(each, "invalid", plan.problem)
         if known.started and not (
@@ -229,8 +232,7 @@ class Turn:
         if failure := self._failed_write(each):
             return await self._refuse(each, "skipped", failure)
         if known.decided and not (known.decided.approved or known.question):
-            reason = known.decided.reason
-            return await self._refuse(each, "denied", "Not run: the user denied it.", reason)
+            return await self._refuse(each, "denied", "Not run: the user denied it.")
         if self._is_overtaken(each, known):
             return await self._refuse(each, "skipped", OVERTAKEN)
         if each.is_duplicate and not (known.started or known.asked):
@@ -269,7 +271,7 @@ class Turn:
 
     def _is_overtaken(self, each: Scheduled, known: CallState) -> bool:
         """Whether it is a write, and the user spoke before it was started or approved."""
-        if each.plan.read_only or known.started or isinstance(known.asked, AnswerAsked):
+        if each.plan.read_only or known.started:
             return False
         self._log.receive()
         return bool(self._log.root.inbox) and not known.approved_first
@@ -369,10 +371,10 @@ class Turn:
         place = "/".join((log.root.start.run_id, *log.path, plan.call.id))
         return hashlib.sha256(place.encode()).hexdigest()[:32]
 
-    async def _refuse(
-        self, each: Scheduled, outcome: Outcome, notice: str, reason: str = ""
-    ) -> None:
-        call, content = each.plan.call, (Text(reason),) if reason else ()
+    async def _refuse(self, each: Scheduled, outcome: Outcome, notice: str) -> None:
+        """What the user said in denying a call is passed on, whatever else kept it from running."""
+        call, decided = each.plan.call, self._known(each).decided
+        content = (Text(decided.reason),) if decided and decided.reason else ()
         result = ToolResult(call.id, call.name, content, outcome, notice)
         await self._answer(each, ToolFinished(result))
 

@@ -4,6 +4,7 @@ import asyncio
 import random
 from collections import Counter
 from contextlib import suppress
+from dataclasses import replace
 
 import pytest
 
@@ -152,8 +153,8 @@ async def test_nothing_is_lost_repeated_or_unapproved_and_the_session_replays(se
     assert world.written == written
 
 
-@pytest.mark.parametrize("seed", range(3))
-async def test_a_crash_after_any_entry_loses_and_repeats_nothing(seed):
+async def crashes(seed):
+    """What a new process finds after each entry of one conversation."""
     world = World(seed)
     entries, lines = await world.converse(), await world.store.read("s")
     for length in range(1, len(lines)):
@@ -164,5 +165,22 @@ async def test_a_crash_after_any_entry_loses_and_repeats_nothing(seed):
         started = [e.call for e in kept if isinstance(e, ToolStarted)]
         after.written = [each.arguments["n"] for each in started if each.name in ("work", "pay")]
         assert Timeline.of(kept).rows
+        yield after
+
+
+@pytest.mark.parametrize("seed", range(3))
+async def test_a_crash_after_any_entry_loses_and_repeats_nothing(seed):
+    async for after in crashes(seed):
         assert_no_write_passes_a_message(await after.finish(0))
         await replay_async(after.agent, "s")
+
+
+@pytest.mark.in_process
+async def test_every_wire_goes_on_from_a_crash_after_any_entry(runtime):
+    await runtime.agent(["Done."] * 1000)
+    async for after in crashes(1):
+        after.agent = replace(after.agent, model=runtime.model, mode=runtime.mode)
+        asked = len(runtime.provider.requests)
+        assert_no_write_passes_a_message(await after.finish(0))
+        if len(runtime.provider.requests) > asked:
+            assert all(text in runtime.sent for text in after.sent)

@@ -115,3 +115,30 @@ async def test_a_scripts_external_call_can_be_edited_and_then_answered(runtime):
     assert paused.pending[0].arguments == {"question": "Kind?"}
     done = await agent.resume(paused, {paused.pending[0].id: BLUE})
     assert outcomes(done.messages) == ["ok"]
+
+
+async def test_the_reason_for_a_denial_is_told_even_if_the_call_is_skipped(runtime, refund):
+    other = call("refund", order="b", cents=1)
+    agent = await runtime.agent([[REFUND, other], "ok"], tools=[refund])
+    paused = await agent.run("go")
+    first, second = paused.pending
+    await agent.resume(paused, {first.id: False, second.id: "It was order c."})
+    assert "It was order c." in runtime.sent
+
+
+@pytest.mark.parametrize("order", [(0, 1), (1, 0)])
+async def test_answers_may_come_in_any_order_and_a_write_waits_for_all(runtime, order):
+    shipped = []
+
+    @tool
+    def ship() -> None:
+        shipped.append(True)
+
+    turn = [ASK, call("ask", question="Sure?"), call("ship")]
+    agent = await runtime.agent([turn, "ok"], tools=[ask, ship])
+    result = await agent.run("go")
+    ids, answers = [each.id for each in result.pending], [Answer(ToolError("No.")), BLUE]
+    for index in order:
+        assert ids[index] in [each.id for each in result.pending]
+        result = await agent.resume(result, {ids[index]: answers[index]})
+    assert (outcomes(result.messages), shipped) == (["error", "ok", "skipped"], [])
