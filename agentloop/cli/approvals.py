@@ -37,11 +37,15 @@ def print_pending(console: Console, call: PendingCall) -> None:
         console.print(REPEAT, style="yellow")
 
 
+def is_approved(call: PendingCall, always: set[str]) -> bool:
+    return call.kind == "approval" and call.name in always and not call.repeat
+
+
 def ask(keyboard: "Keyboard", pending: list[PendingCall], always: set[str]) -> dict[str, Decision]:
     """A decision on each call. `always` has the tools that are approved for the rest of a chat."""
     decisions: dict[str, Decision] = {}
     for call in pending:
-        if call.kind == "approval" and call.name in always and not call.repeat:
+        if is_approved(call, always):
             decisions[call.id] = True
             continue
         print_pending(keyboard.console, call)

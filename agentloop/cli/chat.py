@@ -11,6 +11,7 @@ from agentloop.cli.conversation import Conversation, agent_options, session_opti
 from agentloop.cli.exits import Exit, report
 from agentloop.cli.keyboard import Keyboard, Terminal
 from agentloop.runtime.decisions import Decisions
+from agentloop.tools.threads import run_blocking
 
 
 @click.command()
@@ -55,11 +56,18 @@ def _next_step(
     """What the user does next: says something, decides the pending calls, or leaves."""
     console, pending = conversation.console, conversation.pending()
     try:
-        if pending:
-            return approvals.ask(keyboard, pending, always)
-        while not (line := keyboard.message()):
-            pass
-        return None if line == "/exit" else line
+        if not pending:
+            while not (line := keyboard.message()):
+                pass
+            return line
+        # The rest of a message that is half typed must not be read as a decision.
+        asks = not all(approvals.is_approved(call, always) for call in pending)
+        if is_typing := keyboard.draft and asks:
+            console.print("Finish your message first, or clear it and press Enter.", style="dim")
+        if (keyboard.unsent or is_typing) and (line := keyboard.message()):
+            run_blocking(conversation.agent.send(conversation.session, line))
+            return {}
+        return approvals.ask(keyboard, pending, always)
     except KeyboardInterrupt:
         if not (pending and sys.stdin.isatty()):
             raise

@@ -3,21 +3,25 @@
 import _thread
 import asyncio
 import io
+import select
 import sys
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, redirect_stderr, redirect_stdout, suppress
-from typing import Any
+from contextlib import contextmanager, redirect_stderr, redirect_stdout
+from typing import Any, TextIO
 
 from prompt_toolkit import ANSI, PromptSession
 from prompt_toolkit.input.typeahead import clear_typeahead
 from prompt_toolkit.key_binding import KeyBindings, KeyPressEvent
+from prompt_toolkit.output import create_output
 from prompt_toolkit.output.vt100 import Vt100_Output
 from rich.console import Console, RenderableType
 
+from agentloop.cli.text import safe
 from agentloop.data.errors import NoRunError
 
 PROMPT = "> "
+_PASTE_GAP_SECONDS = 0.02
 
 
 class Keyboard:
@@ -27,10 +31,14 @@ class Keyboard:
 
     def __init__(self, console: Console) -> None:
         self.console = console
+        self.unsent: list[str] = []
+        """Messages that came just after their run had stopped."""
+        self.draft = ""
+        """What was being typed when it stopped."""
 
     @staticmethod
     def of(console: Console) -> "Keyboard":
-        is_terminal = sys.stdin.isatty() and sys.stdout.isatty() and console.is_interactive
+        is_terminal = sys.stdin.isatty() and console.is_interactive
         return Terminal(console) if is_terminal else Keyboard(console)
 
     def message(self) -> str:
@@ -44,7 +52,7 @@ class Keyboard:
             import termios
 
             termios.tcflush(sys.stdin, termios.TCIFLUSH)
-        return self._read(question, suggestion).strip()
+        return _unless_exit(self._read(question, suggestion))
 
     def _read(self, question: str, suggestion: str) -> str:
         self.console.print(question, end="" if sys.stdin.isatty() else "\n")
@@ -60,23 +68,23 @@ class Terminal(Keyboard):
         super().__init__(console)
         keys = KeyBindings()
         keys.add("enter")(_enter)
-        self._chat: PromptSession[str] = PromptSession(key_bindings=keys)
-        if isinstance(output := self._chat.output, Vt100_Output):
+        if isinstance(output := create_output(sys.stderr), Vt100_Output):
             output.enable_cpr = False  # a terminal's report of its cursor would pass for typing
-        self._unsent: list[str] = []
-        self._draft = ""
+        self._chat = PromptSession[str](key_bindings=keys, output=output)
+        self._questions = PromptSession[str](key_bindings=keys, output=output)
 
     def message(self) -> str:
-        if self._unsent:
-            return self._unsent.pop(0)
         self.console.print()
-        draft, self._draft = self._draft, ""
+        if self.unsent:
+            self.console.print(PROMPT + safe(self.unsent[0]))
+            return _unless_exit(self.unsent.pop(0))
+        draft, self.draft = self.draft, ""
         self._chat.app.erase_when_done = False
-        return self._chat.prompt(PROMPT, default=draft, refresh_interval=0).strip()
+        return _unless_exit(self._chat.prompt(PROMPT, default=draft, refresh_interval=0))
 
     def _read(self, question: str, suggestion: str) -> str:
         clear_typeahead(self._chat.input)
-        return PromptSession[str]().prompt(question, default=suggestion)
+        return self._questions.prompt(question, default=suggestion)
 
     @contextmanager
     def steering(
@@ -95,7 +103,7 @@ class Terminal(Keyboard):
 
         task = loop.create_task(self._steer(send, status))
         thread = threading.Thread(target=loop.run_until_complete, args=(asyncio.wait([task]),))
-        lines: Any = _Lines(lambda text: loop.call_soon_threadsafe(print_above, text))
+        lines: Any = _Lines(lambda text: loop.call_soon_threadsafe(print_above, text), sys.stderr)
         self.console.file = lines
         thread.start()
         try:
@@ -118,29 +126,37 @@ class Terminal(Keyboard):
 
         self._chat.app.erase_when_done = True
         while True:
-            draft, self._draft = self._draft, ""
+            draft, self.draft = self.draft, ""
             try:
                 text = await self._chat.prompt_async(
                     prompt, default=draft, refresh_interval=1 / 15, handle_sigint=False
                 )
                 if text.strip() == "/exit":
-                    self._unsent.append("/exit")
+                    self.unsent.append("/exit")
                 elif text.strip():
                     send(text.strip())
             except NoRunError:
-                self._unsent.append(text.strip())
+                self.unsent.append(text.strip())
             except KeyboardInterrupt:
                 _thread.interrupt_main()
             except EOFError:
                 pass
             except asyncio.CancelledError:
-                self._draft = self._chat.default_buffer.text
+                self.draft = self._chat.default_buffer.text
                 raise
 
 
+def _unless_exit(line: str) -> str:
+    if line.strip() == "/exit":
+        raise EOFError
+    return line.strip()
+
+
 def _enter(event: KeyPressEvent) -> None:
-    """Where a terminal does not mark a paste, its lines still arrive all at once."""
-    if event.key_processor.input_queue:
+    """Where a terminal does not mark a paste, its lines still come faster than anyone types."""
+    if event.key_processor.input_queue or (
+        sys.platform != "win32" and select.select([sys.stdin], [], [], _PASTE_GAP_SECONDS)[0]
+    ):
         event.current_buffer.newline(copy_margin=False)
     else:
         event.current_buffer.validate_and_handle()
@@ -151,8 +167,9 @@ class _Lines(io.TextIOBase):
 
     encoding = "utf-8"
 
-    def __init__(self, take: Callable[[str], object]) -> None:
-        self._take, self._rest = take, ""
+    def __init__(self, take: Callable[[str], object], file: TextIO) -> None:
+        self._take, self._file, self._rest = take, file, ""
+        self.buffer, self.fileno = file.buffer, file.fileno  # type: ignore[method-assign]
 
     def isatty(self) -> bool:
         return True
@@ -160,10 +177,13 @@ class _Lines(io.TextIOBase):
     def write(self, text: str) -> int:
         whole, newline, self._rest = (self._rest + text).rpartition("\n")
         if newline:
-            with suppress(RuntimeError):  # from a tool that outlived its run
+            try:
                 self._take(whole + newline)
+            except RuntimeError:  # from a tool or a log handler that outlived its run
+                self._file.write(whole + newline)
         return len(text)
 
     def close(self) -> None:
         if self._rest:
             self.write("\n")
+        self._file.flush()

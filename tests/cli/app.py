@@ -2,6 +2,8 @@
 
 import asyncio
 import os
+import subprocess
+import sys
 from dataclasses import dataclass, replace
 
 from agentloop import Agent, Context, MemoryStore, tool
@@ -80,3 +82,14 @@ async def ship() -> None:
 desk = Agent(tools=[ask, refund, ship, echo])
 hasty = Agent(tools=[echo], max_steps=1)
 thrifty = Agent(tools=[echo], budget={"tokens": 1, "seconds": 60})
+
+
+@tool
+def build() -> str:
+    """Use standard output as a file."""
+    subprocess.run([sys.executable, "-c", "print('from a program')"], stdout=sys.stdout, check=True)
+    sys.stdout.buffer.write(b"as bytes\n")
+    return "Built."
+
+
+builder = Agent(tools=[build])

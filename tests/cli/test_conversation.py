@@ -84,3 +84,46 @@ def test_ctrl_c_names_the_writes_whose_outcome_is_unknown(serve, terminal):
     screen.expect("has an unknown outcome")
     screen.at_prompt("\x04")
     assert screen.exit_code() == 0 and screen.output.count(b"unknown outcome") == 1
+
+
+def test_the_end_of_a_message_is_not_taken_for_an_approval(serve, terminal):
+    typed = threading.Event()
+    fake = serve([Reply("Refunding", [REFUND], hold=typed), "Stopped."])
+    screen = terminal("chat", "app:desk")
+    screen.at_prompt("Refund A1\r")
+    screen.expect("Refunding")
+    screen.type("Not toda")
+    screen.expect("toda")
+    typed.set()
+    screen.expect("needs approval")
+    screen.at_prompt("y\r")
+    screen.expect("Stopped.\r\n")
+    assert (fake.requests[1].body["messages"][-1]["content"], refunds()) == ("Not today", [])
+
+
+def test_a_long_paste_that_is_not_marked_is_one_prompt_or_one_answer(serve, terminal):
+    fake = serve([ASK, "Done."])
+    lines = [f"{number:07}" for number in range(300)]  # each read of 1,024 bytes ends a line
+    screen = terminal("chat", "app:desk")
+    screen.at_prompt("\r".join(lines) + "\r")
+    screen.expect("Answer:")
+    screen.type("one\rtwo\r")
+    screen.expect("Done.\r\n")
+    assert fake.requests[0].body["messages"][-1]["content"] == "\n".join(lines)
+    assert fake.requests[1].results == ["one\ntwo"]
+
+
+@pytest.mark.parametrize("pending", [ASK, REFUND])
+def test_exit_at_a_pause_is_neither_an_answer_nor_a_reason(serve, cli, pending):
+    fake = serve([pending, "Done."])
+    assert cli("chat", "app:desk", input="Hi\n/exit\n").exit_code == 3
+    assert len(fake.requests) == 1
+
+
+def test_a_tool_in_a_chat_has_a_real_standard_output(serve, terminal):
+    fake = serve([call("build"), "Done."])
+    screen = terminal("chat", "app:builder")
+    screen.at_prompt("Build\r")
+    screen.expect("Done.\r\n")
+    assert fake.requests[1].results == ["Built."]
+    assert b"from a program" in screen.output and b"as bytes" in screen.output

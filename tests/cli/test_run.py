@@ -312,10 +312,12 @@ def test_chat_survives_ctrl_c_and_errors_and_asks_for_approvals(serve, terminal)
         (prompt, "Three\n"),
         ("Checking", "y"),
         ("y", shown.set),
+        ("Finish your message", ""),
+        (prompt, "\x15\n"),  # what was typed ahead waits here, and approves nothing
         ('"order": "A1"', ""),
         ("Run it?", "y\n"),
         ("Paid.\r\n", ""),
-        (prompt, "\x15Four\n"),  # what was typed ahead waited here, and approved nothing
+        (prompt, "Four\n"),
         ("Run it?", "\x03"),
         ("Left.\r\n", ""),
         (prompt, "\x04"),
