@@ -69,7 +69,7 @@ class AgUi(Protocol):
         messages: list[Json] = []
         for turn in turns:
             content = turn.message.content
-            is_plain = all(isinstance(part, Text) for part in content)
+            is_plain = len(content) == 1 and isinstance(content[0], Text)
             parts = text_of(content) if is_plain else [_part(part) for part in content]
             messages.append({"id": turn.id, "role": "user", "content": parts})
             for reply in turn.replies:
@@ -235,7 +235,7 @@ def _reply_messages(reply: Reply) -> list[Json]:
 
 
 def _result_message(reply: Reply, call: Call) -> Json:
-    content = call.failure or text_of(call.result.content if call.result else ())
+    content = call.failure or call.output(as_text=True)
     message = {"id": f"{reply.id}-{call.id}", "role": "tool", "toolCallId": call.id}
     return message | {"content": content} | ({"error": content} if call.failure else {})
 
@@ -244,7 +244,8 @@ def _interrupt(call: Call) -> ui.Interrupt:
     return ui.Interrupt(
         id=call.approval_id,
         reason="tool_call",
-        message=f"Approve {call.name}?",
+        message=f"Approve {call.name}?" + " It may already have taken effect." * call.repeat,
+        metadata={"repeat": call.repeat},
         tool_call_id=call.id,
         response_schema=_APPROVAL_SCHEMA,
     )

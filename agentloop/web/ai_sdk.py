@@ -7,7 +7,7 @@ from pydantic import BaseModel, ConfigDict, StrictBool
 from pydantic.alias_generators import to_camel
 
 from agentloop.data.errors import ToolError
-from agentloop.data.messages import Content, Json, Text, text_of
+from agentloop.data.messages import Content, Json, Text
 from agentloop.web.requests import ChatRequest, denial, from_data_url, said
 from agentloop.web.streaming import FAILED, Protocol
 from agentloop.web.threads import Thread
@@ -207,7 +207,8 @@ class AiSdk(Protocol):
 
     def _ask_approval(self, call: Call) -> None:
         ids = {"toolCallId": call.id, "approvalId": call.approval_id}
-        self.emit({"type": "tool-approval-request", **ids})
+        more = {"approvalDescriptor": {"repeat": True}} if call.repeat else {}
+        self.emit({"type": "tool-approval-request", **ids, **more})
 
     def _close(self, reply: Reply, kind: Kind, **more: Any) -> None:
         if kind in self._open:
@@ -228,9 +229,7 @@ def _state(call: Call) -> str:
 
 
 def _outcome(call: Call) -> Json:
-    if call.failure or call.result is None:
-        return {"errorText": call.failure}
-    return {"output": call.result.value if call.result.is_json else text_of(call.result.content)}
+    return {"errorText": call.failure} if call.failure else {"output": call.output()}
 
 
 def _content_part(part: Content) -> Json:
@@ -266,6 +265,7 @@ def _parts(reply: Reply, thread: Thread) -> list[Json]:
             part |= _outcome(call)
         elif call.state == "approval":
             part["approval"] = {"id": call.approval_id}
+            part["approval"] |= {"descriptor": {"repeat": True}} if call.repeat else {}
         elif thread.status == "paused" and not is_callers:
             part |= {"state": "output-error", "errorText": _QUEUED}
         parts.append(part)

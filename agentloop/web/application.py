@@ -25,6 +25,7 @@ from agentloop.web.streaming import EventStream, Protocol
 from agentloop.web.threads import Thread, own_tools
 
 Authenticate = Callable[[Request], Caller | str | Awaitable[Caller | str | None] | None]
+_MAX_ITEMS = 100_000
 _Handler = Callable[[Request, Caller], Awaitable[Response]]
 
 
@@ -124,7 +125,19 @@ class _Endpoints:
             value = loads(bytes(body))
         except (ValueError, ClientDisconnect):
             raise HTTPException(400, "The body is not valid JSON.") from None
+        if _count_items(value) > _MAX_ITEMS:  # each could cost a validation error
+            raise HTTPException(413, f"The body has over {_MAX_ITEMS} messages and parts.")
         return mend_all(value) if b"\\ud" in body.lower() else value
+
+
+def _count_items(body: Any, levels: int = 2) -> int:
+    """How many items the lists of an object have, with those of the objects in them."""
+    if not (levels and isinstance(body, dict)):
+        return 0
+    lists = [each for each in body.values() if isinstance(each, list | dict)]
+    if (count := sum(map(len, lists))) > _MAX_ITEMS:
+        return count
+    return count + sum(_count_items(item, levels - 1) for each in lists for item in each)
 
 
 async def _respond(authenticate: Authenticate, handler: _Handler, request: Request) -> Response:

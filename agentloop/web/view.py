@@ -13,9 +13,12 @@ from agentloop.data.messages import (
     ToolCall,
     ToolResult,
     UserMessage,
+    text_of,
 )
 
 Kind = Literal["text", "reasoning"]
+_RESULT_LENGTH = 100_000
+"""Clients send each result back with every later request."""
 _FAILURES = {
     "ok": "",
     "denied": "The call was denied.",
@@ -34,6 +37,8 @@ class Call:
     arguments: Json = field(default_factory=dict)
     approval_id: str = ""
     """Unlike a call's id, it never comes again, so an old approval cannot decide a new call."""
+    repeat: bool = False
+    """It needs approval because an identical call may already have taken effect."""
     result: ToolResult | None = None
     is_front_ends: bool = False
     """Its name is among those that the front end defined, for the agent that made it."""
@@ -43,6 +48,12 @@ class Call:
         """Fixed words, because the result of a failed call may hold an exception's text."""
         outcome = self.result.outcome if self.result else "ok"
         return _FAILURES.get(outcome, "The call failed.")
+
+    def output(self, *, as_text: bool = False) -> Any:
+        text = text_of(self.result.content if self.result else ())
+        if len(text) > _RESULT_LENGTH:
+            return f"{text[:_RESULT_LENGTH]}…"
+        return self.result.value if self.result and self.result.is_json and not as_text else text
 
 
 @dataclass(slots=True, eq=False)
@@ -159,7 +170,8 @@ class View:
                     self.turns[-1].has_writes |= not event.read_only
                     self._update(id, state="external")
                 else:
-                    self._update(id, state="approval", approval_id=f"{id}@{event.at}")
+                    approval = {"approval_id": f"{id}@{event.at}", "repeat": event.repeat}
+                    self._update(id, state="approval", **approval)
             case events.Decided(arguments=None):
                 self._update(path(event.call_id), state="ready")
             case events.Decided():

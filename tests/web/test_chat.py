@@ -213,3 +213,29 @@ async def test_a_reader_that_stalls_holds_up_nothing_and_still_gets_every_word(c
     await serving
     assert b"".join(sent).count(b"word") == 30_000
     assert sum(map(len, sent)) < 2 * len(text)  # the deltas that it missed were not kept for it
+
+
+async def test_a_large_result_does_not_make_later_requests_too_large(chat):
+    def export() -> list[int]:
+        return list(range(200_000))
+
+    client = await chat([call("export"), "Done."], [export])
+    response = await client.send(client.message("user", "a"))
+    assert max(len(response.text), len(str(await client.history()))) < 110_000
+
+
+async def test_whoever_approves_a_repeat_is_told_so(chat):
+    def charge() -> str:
+        raise TimeoutError
+
+    client = await chat([call("charge"), call("charge")], [charge])
+    assert '"repeat":true' in (await client.send(client.message("user", "a"))).text
+
+
+async def test_a_customer_who_gives_up_on_an_interrupt_leaves_it_for_staff(chat, refund):
+    ag_ui_only(staff := await chat([REFUND, "Denied."], [refund]))
+    customer = staff.acting_as("ana")
+    id = customer.approval(await customer.send(customer.message("user", "a")))
+    resume = [{"interruptId": id, "status": "cancelled"}]
+    assert customer.approval(await customer.send(resume=resume)) == id
+    assert staff.text(await staff.send(resume=resume)) == "Denied."

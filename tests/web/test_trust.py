@@ -276,3 +276,10 @@ def test_a_wrong_setup_is_refused(refund):
         web.app(agent, authenticate=None)
     with pytest.raises(ConfigError, match="external"):
         web.app(agent, authenticate=str, front_end_tools=["refund"])
+
+
+async def test_a_body_of_countless_faults_is_refused_without_listing_them(chat):
+    client = await chat([])
+    parts = {"id": "a", "role": "user", "parts": [1] * 60_000, "content": [1] * 60_000}
+    for messages in ([1] * 100_001, [parts]):
+        assert (await client.send(*messages)).status_code == 413
