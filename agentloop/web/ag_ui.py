@@ -13,7 +13,7 @@ from agentloop.runtime.decisions import Approve, Decision
 from agentloop.web.requests import ChatRequest, attachment, checked_id, denial, from_data_url, said
 from agentloop.web.streaming import FAILED, Protocol
 from agentloop.web.threads import Thread
-from agentloop.web.view import Call, Kind, Reply, Turn
+from agentloop.web.view import QUESTION, Call, Kind, Reply, Turn
 
 
 class Approval(BaseModel):
@@ -58,10 +58,12 @@ class AgUi(Protocol):
         for entry in given.resume or ():
             if entry.status == "cancelled":
                 request.abandoned.add(entry.interrupt_id)
+            elif entry.interrupt_id.startswith(QUESTION):
+                request.answers[entry.interrupt_id] = entry.payload
             else:
                 approval = Approval.model_validate(entry.payload)
                 request.approvals[entry.interrupt_id] = approval.decision()
-        request.must_decide = bool(request.approvals)
+        request.must_decide = any(entry.status == "resolved" for entry in given.resume or ())
         return request
 
     @staticmethod
@@ -142,7 +144,9 @@ class AgUi(Protocol):
     def end(self, outcome: str) -> None:
         pending = self.thread.view.pending if outcome == "paused" else []
         how: Any = None
-        if interrupts := [_interrupt(call) for call in pending if call.state == "approval"]:
+        if interrupts := [
+            _interrupt(call) for call in pending if call.state == "approval" or call.question
+        ]:
             how = ui.RunFinishedInterruptOutcome(interrupts=interrupts)
         elif outcome in ("done", "paused"):
             ids = [call.id for call in pending if self.thread.may_answer(call)]
@@ -241,6 +245,15 @@ def _result_message(reply: Reply, call: Call) -> Json:
 
 
 def _interrupt(call: Call) -> ui.Interrupt:
+    if asked := call.question:
+        return ui.Interrupt(
+            id=call.approval_id,
+            reason="input_required",
+            message=asked["message"],
+            tool_call_id=call.id,
+            response_schema=asked["schema"],
+            metadata={"url": asked["url"]},
+        )
     return ui.Interrupt(
         id=call.approval_id,
         reason="tool_call",

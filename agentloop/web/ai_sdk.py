@@ -177,7 +177,7 @@ class AiSdk(Protocol):
         for call in view.calls.values() if outcome == "paused" and not view.waiting else ():
             if call.state == "external" and self.thread.may_answer(call):
                 if call.id in self._asked:  # only now, so that the front end runs no other call
-                    self._input(call, providerExecuted=False)
+                    self._input(call, providerExecuted=False, **_question(call))
             elif call.state in ("ready", "external"):  # or the client would wait for it for ever
                 self._call("tool-output-error", call, errorText=_QUEUED)
         self._end_step()
@@ -228,6 +228,10 @@ def _state(call: Call) -> str:
     return "output-error" if call.failure else "output-available"
 
 
+def _question(call: Call) -> Json:
+    return {"toolMetadata": {"question": call.question}} if call.question else {}
+
+
 def _outcome(call: Call) -> Json:
     return {"errorText": call.failure} if call.failure else {"output": call.output()}
 
@@ -258,7 +262,7 @@ def _parts(reply: Reply, thread: Thread) -> list[Json]:
     for call in reply.calls.values():
         is_callers = call.state == "external" and thread.may_answer(call)
         part: Json = {"type": f"tool-{call.name}", "toolCallId": call.id, "input": call.arguments}
-        part |= {"state": _state(call), "providerExecuted": not is_callers}
+        part |= {"state": _state(call), "providerExecuted": not is_callers, **_question(call)}
         if part["state"] == "output-denied":
             part["approval"] = {"id": call.approval_id, "approved": False}
         elif call.result:

@@ -129,13 +129,15 @@ class Thread:
         """Clients send old decisions and results again each time, so only awaited ones count."""
         decisions: dict[str, Decision] = {}
         for call in self.view.pending:
-            if call.state == "external" and call.id in request.answers:
+            key = call.approval_id if call.question and call.id not in request.answers else call.id
+            if call.state == "external" and key in request.answers:
                 if not self.may_answer(call):
                     raise HTTPException(403, "This caller may not answer that call.")
-                decisions[call.id] = Answer(self._typed(call, request.answers[call.id]))
-                self.answered.add(call.id)
+                decisions[call.id] = Answer(self._typed(call, request.answers[key]))
+                self.answered.update(() if call.question else [call.id])
             elif call.state == "external":
-                continue
+                if key in request.abandoned and self.may_answer(call):
+                    decisions[call.id] = False
             elif call.approval_id in request.approvals:
                 if not self.caller.can_approve:
                     raise HTTPException(403, "This caller may not decide approvals.")

@@ -17,6 +17,8 @@ from agentloop.data.messages import (
 )
 
 Kind = Literal["text", "reasoning"]
+QUESTION = "question:"
+"""Begins the `approval_id` of a call that asks one."""
 _RESULT_LENGTH = 100_000
 """Clients send each result back with every later request."""
 _FAILURES = {
@@ -37,6 +39,8 @@ class Call:
     arguments: Json = field(default_factory=dict)
     approval_id: str = ""
     """Unlike a call's id, it never comes again, so an old approval cannot decide a new call."""
+    question: Json | None = None
+    """What the running tool asks the user. Its answer is not the call's result."""
     repeat: bool = False
     """It needs approval because an identical call may already have taken effect."""
     result: ToolResult | None = None
@@ -168,7 +172,7 @@ class View:
                     self._propose(self.turns[-1].replies[-1], id, asked)
                 if isinstance(event, events.AnswerAsked):
                     self.turns[-1].has_writes |= not event.read_only
-                    self._update(id, state="external")
+                    self._update(id, state="external", **_asking(event, id))
                 else:
                     approval = {"approval_id": f"{id}@{event.at}", "repeat": event.repeat}
                     self._update(id, state="approval", **approval)
@@ -256,3 +260,10 @@ class View:
     def _note(self, reply: Reply, name: str, value: Json) -> None:
         reply.notes.append((name, value))
         self.writer.note(name, value)
+
+
+def _asking(event: events.AnswerAsked, call_id: str) -> Json:
+    if (asked := event.question) is None:
+        return {}
+    question = {"message": asked.message, "schema": asked.schema, "url": asked.url}
+    return {"question": question, "approval_id": f"{QUESTION}{call_id}@{event.at}"}

@@ -7,6 +7,8 @@ from dataclasses import replace
 import pytest
 
 from agentloop import Agent, Context, model_middleware, tool
+from agentloop.core.effects import Asking
+from agentloop.data.events import Question
 from agentloop.messages import Citation
 from agentloop.testing import HttpError, Reply, ScriptedModel, call
 from tests.web.clients import AgUiClient
@@ -239,3 +241,23 @@ async def test_a_customer_who_gives_up_on_an_interrupt_leaves_it_for_staff(chat,
     resume = [{"interruptId": id, "status": "cancelled"}]
     assert customer.approval(await customer.send(resume=resume)) == id
     assert staff.text(await staff.send(resume=resume)) == "Denied."
+
+
+async def test_a_running_tools_question_is_shown_and_answered(chat):
+    async def book(ctx: Context) -> str:
+        if not ctx.answered:
+            raise Asking(Question("Which row?", {"properties": {"row": {}}}, None, {"k": "s3cret"}))
+        return "Booked."
+
+    staff = await chat([call("book"), "Done."], [book])
+    asked = await staff.send(staff.message("user", "a"))
+    assert ("Which row?" in asked.text, "s3cret" in asked.text) == (True, False)
+
+    def answer(client):
+        if not isinstance(client, AgUiClient):
+            return client.send(client.result("call_1_1", {"row": 7}))
+        entry = {"interruptId": client.approval(asked), "status": "resolved"}
+        return client.send(resume=[entry | {"payload": {"row": 7}}])
+
+    assert (await answer(staff.acting_as("ana"))).status_code == 403
+    assert "Booked." in (await answer(staff)).text
