@@ -17,6 +17,7 @@ from agentloop.code import code_tool
 from agentloop.testing import ScriptedModel, call, replay_async
 from tests.histories import outcomes, results
 from tests.spans import spans  # noqa: F401
+from tests.temporal.server import address, served  # noqa: F401
 
 
 @pytest.fixture(scope="module")
@@ -138,6 +139,13 @@ async def test_a_question_comes_out_of_any_depth(desk, taken, where, path):
             tools = [Agent(name="clerk", tools=[servers]).as_tool()]
         agent = Agent(ScriptedModel([*script, "ok"]), tools=tools)
         await answer_all(agent, await agent.run("go"))
+    assert await taken() == ["booked 7 soup"]
+
+
+@pytest.mark.parametrize("path", ["mcp", "old"])
+async def test_a_question_pauses_a_run_on_temporal(desk, taken, address, path):  # noqa: F811
+    async with served(address, asking(f"{desk}/{path}", call("book"))) as client:
+        await answer_all(client, await client.run("go"))
     assert await taken() == ["booked 7 soup"]
 
 
