@@ -12,7 +12,7 @@ Find = Callable[[str], Iterable[Edit]]
 """The edits that some plain text needs."""
 _Place = tuple[Any, ...]
 
-_USERS_DATA = frozenset({"arguments", "input", "calls", "structured"})
+_USERS_DATA = frozenset({"arguments", "input", "calls", "structured", "metadata"})
 _STRUCTURE = frozenset(
     {"type", "role", "object", "model", "id", "call_id", "item_id", "run_id", "parent", "trace"}
     | {"data", "media_type", "signature", "encrypted_content", "fingerprint"}

@@ -12,7 +12,7 @@ import pytest
 from click.testing import CliRunner
 from pydantic import BaseModel, Field
 
-from agentloop import Agent, ConfigError, Media, tool
+from agentloop import Agent, ConfigError, Media, Text, UserMessage, tool
 from agentloop.cli import main
 from agentloop.code import code_tool
 from agentloop.testing import MismatchError, Reply, ScriptedModel, call, cassette, replay
@@ -186,7 +186,8 @@ def test_a_redacted_export_holds_no_match_and_replays(tmp_path):
         ]
     )
     attached = Media.from_bytes(f"to\n{who}".encode(), "text/csv")
-    paused = agent.run_sync([f"Mail {who}", attached], session="s", model=model)
+    history = [UserMessage((Text("Hello."),), metadata={"id": who, "data": [who]})]
+    paused = agent.run_sync([f"Mail {who}", attached], history=history, session="s", model=model)
     agent.resume_sync("s", {paused.pending[0].id: True}, model=model)
 
     def export(*patterns):

@@ -145,6 +145,18 @@ def test_a_request_that_was_not_recorded_is_not_sent_and_fails_the_test(serve, p
     assert len(server.seen) == 1 and "hush" not in str(raised.value)
 
 
+def test_a_password_that_is_a_number_is_not_saved(serve, path):
+    def log_in() -> int:
+        return httpx.post(f"{server.url}/in", json={"password": 70503911}).status_code
+
+    serve([call("log_in"), "Done."])
+    with shop() as server:
+        for record in (True, False):
+            with cassette(path, record, http=True):
+                assert Agent(CHAT, tools=[log_in]).run_sync("Go").messages[2].text == "200"
+    assert "70503911" not in path.read_text("utf-8") and len(server.seen) == 1
+
+
 def test_forms_uploads_userinfo_and_binary_bodies(path):
     def work(url):
         requests.post(url.replace("//", "//me:hush-user-08@"), data={"client_secret": "hush&09"})
