@@ -215,7 +215,7 @@ class Binder:
             name=spec.name,
             model=model.name,
             instructions=instructions,
-            setup=_described(spec, template) if self.describes else None,
+            setup=_described(spec, template, tools) if self.describes else None,
             window=model.window,
         )
         conditional = [tool for tool in tools if tool.policy.enabled]
@@ -237,10 +237,13 @@ async def executor_inside(
     return executor
 
 
-def _described(spec: Spec, request: Request) -> Json:
+def _described(spec: Spec, request: Request, tools: list[Tool]) -> Json:
     """A step's `setup`: its tools and settings, and the names of the tools that toolsets gave."""
     described = {"tools": {}, **request.users_part()}
     plain = {item.name for item in spec.tools if isinstance(item, Tool)}
     described |= filled(from_toolsets=sorted(described["tools"].keys() - plain))
+    given = [tool for tool in tools if tool.name not in plain]
+    given += [inner for tool in given for inner in (tool.policy.inner or {}).values()]
+    described |= filled(toolset_writes=sorted({t.name for t in given if not t.policy.read_only}))
     stored: Json = to_jsonable_python(described)
     return stored

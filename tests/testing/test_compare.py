@@ -4,6 +4,7 @@ import json
 from contextlib import asynccontextmanager
 from dataclasses import replace
 from functools import wraps
+from typing import Any
 
 import pytest
 from pydantic import BaseModel
@@ -14,15 +15,18 @@ from agentloop import (
     Approve,
     Budget,
     ConfigError,
+    Context,
     MemoryStore,
     Tool,
     ToolError,
+    Usage,
+    model_middleware,
     tool,
     tool_middleware,
 )
 from agentloop.adapters import parse_history
 from agentloop.code import code_tool
-from agentloop.testing import HttpError, ScriptedModel, call, compare
+from agentloop.testing import FakeProvider, HttpError, Reply, ScriptedModel, call, compare
 
 
 class Address(BaseModel):
@@ -205,7 +209,7 @@ async def test_a_toolset_is_started_only_for_live_reads(shop, in_script):
     )
     scripts = made(LOOK, REFUND), made(OTHER), made(SHIP)
     verdicts = [(await one(shop, agent, each))[0].verdict for each in scripts]
-    assert (verdicts, Server.opened) == (["same", "different", "unknown"], 1)
+    assert (verdicts, Server.opened) == (["same", "different", "different"], 1)
     assert (await one(shop, agent, made(SHIP), live=True))[0].verdict == "different"
 
 
@@ -326,6 +330,149 @@ async def test_a_stopped_comparison_goes_on_unless_the_agent_has_changed(shop, t
     assert len(model.requests) == 6
     with pytest.raises(ConfigError, match="price"):
         await compare(agent, ["s"], model="openai-chat:unlisted", budget=1.0)
+
+
+class Changes(BaseModel):
+    title: str | None = None
+    owner: str | None = None
+
+
+@pytest.mark.parametrize(
+    ("name", "then", "now", "verdict"),
+    [
+        ("put", {"value": True}, {"value": 1}, "different"),
+        ("put", {"value": [{"on": False}]}, {"value": [{"on": 0}]}, "different"),
+        ("put", {}, {"value": False}, "different"),
+        ("put", {}, {"value": 0, "note": None}, "same"),
+        ("put", {"value": 1}, {"value": 1.0}, "same"),
+        (
+            "put",
+            {"changes": {"title": "x"}},
+            {"changes": {"title": "x", "owner": None}},
+            "different",
+        ),
+        ("patch", {}, {"owner": None}, "different"),
+        ("patch", {}, {"notify": True}, "same"),
+    ],
+)
+async def test_arguments_that_a_tool_can_tell_apart_differ(shop, name, then, now, verdict):
+    def put(value: Any = 0, note: str | None = None, changes: Changes | None = None):
+        return "ok"
+
+    fields = {"owner": {"type": ["string", "null"]}, "notify": {"default": True}}
+    patch = Tool(lambda **_: "ok", {"properties": fields}, name="patch")
+    await record(agent := shop.agent([put, patch]), [call(name, **then), "."])
+    assert (await one(shop, agent, [call(name, **now), "."]))[0].verdict == verdict
+
+
+async def test_true_is_not_1_in_a_typed_answer(shop):
+    await record(agent := shop.agent(output=dict[str, Any]), ['{"ok": true}'])
+    assert (await one(shop, agent, ['{"ok": 1}']))[0].verdict == "different"
+
+
+async def test_a_write_of_unknown_outcome_has_to_be_made(shop):
+    @tool(timeout=0.01)
+    async def pay():
+        await asyncio.Event().wait()
+
+    await record(agent := shop.agent([pay]), [call("pay"), "."])
+    scripts = [call("pay"), "."], ["."], [call("pay"), call("pay"), "."]
+    verdicts = [(await one(shop, agent, each))[0].verdict for each in scripts]
+    assert verdicts == ["same", "different", "different"]
+
+
+@pytest.mark.parametrize("kind", ["tool", "script", "toolset"])
+async def test_sub_agents_of_one_name_keep_their_tools_apart(shop, kind):
+    def branch(name):
+        def refund(order: str):
+            return name
+
+        class Server:
+            @asynccontextmanager
+            async def open_tools(self):
+                yield [tool(refund)]
+
+        given = {"tool": refund, "script": code_tool([refund]), "toolset": Server()}[kind]
+        return Agent(tools=[given]).as_tool(name=name)
+
+    write = call("run_code", code="await refund(order='A')") if kind == "script" else REFUND
+    eu, us = ([call(name, prompt="Go."), write, ".", "."] for name in ("eu", "us"))
+    await record(agent := shop.agent([branch("eu"), branch("us")]), us)
+    assert [(await one(shop, agent, each))[0].verdict for each in (us, eu)] == ["same", "different"]
+
+
+async def test_a_tool_that_calls_a_sub_agent_is_a_write_itself(shop):
+    research = Agent(tools=[shop.look], name="research").as_tool()
+
+    async def publish(ctx: Context):
+        shop.ran.append(await research(ctx, "Go."))
+
+    await record(agent := shop.agent([publish]), [call("publish"), LOOK, "Found.", "."])
+    assert (await one(shop, agent, [call("publish"), "."]))[0].verdict == "same"
+    assert (await one(shop, agent, ["."]))[0].verdict == "different"
+
+
+@pytest.mark.parametrize(
+    ("then", "now", "verdict"),
+    [
+        ([REFUND], [REFUND, SHIP], "different"),
+        ([REFUND], [REFUND, OTHER], "different"),
+        ([REFUND, SHIP], [REFUND], "different"),
+        ([REFUND, SHIP, LOOK], [REFUND, SHIP], "same"),
+        ([LOOK], [call("look", order="Z"), call("ship", order="Z", to={"city": "A"})], "different"),
+    ],
+)
+async def test_every_write_of_the_reply_that_stops_a_case_counts(shop, then, now, verdict):
+    agent = shop.agent([shop.look, tool(shop.refund, approval=True), shop.ship])
+    await record(agent, [then, "."])
+    assert (await one(shop, agent, [now, "."]))[0].verdict == verdict
+
+
+async def test_a_call_that_waits_behind_a_paused_script_keeps_its_place(shop):
+    agent = shop.agent([code_tool([tool(shop.refund, approval=True)]), shop.ship])
+    await record(agent, script := [[call("run_code", code="await refund(order='A')"), SHIP]])
+    assert (await one(shop, agent, script))[0].verdict == "same"
+
+
+async def test_a_checkpoint_holds_only_for_the_same_request_and_server(shop, tmp_path, monkeypatch):
+    clerk = Agent(tools=[code_tool([shop.refund])], name="clerk").as_tool()
+    script = [
+        call("clerk", prompt="Go."),
+        call("run_code", code="await refund(order='A')"),
+        ".",
+        ".",
+    ]
+    await record(agent := shop.agent([clerk]), script)
+
+    async def verdict(prompt, is_good=True):
+        changed = replace(agent, instructions=lambda ctx: prompt)
+        options = {"model": "openai-chat:local", "checkpoint": tmp_path / "saved"}
+        report = await compare(changed, ["s"], check=lambda then, now: is_good, **options)
+        return report.cases[0].verdict, len(provider.requests)
+
+    with FakeProvider([*script, "No."]) as provider, FakeProvider(["No."]) as other:
+        for name, value in provider.env.items():
+            monkeypatch.setenv(name, value)
+        assert await verdict("Old.") == await verdict("Old.") == ("same", 4)
+        assert await verdict("Old.", is_good=False) == ("different", 4)
+        assert await verdict("New.") == ("different", 5)
+        for name, value in (provider := other).env.items():
+            monkeypatch.setenv(name, value)
+        assert await verdict("Old.") == ("different", 1)
+
+
+@pytest.mark.parametrize("asks", [1, 5])
+@pytest.mark.parametrize(("tokens", "requests"), [(1, 1), (1000, 10)])
+async def test_the_budget_holds_for_cases_at_once_and_middleware(shop, asks, tokens, requests):
+    @model_middleware
+    async def again(ctx, request, proceed):
+        return [await proceed(request) for _ in range(asks)][-1]
+
+    await record(agent := shop.agent(), ["."])
+    model = ScriptedModel(lambda _: Reply(".", usage=Usage(90, 10), delay=0.001))
+    options = {"model": model, "budget": Budget(tokens=tokens), "concurrency": 50}
+    await compare(replace(agent, middleware=[again]), ["s"] * 50, **options)
+    assert len(model.requests) == requests
 
 
 async def test_a_pause_in_a_script_in_a_sub_agent_is_decided(shop):

@@ -23,9 +23,10 @@ from agentloop.runtime.spec import ModelLike
 from agentloop.testing.comparison.catalog import Catalog
 from agentloop.testing.comparison.checkpoint import Checkpoint
 from agentloop.testing.comparison.ledger import Known, Ledger, known_calls
+from agentloop.testing.comparison.meter import Meter, OutOfBudget, Spending
 from agentloop.testing.comparison.recording import Recording, from_entries, from_history
 from agentloop.testing.comparison.report import Case, Report
-from agentloop.testing.comparison.run import Attempt, OutOfBudget, Spending
+from agentloop.testing.comparison.run import Attempt
 from agentloop.testing.comparison.verdict import Check, described, judge
 from agentloop.testing.sessions import read_entries
 from agentloop.tools.context import Context
@@ -62,7 +63,7 @@ async def compare(
         repeat: Attempts at each run, each of which is a case.
         concurrency: Cases at once.
         budget: Dollars, or a `Budget` of tokens or dollars, after which no request is begun.
-        checkpoint: A file of finished cases, which a later call does not pay for again.
+        checkpoint: A file of the model's replies, which a later call does not pay for again.
         wire: For `.json` files that hold a provider's own messages, as for `parse_history`.
         failure: In a history, a result whose beginning matches this pattern is a failure.
         progress: Called after each case, with the fraction of a session that it stands for.
@@ -81,17 +82,14 @@ async def compare(
     spec, spending = agent.spec, Spending(Limits(1, budget))
     spec.check_deps(deps)
     chosen = replace(spec, mode="native").resolve_model(model or spec.model)  # agents add ReAct
-    with contextlib.suppress(OutOfBudget):
-        spending.check(chosen)
+    spending.require_price(chosen)
     job = _Comparison(agent, chosen if model else None, deps, check, spending, wire, pattern)
     job.progress = progress or job.progress
     job.catalog()  # it refuses an agent that cannot be compared
     async with contextlib.AsyncExitStack() as stack:
         if live:
             await job.open_toolsets(stack)
-        if checkpoint:
-            mode = os.environ.get("AGENTLOOP_MODE")
-            job.saved = Checkpoint(checkpoint, job.catalog(), chosen.name, mode, live, check)
+        job.saved = Checkpoint(checkpoint) if checkpoint else None
         sources = [sessions] if isinstance(sessions, str | os.PathLike) else sessions
         await job.run(sources, repeat, concurrency)
     if not job.cases:
@@ -107,7 +105,6 @@ class _Prepared:
     catalog: Catalog
     calls: list[Known]
     toolsets: dict[int, Sequence[Tool]]
-    digest: bytes
 
 
 @dataclass(slots=True)
@@ -128,9 +125,9 @@ class _Comparison:
     def catalog(self, session: str | None = None) -> Catalog:
         catalog = Catalog(Context(self.deps, session))
         catalog.add_agent(self.agent.spec)
-        for spec in catalog.agents:
+        for place, spec in catalog.agents:
             for item in spec.tools:
-                catalog.add_tools(spec.name, (self.opened or {}).get(id(item), ()))
+                catalog.add_tools(place, (self.opened or {}).get(id(item), ()))
         return catalog
 
     async def open_toolsets(self, stack: contextlib.AsyncExitStack) -> None:
@@ -138,7 +135,7 @@ class _Comparison:
         self.opened = opened = {}
         while closed := [
             item
-            for spec in self.catalog().agents
+            for _, spec in self.catalog().agents
             for item in spec.tools
             if isinstance(item, Toolset) and id(item) not in opened
         ]:
@@ -178,10 +175,7 @@ class _Comparison:
                 recording.name = name if seen[name] == 1 else f"{name} ({seen[name]})"
                 catalog = self.catalog(name)
                 toolsets = catalog.stand_ins(recording) if self.opened is None else self.opened
-                digest = self.saved.key(recording) if self.saved else b""
-                yield _Prepared(
-                    recording, catalog, known_calls(recording, catalog), toolsets, digest
-                )
+                yield _Prepared(recording, catalog, known_calls(recording, catalog), toolsets)
             except Exception as error:
                 yield Case(name, 0, "failed", (described(error),))
 
@@ -197,18 +191,14 @@ class _Comparison:
         return from_history(name, messages, self.failure)
 
     async def _case(self, index: int, each: _Prepared, run: int, tries: int, part: float) -> None:
-        key = self.saved.key(each.digest.decode(), run, tries) if self.saved else b""
-        if not (case := self.saved and self.saved.get(key)):
-            recorded, live = each.recording.runs[run], self.opened is not None
-            ledger = Ledger(each.calls, recorded.number)
-            attempt = Attempt(
-                recorded, ledger, each.catalog, self.model, self.spending, each.toolsets, live
-            )
-            await attempt.play(self.agent.spec)
-            case = await judge(attempt, each.recording.name, tries + 1, self.check)
-            if self.saved and case.verdict != "failed":
-                self.saved.put(key, case)
-        self.cases[index] = case
+        name, recorded = each.recording.name, each.recording.runs[run]
+        ledger, live = Ledger(each.calls, recorded.number), self.opened is not None
+        meter = Meter(self.spending, self.saved, (name, run, tries))
+        attempt = Attempt(recorded, ledger, each.catalog, self.model, meter, each.toolsets, live)
+        await attempt.play(self.agent.spec)
+        if self.saved and isinstance(attempt.error, OutOfBudget | None):
+            self.saved.put(meter.paid)  # a run that raised is tried afresh
+        self.cases[index] = await judge(attempt, name, tries + 1, self.check)
         self.progress(part)
 
 

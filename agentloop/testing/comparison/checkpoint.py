@@ -1,42 +1,49 @@
-"""Keeps finished cases in a file, so that a stopped comparison goes on without paying again."""
+"""Keeps a model's replies in a file, so that a stopped comparison does not pay for them again.
 
-import contextlib
+Only replies are kept. Each verdict is worked out afresh, so none can be stale.
+"""
+
 import hashlib
-import inspect
 import os
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from agentloop.data.errors import StoreError
 from agentloop.data.formats import adapter
 from agentloop.data.jsontext import dumps
-from agentloop.testing.comparison.catalog import Catalog
-from agentloop.testing.comparison.report import Case
+from agentloop.data.messages import AssistantMessage
+from agentloop.models.fallback import Fallback
+from agentloop.models.protocol import Model, Request
 
 _HEADER = b"agentloop comparison\n"
 
 
-class Checkpoint:
-    """A line for each case: a digest of all that decided it, and its JSON."""
+@dataclass(frozen=True, slots=True)
+class Answered:
+    """A reply, and how long the model took."""
 
-    def __init__(self, path: str | os.PathLike[str], catalog: Catalog, *options: Any) -> None:
-        agents = [
-            (
-                s.name,
-                s.instructions,
-                s.mode,
-                s.settings,
-                s.limits,
-                s.output and s.output.schema,
-                getattr(s.model, "name", s.model),
-                *(each.model for each in s.middleware),
-            )
-            for s in catalog.agents
-        ]
-        tools = [(t.spec, t.policy.read_only) for ts in catalog.tools.values() for t in ts.values()]
-        self._setup = dumps(
-            [[_source(item) for item in each] for each in (*agents, *tools, options)]
-        )
+    reply: AssistantMessage
+    seconds: float
+
+
+def key_of(model: Model, request: Request, *case: Any) -> bytes:
+    """A digest of who is asked what, and in which case."""
+    asked = _identity(model), replace(request, memo={}), case
+    return hashlib.sha256(dumps(asked)).hexdigest().encode()
+
+
+def _identity(model: Model) -> Any:
+    if isinstance(model, Fallback):
+        return [_identity(each) for each in model.models]
+    return [str(getattr(model, name, "")) for name in ("name", "address", "prompt")]  # ReAct's
+
+
+class Checkpoint:
+    """A line for each reply: its key, and its JSON."""
+
+    def __init__(self, path: str | os.PathLike[str]) -> None:
         self._path = Path(path)
         self._append(b"")
         if not (saved := self._path.read_bytes()):
@@ -45,18 +52,15 @@ class Checkpoint:
             raise StoreError(f"{path} is not a comparison's checkpoint. Name a new file.")
         self._lines = {line[:64]: line[64:] for line in saved.split(b"\n")}
 
-    def key(self, *what: Any) -> bytes:
-        return hashlib.sha256(self._setup + dumps(what)).hexdigest().encode()
-
-    def get(self, key: bytes) -> Case | None:
+    def get(self, key: bytes) -> Answered | None:
         try:
-            case: Case | None = adapter(Case).validate_json(self._lines.get(key, b"null"))
-        except ValueError:  # a crash cut the line short
+            found: Answered = adapter(Answered).validate_json(self._lines[key])
+        except (KeyError, ValueError):  # a crash may have cut the line short
             return None
-        return case
+        return found
 
-    def put(self, key: bytes, case: Case) -> None:
-        self._append(b"\n" + key + dumps(case))
+    def put(self, replies: Mapping[bytes, Answered]) -> None:
+        self._append(b"".join(b"\n" + key + dumps(each) for key, each in replies.items()))
 
     def _append(self, data: bytes) -> None:
         try:
@@ -66,9 +70,3 @@ class Checkpoint:
                 file.write(data)
         except OSError as error:
             raise StoreError(f"{self._path} cannot be written: {error.strerror}.") from None
-
-
-def _source(value: Any) -> str:
-    with contextlib.suppress(OSError, TypeError):
-        return inspect.getsource(value) if callable(value) else repr(value)
-    return repr(value)

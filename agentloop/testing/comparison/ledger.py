@@ -33,11 +33,19 @@ class Known:
 
 
 def known_calls(recording: Recording, catalog: Catalog) -> list[Known]:
+    """The calls that count. For a sub-agent or a script, those are the ones inside it."""
     found = []
+    hidden: set[RecordedCall] = set()  # the user's own tools, and all that is inside them
     for position, call in enumerate(recording.calls):
         tool, name = catalog.find(call.agent, call.proposed.name), call.proposed.name
-        is_script = tool and tool.policy.inner and not recording.is_history  # it made no call
-        if not (is_script or (name in ("read_result", *BUILTINS) and not tool)):
+        if call.outer in hidden or (tool and not tool.policy.nested):
+            hidden.add(call)
+            counts = call.outer not in hidden
+        elif tool:
+            counts = recording.is_history or not (call.is_nested or tool.policy.inner)
+        else:
+            counts = not (call.is_nested or name in ("read_result", *BUILTINS))
+        if counts:
             proposed = ran = catalog.check(call.agent, call.proposed, call.read_only)
             if call.decided and call.decided.arguments is not None:
                 ran = catalog.check(
@@ -72,7 +80,7 @@ class Ledger:
 
     def write(self, call: Checked) -> ToolResult:
         """The result for a write, which is noted and not run."""
-        twins = [each for each in self._nearest(call) if not _was_denied(each)]
+        twins = [each for each in self._nearest(call) if not each.call.is_denied]
         left = [each for each in twins if each.call.run == self.run and each not in self._used]
         failures = [each for each in twins if each.call.failed and self._is_current(each)]
         due = [each for each in left if each.wrote or each in failures]
@@ -158,10 +166,6 @@ class Ledger:
             return "A write is made once more"
         when = "early" if twin.call.run > self.run else "late"
         return f"A write is made {when} (the recording has it in run {twin.call.run})"
-
-
-def _was_denied(known: Known) -> bool:
-    return known.call.decided is not None and not known.call.decided.approved
 
 
 def shown(call: ToolCall, width: int = 300) -> str:

@@ -17,13 +17,16 @@ from agentloop.runtime.planner import answer_text
 
 _NOT_RUN = ("invalid", "skipped", "cancelled")
 
+Place = tuple[str, str]
+"""Where a call is made: the tool of the sub-agent around it, if any, and its agent's name."""
+
 
 @dataclass(slots=True, eq=False)
 class RecordedCall:
-    """A call that ran, or that waited for a decision."""
+    """A call that ran, or that still waits."""
 
     run: int
-    agent: str
+    agent: Place
     proposed: ToolCall
     result: ToolResult | None
     """`None` if the recording ends before the call does."""
@@ -31,6 +34,14 @@ class RecordedCall:
     read_only: bool = False
     """As it was then. A history does not say."""
     decided: Decided | None = None
+    outer: "RecordedCall | None" = None
+    """The call that it was made inside."""
+    is_nested: bool = False
+    """It ran a sub-agent or a script."""
+
+    @property
+    def is_denied(self) -> bool:
+        return self.decided is not None and not self.decided.approved
 
 
 @dataclass(slots=True)
@@ -57,15 +68,30 @@ class Recording:
     is_history: bool
     runs: list[RecordedRun] = field(default_factory=list)
     calls: list[RecordedCall] = field(default_factory=list)
-    """In the order that they began. For a sub-agent or a script, the calls inside it."""
+    """In the order that they began."""
     toolsets: dict[str, Json] = field(default_factory=dict)
     """For each agent, the definitions of the tools that its toolsets gave."""
+    toolset_writes: set[str] = field(default_factory=set)
 
 
 def from_entries(name: str, entries: Sequence[Entry]) -> Recording:
     recording, log = Recording(name, False), Log()
-    calls = (c for run in transcript.read(entries) for part in run.parts for c in _calls_in(part))
+    runs = transcript.read(entries)
+    calls = [call for run in runs for part in run.parts for call in _calls_in(part)]
     beginnings = {id(entry): call for call in calls if (entry := _beginning(call))}
+    latest: dict[tuple[str, ...], RecordedCall] = {}  # by path
+
+    def add(call: transcript.Call, entry: Entry) -> None:
+        outer = latest.get(entry.parent)
+        # A script's calls have no agent of their own.
+        place = (outer.proposed.name if outer else "", entry.agent or log.state.configured.name)
+        if outer and not any(isinstance(each, events.Replied) for _, each in call.history):
+            place = outer.agent
+        recorded = _recorded(call, len(recording.runs), place, outer)
+        latest[*entry.parent, call.proposed.id] = recorded
+        if not (recorded.result and recorded.result.outcome in _NOT_RUN):
+            recording.calls.append(recorded)
+
     for entry in entries:
         if isinstance(entry, events.RunStarted) and not (entry.resumed or entry.parent):
             messages = (*history(log), *entry.messages)
@@ -90,8 +116,12 @@ def from_entries(name: str, entries: Sequence[Entry]) -> Recording:
             setup: Any = entry.setup
             given = {each: setup["tools"][each] for each in setup.get("from_toolsets", ())}
             recording.toolsets.setdefault(entry.name, {}).update(given)
+            recording.toolset_writes.update(setup.get("toolset_writes", ()))
         elif call := beginnings.get(id(entry)):
-            recording.calls += _recorded(call, run.number, entry.agent or state.configured.name)
+            add(call, entry)
+    for call in {id(each): each for each in calls if not _beginning(each)}.values():
+        if not call.last(events.ToolFinished):  # it waits behind a call that is paused
+            add(call, call.history[0][1])
     return recording
 
 
@@ -106,14 +136,21 @@ def _beginning(call: transcript.Call) -> Entry | None:
     return started[0] if started else asked or call.last(events.ApprovalAsked)
 
 
-def _recorded(call: transcript.Call, run: int, agent: str) -> Iterator[RecordedCall]:
+def _recorded(
+    call: transcript.Call, run: int, agent: Place, outer: RecordedCall | None
+) -> RecordedCall:
     finished, decided = call.last(events.ToolFinished), call.last(Decided)
     began = call.last(events.ToolStarted) or call.last(events.AnswerAsked)
     result = finished.result if finished else None
-    if not (call.runs or call.calls or (result and result.outcome in _NOT_RUN)):
-        failed = result.is_error if result else bool(decided and not decided.approved)
-        read_only = bool(began and began.read_only)
-        yield RecordedCall(run, agent, call.proposed, result, failed, read_only, decided)
+    failed = _is_failure(result) if result else bool(decided and not decided.approved)
+    read_only, is_nested = bool(began and began.read_only), bool(call.runs or call.calls)
+    proposed = call.proposed.target
+    return RecordedCall(run, agent, proposed, result, failed, read_only, decided, outer, is_nested)
+
+
+def _is_failure(result: ToolResult) -> bool:
+    """A write of unknown outcome may have been made, so a candidate has to make it too."""
+    return result.is_error and result.outcome != "unknown"
 
 
 def from_history(name: str, given: Sequence[Message], failure: re.Pattern[str]) -> Recording:
@@ -136,8 +173,10 @@ def from_history(name: str, given: Sequence[Message], failure: re.Pattern[str]) 
         for call in message.tool_calls:
             result = results.get(call.id)
             if not (result and result.outcome in _NOT_RUN):
-                failed = bool(result and (result.is_error or failure.match(result.text)))
-                recording.calls.append(RecordedCall(run.number, "", call.target, result, failed))
+                failed = bool(result and (_is_failure(result) or failure.match(result.text)))
+                recording.calls.append(
+                    RecordedCall(run.number, ("", ""), call.target, result, failed)
+                )
     if not recording.runs:
         raise FormatError(f"{name} has no reply to a user's message, so nothing to compare.")
     return recording

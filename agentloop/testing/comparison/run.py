@@ -7,15 +7,12 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from agentloop.core.effects import Early, Hold, Job, Paused, Plan, Scope, Step, WrappedExecutor
-from agentloop.core.limits import Limits
 from agentloop.core.log import Log
 from agentloop.core.loop import Loop
-from agentloop.core.state import State
 from agentloop.data import events
-from agentloop.data.errors import BudgetError, Overflow
+from agentloop.data.errors import Overflow
 from agentloop.data.messages import Message, ToolCall
-from agentloop.data.usage import Usage
-from agentloop.models.protocol import Model, billing_of
+from agentloop.models.protocol import Model
 from agentloop.runtime.bind import Binder, Binding
 from agentloop.runtime.decisions import pending
 from agentloop.runtime.inputs import opening, started
@@ -23,35 +20,13 @@ from agentloop.runtime.planner import LocalPlanner, answer_text
 from agentloop.runtime.spec import Spec, sub_agent
 from agentloop.testing.comparison.catalog import Catalog
 from agentloop.testing.comparison.ledger import Ledger, shown
-from agentloop.testing.comparison.recording import RecordedRun
+from agentloop.testing.comparison.meter import Meter, Metered
+from agentloop.testing.comparison.recording import Place, RecordedRun
 from agentloop.testing.comparison.report import Line
 from agentloop.testing.sessions.executor import NoHold, run_locally
 from agentloop.tools.context import Context
 from agentloop.tools.definition import Tool, Toolset
 from agentloop.tools.executor import LocalExecutor
-
-
-class OutOfBudget(BudgetError):
-    """The comparison's own budget, not the agent's."""
-
-
-@dataclass(slots=True)
-class Spending:
-    """What all the cases have paid so far."""
-
-    limits: Limits
-    total: Usage = field(default_factory=lambda: Usage(price=0.0))
-
-    def check(self, model: Model) -> None:
-        if self.limits.needs_prices and (billing := billing_of(model)):
-            self.limits.require_price(billing)
-        if self.limits.spent(State(usages=[self.total])):
-            raise OutOfBudget("The comparison's budget is spent.")
-
-    def add(self, usage: Usage | None) -> None:
-        if usage and self.limits.budget:
-            both = Usage.total([self.total, usage])
-            self.total = Usage(both.input_tokens, both.output_tokens, price=both.cost)
 
 
 @dataclass(slots=True)
@@ -62,18 +37,18 @@ class Attempt:
     ledger: Ledger
     catalog: Catalog
     model: Model | None
-    spending: Spending
+    meter: Meter
     toolsets: dict[int, Sequence[Tool]]
     live: bool
     log: Log = field(init=False)
     binding: Binding | None = None
     steps: int = 0
-    seconds: float = 0.0
     lacks: str = ""
     """Why the recording could take the run no further."""
     is_stopped: bool = False
     error: Exception | None = None
     _sent: int = 0
+    _noted: set[tuple[str, ...]] = field(default_factory=set)
 
     async def play(self, spec: Spec) -> None:
         context, messages = self.catalog.context, self.recorded.opening
@@ -85,7 +60,7 @@ class Attempt:
             self.error = self.error or error
 
     async def _drive(
-        self, spec: Spec, context: Context, log: Log, messages: tuple[Message, ...]
+        self, spec: Spec, context: Context, log: Log, messages: tuple[Message, ...], tool: str = ""
     ) -> Binding:
         """Run an agent or a sub-agent until it answers, deciding each pause on the way."""
         binder = Binder(spec, context, self._tools_of, only_model=self.model)
@@ -95,8 +70,9 @@ class Attempt:
         async def bind(log: Log) -> Step:
             nonlocal binding
             binding = await binder.bind(log)
-            executor = _Executor(binding.executor, self, binding.spec.name)
-            return Step(binding.configured, _Planner(binding.planner, self), executor)
+            executor = _Executor(binding.executor, self, (tool, binding.spec.name))
+            planner = replace(binding.planner, model=Metered(binding.planner.model, self.meter))
+            return Step(binding.configured, _Planner(planner, self), executor)
 
         self.send_due()
         decided: list[events.Decided] = []
@@ -106,29 +82,44 @@ class Attempt:
             for each in decided:
                 self.log.add(each)  # each has its whole path
             await Loop(log, bind, binder.limits).run()
-            messages, decided = (), self._decide(log, binding.spec.name)
+            messages, decided = (), self._decide(log, (tool, binding.spec.name))
+        if self.is_stopped:
+            self._note_unfinished(log, (tool, binding.spec.name))
         return binding
 
     async def _tools_of(self, toolset: Toolset) -> Sequence[Tool]:
         return self.toolsets[id(toolset)]
 
-    def _decide(self, log: Log, agent: str) -> list[events.Decided]:
+    def _decide(self, log: Log, agent: Place) -> list[events.Decided]:
         """The recorded decisions. A call that has none is approved, since it will not run."""
         decided = []
         for path, known in () if self.is_stopped else pending(log).values():
-            call = self.catalog.check(agent, known.call)
+            call = self.catalog.check(agent, known.call.target)
             recorded, entry = self.ledger.decision(call), events.Decided("", True)
             if recorded and recorded.decided:
                 entry = recorded.decided
             elif recorded:  # the recording ends at this pause, and so does the case
                 self.is_stopped = True
-                self.ledger.note(call, None) if call.plan.read_only else self.ledger.write(call)
             decided.append(
                 events.Decided(
                     known.call.id, entry.approved, entry.reason, entry.arguments, parent=path
                 )
             )
         return decided
+
+    def _note_unfinished(self, log: Log, agent: Place) -> None:
+        """The writes that the model had already asked for count, though the case has stopped."""
+        calls = {(*path, known.call.id): known for path, known in pending(log).values()}
+        calls |= {(*log.path, name): known for name, known in log.state.calls.items()}
+        for path, known in calls.items():
+            if known.finished or path in self._noted:
+                continue
+            self._noted.add(path)
+            call = self.catalog.check(agent, known.call.target)
+            plan, recorded = call.plan, self.ledger.decision(call)
+            is_write = not plan.read_only and (not plan.nested or self.ledger.has(call))
+            if is_write and not (plan.problem or (recorded and recorded.is_denied)):
+                self.ledger.write(call)
 
     def send_due(self, is_urgent: bool = False, has_answered: bool = False) -> None:
         """Send each mid-run message at its step, or before any write that followed it."""
@@ -148,14 +139,14 @@ class Attempt:
             assert ctx.scope is not None
             log, messages = ctx.scope.log.child(ctx.call_id, spec.name), opening(prompt, None)
             try:
-                binding = await self._drive(spec, ctx, log, messages)
+                binding = await self._drive(spec, ctx, log, messages, tool.name)
             except Exception as error:
                 self.error, self.is_stopped = self.error or error, True
             if self.is_stopped:
                 raise Paused
             return output_of(binding, log)
 
-        twin = copy.copy(tool)
+        twin = copy.copy(tool.unwrapped())
         twin.function = function
         return twin
 
@@ -168,29 +159,20 @@ def output_of(binding: Binding, log: Log) -> Any:
 
 @dataclass(frozen=True, slots=True)
 class _Planner:
-    """Keeps the budget, and starts no call before its reply is whole."""
+    """Starts no call before its reply is whole."""
 
     inner: LocalPlanner
     attempt: Attempt
 
     async def ask(self, log: Log, early: Early) -> events.Replied:
-        attempt, since = self.attempt, time.monotonic()
-        attempt.spending.check(self.inner.model)
         replied = await self.inner.ask(log, lambda plan: None)
-        attempt.spending.add(replied.message.usage or Usage())
-        attempt.steps, attempt.seconds = (
-            attempt.steps + 1,
-            attempt.seconds + time.monotonic() - since,
-        )
+        self.attempt.steps += 1
         if not (log.path or replied.message.tool_calls):
-            attempt.send_due(has_answered=True)
+            self.attempt.send_due(has_answered=True)
         return replied
 
     async def compact(self, log: Log, overflowed: Overflow | None) -> events.Compacted | None:
-        self.attempt.spending.check(self.inner.model)
-        entry = await self.inner.compact(log, overflowed)
-        self.attempt.spending.add(entry.usage if entry else None)
-        return entry
+        return await self.inner.compact(log, overflowed)
 
 
 @dataclass(frozen=True, slots=True)
@@ -199,7 +181,7 @@ class _Executor(WrappedExecutor):
 
     inner: LocalExecutor
     attempt: Attempt
-    agent: str
+    agent: Place
 
     async def prepare(
         self, calls: Sequence[ToolCall], offered: Collection[str] | None = None
@@ -212,19 +194,16 @@ class _Executor(WrappedExecutor):
         return NoHold()
 
     async def run(self, job: Job, hold: Hold, scope: Scope) -> events.ToolFinished:
-        attempt, ledger, tool = (
-            self.attempt,
-            self.attempt.ledger,
-            self.inner.tools[job.plan.call.name],
-        )
+        attempt, ledger = self.attempt, self.attempt.ledger
+        tool = self.inner.tools[job.plan.call.name]
         call, policy = attempt.catalog.check(self.agent, job.plan.call), tool.policy
         if attempt.is_stopped:
             raise Paused
         # A history has only the result of a sub-agent or a script, and not the calls inside it.
         is_entered = (sub_agent(tool) or policy.inner) and not ledger.has(call)
         if is_entered or policy.handoff or tool.spec.builtin:
-            bare, spec = tool.unwrapped(), sub_agent(tool)
-            tools = {tool.name: attempt.sub_agent_tool(bare, spec) if spec else bare}
+            spec = sub_agent(tool)
+            tools = {tool.name: attempt.sub_agent_tool(tool, spec) if spec else tool.unwrapped()}
             finished = await run_locally(
                 replace(self.inner, tools=tools, middleware=()), job, scope
             )
@@ -233,7 +212,7 @@ class _Executor(WrappedExecutor):
             if policy.handoff:
                 ledger.note(call, finished.result)
             return finished
-        if not policy.read_only and tool.name not in attempt.catalog.undeclared:
+        if not policy.read_only:
             result = ledger.write(call)
             attempt.send_due()
         elif recorded := ledger.read(call):

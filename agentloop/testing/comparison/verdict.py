@@ -9,8 +9,10 @@ from agentloop.data.errors import ConfigError, OutputError
 from agentloop.data.jsontext import dumps
 from agentloop.data.usage import Usage
 from agentloop.runtime.planner import answer_text
+from agentloop.testing.comparison.catalog import comparable
+from agentloop.testing.comparison.meter import OutOfBudget
 from agentloop.testing.comparison.report import Case, Line, Trajectory, Verdict
-from agentloop.testing.comparison.run import Attempt, OutOfBudget, output_of
+from agentloop.testing.comparison.run import Attempt, output_of
 
 Check = Callable[[Any, Any], bool | Awaitable[bool]]
 """Takes the recorded answer and today's, and says whether today's is as good."""
@@ -53,7 +55,11 @@ async def judge(attempt: Attempt, session: str, number: int, check: Check | None
             tuple(recorded), run.answer is not None, run.steps, run.seconds, _sum(run.usages)
         ),
         Trajectory(
-            tuple(lines), answer is not None, attempt.steps, attempt.seconds, _sum(state.usages)
+            tuple(lines),
+            answer is not None,
+            attempt.steps,
+            attempt.meter.seconds,
+            _sum(state.usages),
         ),
         hashlib.sha256(behaviour).hexdigest()[:16],
         isinstance(error, OutOfBudget),
@@ -69,7 +75,7 @@ async def _changed_answer(attempt: Attempt, recorded: str, text: str, check: Che
             then = output.parse_stored(recorded)
         except OutputError:
             return "The recorded answer does not fit today's output type."
-        if recorded != text and then != now:
+        if recorded != text and comparable(then) != comparable(now):
             return "The typed answer differs."
     verdict = check(then, now) if check else True
     verdict = await verdict if inspect.isawaitable(verdict) else verdict

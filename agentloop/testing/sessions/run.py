@@ -15,6 +15,7 @@ from agentloop.data import events
 from agentloop.data.errors import AgentError, ConfigError, FormatError
 from agentloop.data.messages import Json, ToolResult
 from agentloop.data.transcript import Path, RunPart
+from agentloop.models.protocol import filled
 from agentloop.runtime.bind import Binder, Binding, opened_on
 from agentloop.runtime.spec import Spec
 from agentloop.testing.differences import diff, printable
@@ -133,6 +134,7 @@ class ReplayRun:
         record, then, now = self.record, log.state.configured, binding.configured
         if now.setup and (closed := self._closed_tools(binding, log)):
             added = {"tools": closed | now.setup["tools"], "from_toolsets": sorted(closed)}
+            added |= filled(toolset_writes=(then.setup or {}).get("toolset_writes"))
             now = replace(now, setup=now.setup | added)
         place = step_place(log, log.state.steps + 1)
         asked = (record.ignored(_asked(each)[0]) for each in (then, now))
@@ -238,6 +240,7 @@ def _asked(configured: events.Configured) -> tuple[Json, Json]:
     setup: Any = configured.setup
     try:
         asked = {"instructions": configured.instructions, **setup, "tools": {**setup["tools"]}}
+        asked.pop("toolset_writes", None)  # only a comparison reads it
         return asked, {name: asked["tools"][name] for name in asked.pop("from_toolsets", ())}
     except (TypeError, KeyError):
         raise FormatError("The session is damaged: it does not say what tools it had.") from None

@@ -1,0 +1,108 @@
+"""Stands before the model, under any middleware, to keep the budget and the checkpoint."""
+
+import asyncio
+import time
+from collections import Counter
+from dataclasses import dataclass, field
+
+from agentloop.core.limits import Limits
+from agentloop.core.state import State
+from agentloop.data.errors import BudgetError
+from agentloop.data.messages import AssistantMessage
+from agentloop.data.usage import Usage
+from agentloop.models.protocol import Emit, Model, Request, billing_of
+from agentloop.models.text import reading_text
+from agentloop.testing.comparison.checkpoint import Answered, Checkpoint, key_of
+
+
+class OutOfBudget(BudgetError):
+    """The comparison's own budget, not the agent's."""
+
+
+@dataclass(slots=True)
+class Spending:
+    """What all the cases have paid so far."""
+
+    limits: Limits
+    _total: Usage = field(default_factory=lambda: Usage(price=0.0))
+    _largest: Usage | None = None
+    _running: int = 0
+    _ended: asyncio.Event = field(default_factory=asyncio.Event)
+
+    def require_price(self, model: Model) -> None:
+        if self.limits.needs_prices and (billing := billing_of(model)):
+            self.limits.require_price(billing)
+
+    async def ask(self, model: Model, request: Request, emit: Emit) -> Answered:
+        """A request waits while those under way may spend what is left."""
+        self.require_price(model)
+        while self._running and self.limits.budget and self._may_be_spent():
+            self._ended.clear()
+            await self._ended.wait()
+        if self.limits.spent(State(usages=[self._total])):
+            raise OutOfBudget("The comparison's budget is spent.")
+        self._running, since = self._running + 1, time.monotonic()
+        try:
+            reply = await reading_text(model).respond(request, emit)
+        finally:
+            self._running -= 1
+            self._ended.set()
+        if self.limits.budget:
+            both = Usage.total([self._total, usage := reply.usage or Usage()])
+            self._total = Usage(both.input_tokens, both.output_tokens, price=both.cost)
+            self._largest = max(self._largest or usage, usage, key=lambda each: each.total_tokens)
+        return Answered(reply, time.monotonic() - since)
+
+    def _may_be_spent(self) -> bool:
+        if self._largest is None:
+            return True
+        return bool(
+            self.limits.spent(State(usages=[self._total, *[self._largest] * self._running]))
+        )
+
+
+@dataclass(slots=True)
+class Meter:
+    """The requests of one case."""
+
+    spending: Spending
+    saved: Checkpoint | None
+    case: tuple[str, int, int]
+    seconds: float = 0.0
+    paid: dict[bytes, Answered] = field(default_factory=dict)
+    """The replies that the checkpoint lacks."""
+    _asked: Counter[bytes] = field(default_factory=Counter)
+
+    async def ask(self, model: Model, request: Request, emit: Emit) -> AssistantMessage:
+        if self.saved is None:
+            answered = await self.spending.ask(model, request, emit)
+        else:
+            self._asked[key := key_of(model, request, *self.case)] += 1
+            if times := self._asked[key] - 1:  # middleware that asks again wants another reply
+                key = key_of(model, request, *self.case, times)
+            if found := self.saved.get(key):
+                answered = found
+            else:
+                answered = self.paid[key] = await self.spending.ask(model, request, emit)
+        self.seconds += answered.seconds
+        return answered.reply
+
+
+@dataclass(frozen=True, slots=True)
+class Metered:
+    """A `Model` whose requests go through a `Meter`."""
+
+    model: Model
+    meter: Meter
+    reads_text = True  # `Spending.ask` has seen to that
+
+    @property
+    def name(self) -> str:
+        return self.model.name
+
+    @property
+    def window(self) -> int | None:
+        return self.model.window
+
+    async def respond(self, request: Request, emit: Emit) -> AssistantMessage:
+        return await self.meter.ask(self.model, request, emit)
