@@ -3,6 +3,7 @@
 python -m benchmarks.temporal            # runs a second, and latency, with one worker and with two
 python -m benchmarks.temporal results    # CPU for a result of 3 MB, and of 30 MB
 python -m benchmarks.temporal session    # 5,000 runs in one session
+python -m benchmarks.temporal actions    # what Temporal Cloud would bill for a streamed run
 
 The model and the tool answer at once, so all of the time is overhead. A step is one model call
 and one tool call.
@@ -14,12 +15,15 @@ import statistics
 import sys
 import time
 from contextlib import ExitStack
+from unittest.mock import patch
 
 import temporalio.client
+from temporalio import activity
+from temporalio.client import WorkflowHandle
 
 from agentloop import Agent, tool
 from agentloop.temporal import Client
-from agentloop.testing import ScriptedModel, call
+from agentloop.testing import Reply, ScriptedModel, call
 from tests.temporal.server import dev_server, served, worker_process
 
 ROUNDS, RUNS, STEPS = 5, 100, 20
@@ -96,7 +100,27 @@ async def session(address, runs=5_000):
                 print(f"Up to run {number}: {used:.0f} ms of CPU a run", flush=True)
 
 
+async def actions(address):
+    """Starts, updates, activities, timers and signals, and queries and heartbeats."""
+    temporal, handle = await temporalio.client.Client.connect(address), WorkflowHandle
+    billed = "execution_started", "update_accepted", "task_scheduled", "timer_started", "signaled"
+    for wait in (0, 15):
+        model = ScriptedModel([Reply("Done.", hold=(gate := asyncio.Event()))])
+        with (
+            patch.object(handle, "query", autospec=True, side_effect=handle.query) as queries,
+            patch.object(activity, "heartbeat", wraps=activity.heartbeat) as heartbeats,
+        ):
+            async with served(address, Agent(model)) as client, client.stream("go") as stream:
+                asyncio.get_running_loop().call_later(wait, gate.set)
+                [event async for event in stream]
+        history = await temporal.get_workflow_handle(stream.result.session).fetch_history()
+        kinds = [each.WhichOneof("attributes") for each in history.events]
+        logged = sum(any(b in k for b in billed) for k in kinds if "workflow_task" not in k)
+        print(f"A {wait} s model: {logged + queries.call_count + heartbeats.call_count} actions")
+
+
 if __name__ == "__main__":
-    chosen = {"": main, "results": results, "session": session}["".join(sys.argv[1:])]
+    modes = {"": main, "results": results, "session": session, "actions": actions}
+    chosen = modes["".join(sys.argv[1:])]
     with dev_server("temporal") as server:
         asyncio.run(chosen(server))

@@ -10,7 +10,7 @@ from temporalio import activity
 from agentloop.code.tool import RunCode
 from agentloop.core.log import Log
 from agentloop.data.errors import ConfigError
-from agentloop.data.events import Configured, RunStarted
+from agentloop.data.events import Configured
 from agentloop.runtime.bind import Binder
 from agentloop.runtime.spec import Spec, sub_agent
 from agentloop.runtime.subagent import SubAgent
@@ -29,8 +29,8 @@ CACHE_SESSIONS = 1_000
 class _Cached:
     mirror: Mirror
     binders: dict[tuple[str, ...], Binder] = field(default_factory=dict)
-    """By path. They remember what they have encoded, for as long as the run that `start` began."""
-    start: RunStarted | None = None
+    """By path. They remember what they have encoded, for as long as `run` lasts."""
+    run: str = ""
 
 
 class Agents:
@@ -63,8 +63,8 @@ class Agents:
         """The log at the task's path, and the binder of the innermost agent there."""
         log = (await self.mirror(task)).log
         cached = self._cached(own_workflow())
-        if cached.start is not log.state.start or not cached.binders:
-            cached.binders, cached.start = {(): self.binder(task)}, log.state.start
+        if cached.run != task.run or not task.run:
+            cached.binders, cached.run = {(): self.binder(task)}, task.run
         binders, executor = cached.binders, None
         binder = binders[()]
         for call_id in task.path:

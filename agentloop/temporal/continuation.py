@@ -13,7 +13,8 @@ from agentloop.data.jsontext import dumps
 from agentloop.data.messages import Message, Text, ToolResult
 from agentloop.temporal.transfer import Mirror
 
-# A new run goes to a new workflow once this one has grown by any of these.
+# A new run goes to a new workflow once this one has grown by any of these. A replay must
+# decide the same, so a change needs `workflow.patched`.
 AFTER_BYTES, AFTER_EVENTS, AFTER_UPDATES = 8_000_000, 10_000, 200
 UNSHOWN_BYTES = 1_000_000
 """How much is taken along of what was cut from results, the latest first."""

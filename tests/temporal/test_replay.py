@@ -16,6 +16,7 @@ from temporalio.worker import Replayer
 from temporalio.workflow import NondeterminismError
 
 from agentloop import Agent, QuotaError, tool
+from agentloop.code import code_tool
 from agentloop.core import scheduler
 from agentloop.core.state import State
 from agentloop.temporal import Client, worker
@@ -53,7 +54,10 @@ async def test_a_change_of_ordering_is_caught(monkeypatch):
 
 
 async def record(address):
-    """Overlap, order, a pause, an error, a write that outlives its timeout, and a cancel."""
+    """Overlap, order, a pause, an error, a write that outlives its timeout, and a cancel.
+
+    Then a hand-off, a script that pauses inside a sub-agent, and a message.
+    """
     gate = threading.Event()
     tools = [
         tool(lambda: "seen", name="look", read_only=True),
@@ -63,7 +67,16 @@ async def record(address):
     ]
     turn = [call("look"), call("look"), call("pay"), call("look")]
     script = [turn, HttpError(402), call("hang"), call("hasty"), "Done.", call("look")]
-    agent = Agent(ScriptedModel(script), tools=tools, name="saved", budget={"seconds": 60})
+    code = "import asyncio\nawait asyncio.gather(look(), look())\nawait clerk('Pay.')"
+    clerk = Agent(name="clerk", tools=tools[:2]).as_tool()
+    tools.append(Agent(name="coder", tools=[code_tool([tools[0], clerk])]).as_handoff())
+    later = [call("transfer_to_coder"), call("run_code", code=code), call("pay"), "No.", "Done."]
+    model = ScriptedModel(
+        lambda r: (later if any(m.text in ("Third.", "Pay.") for m in r.messages) else script).pop(
+            0
+        )
+    )
+    agent = Agent(model, tools=tools, name="saved", budget={"seconds": 60})
     temporal = await temporalio.client.Client.connect(address, identity="test")
     client = Client(temporal, agent)
     async with worker(temporal, agent):
@@ -74,6 +87,9 @@ async def record(address):
         async with client.stream("Second.", session="saved") as stream:
             await anext(aiter(stream))
         gate.set()
+        paused = await client.run("Third.", session="saved")
+        await client.send("saved", "Stop.")
+        await client.resume(paused, {paused.pending[0].id: True})
         await client.close("saved")
         with pytest.raises(temporalio.client.WorkflowFailureError):
             await temporal.get_workflow_handle("saved").result()
