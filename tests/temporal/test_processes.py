@@ -69,9 +69,9 @@ async def test_a_pause_survives_a_restart_of_every_worker(address, temporal, lin
     session, [pending] = report["session"], report["pending"]
     with worker_process(TARGET, address):
         done = agentloop("resume", TARGET, session, "--approve", pending["id"], *options)
+        await temporal.get_workflow_handle(session).result()  # it was given no name, so it ends
     assert json.loads(done.stdout)["output"] == "Done."
     assert (len(lines("pay")), len(lines("put"))) == (1, 1)
-    await temporal.get_workflow_handle(session).result()  # the user named no session, so it ends
 
 
 async def test_20_deposits_on_two_workers_leave_20(address, temporal, lines, tmp_path):
