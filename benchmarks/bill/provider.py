@@ -1,0 +1,83 @@
+"""The script of a provider that plays a job's replies, and bills each request."""
+
+import asyncio
+import json
+import re
+import time
+from collections import deque
+from dataclasses import replace
+
+from agentloop import Usage
+from agentloop.testing import HttpError, Received, Reply, call
+from agentloop.testing.wires import WRITERS
+from benchmarks.bill import prompts
+from benchmarks.bill.caches import CACHES
+from benchmarks.bill.jobs import SPECIALIST, Job, Step
+
+QUIET_SECONDS = 1.5
+"""In a crowd, replies begin once no request has come for this long, however slow the client is."""
+_HAND_OVER = Step(SPECIALIST, f"transfer_to_{SPECIALIST}")
+_SEARCHES = ("search_tools", "tool_search")
+
+
+class Provider:
+    """Reports real counts, which libraries go by when they compact."""
+
+    def __init__(self, job: Job, wire: str) -> None:
+        self.job, self.cache = job, CACHES[wire]()
+        self.requests = self.summaries = 0
+        self.summaries_billed = 0.0
+        self.steps = deque(
+            step for turn in job.turns for step in [_HAND_OVER] * turn.hands_over + turn.steps
+        )
+        self._searched, self._latest = False, 0.0
+
+    async def __call__(self, request: Received) -> Reply | HttpError:
+        prompt = prompts.read(request)
+        if self.job.window and prompt[-1].end > self.job.window:
+            return WRITERS[request.wire].overflow(prompt[-1].end, self.job.window)
+        before = self.cache.billed
+        read, written, entries = self.cache.charge(prompt, request.body)
+        self.requests, self._latest = self.requests + 1, time.monotonic()
+        while self.job.together and (left := self._latest + QUIET_SECONDS - time.monotonic()) > 0:
+            await asyncio.sleep(left)
+        self.cache.entries |= entries
+        if self._wants_summary(request, prompt):
+            self.summaries += 1
+            self.summaries_billed += self.cache.billed - before
+            reply = Reply(f"Summary {self.summaries}. " + "A case was settled. " * 150)
+        else:
+            reply = self._next(request)
+        output = prompts.tokens(reply.text + "".join(c.name + c.arguments for c in reply.calls))
+        calls = [replace(each, id=f"call_{self.requests}") for each in reply.calls]
+        usage = Usage(prompt[-1].end, output, read, written)
+        return replace(reply, calls=calls, usage=usage, chunk_size=10_000)
+
+    def _wants_summary(self, request: Received, prompt: list[prompts.Block]) -> bool:
+        asks = prompt[-1].kind == "user" and re.search("(?i)summari[sz]e", request.last_user)
+        return bool(self.job.window and (asks or not request.body.get("tools")))
+
+    def _next(self, request: Received) -> Reply:
+        step, tools = self.steps[0], prompts.tools_of(request)
+        search = next((name for name in _SEARCHES if name in tools), None)
+        if step.tool and search and not self._searched:
+            self._searched = True
+            return Reply(calls=[self._search(search, tools[search], step.tool)])
+        if self._searched and step.tool not in json.dumps(request.items[-1]):
+            raise ValueError(f"the search did not find {step.tool}")
+        self._searched = False
+        self.steps.popleft()
+        if step is _HAND_OVER:
+            return Reply(calls=[call(step.tool)]) if step.tool in tools else Reply(step.text)
+        if not step.tool:
+            return Reply(step.text)
+        if step.tool in tools:
+            return Reply(step.text, [call(step.tool, **step.arguments)])
+        return Reply(step.text, [call("call_tool", name=step.tool, arguments=step.arguments)])
+
+    def _search(self, name: str, definition: dict, wanted: str):
+        """A query that any ranking answers, since the bill is not a measure of recall."""
+        tool = next(tool for tool in self.job.tools if tool["name"] == wanted)
+        query = f"{wanted} {tool['description'][:80]}"
+        is_list = '"queries"' in json.dumps(definition)
+        return call(name, queries=[query]) if is_list else call(name, query=query)
