@@ -14,6 +14,7 @@ from agentloop.adapters.reader import MALFORMED, Reader
 from agentloop.adapters.recovery import refuses_private_data, without_refused
 from agentloop.adapters.retries import Retries
 from agentloop.adapters.transport import KEEP_ALIVE_TIMEOUTS, Attempt, Interceptor, Route, Transport
+from agentloop.adapters.warming import warmed
 from agentloop.adapters.wire import Wire
 from agentloop.data.errors import (
     AuthError,
@@ -115,7 +116,8 @@ class Adapter:
         """Return the whole reply, or raise a `ModelError`."""
         interceptor: Interceptor | None = interception.current(request.memo)
         if interceptor is None:
-            return await self._respond(self._route, request, emit)
+            async with warmed(self._route, request) as route:
+                return await self._respond(route, request, emit)
         with interceptor.connect(self._route, request) as route:
             return await self._respond(route, request, emit)
 

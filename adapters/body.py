@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 from functools import lru_cache
 from typing import NamedTuple
 
-from agentloop.adapters.caching import with_last_marked
+from agentloop.adapters.caching import SHORTEST_BYTES, with_last_marked
 from agentloop.adapters.history import FRESH_START, Names, Preparation, Prepared, is_system
 from agentloop.adapters.quirks import Target
 from agentloop.adapters.responses.read import TOOL_ARGUMENTS
@@ -96,6 +96,11 @@ class _EncodedHistory:
         if not target.quirks.any_order:
             hoisted = [m.text for m in request.messages if is_system(m)]
             self.system = "\n\n".join(text for text in (self.system, *hoisted) if text.strip())
+        start = self.tools[:SHORTEST_BYTES] + dumps(self.system[:SHORTEST_BYTES])
+        self.is_cacheable = len(start) >= SHORTEST_BYTES
+        """The tools and the system prompt may be long enough for a provider to cache."""
+        # A key parts the cache, so requests that can share an entry must get the same one.
+        self.cache_key = hashlib.sha256(start[:SHORTEST_BYTES]).hexdigest()[:24]
         self._digest = hashlib.sha256(tools_digest + dumps([self.system, setup.raw_tools]))
         distrusted = len(request.messages) if afresh else 0
         self._preparation = Preparation(target, self.names, self._fingerprint, distrusted)
@@ -144,6 +149,10 @@ def write_body(wire: Wire, target: Target, request: Request, *, afresh: bool = F
     raw_tools = extra.pop("tools", None) or []
     if "cache_control" in extra:  # the user's lifetimes could clash with our marks
         target = replace(target, quirks=replace(target.quirks, caching=False))
+    if (
+        "prompt_cache_options" in extra or "instructions" in extra
+    ):  # ours would change their meaning
+        target = replace(target, quirks=replace(target.quirks, openai_cache=""))
     messages = list(request.messages)
     if messages and is_system(messages[0]) and messages[0].text == request.instructions:
         del messages[0]  # an imported history begins with the prompt that the agent now has
@@ -162,7 +171,7 @@ def write_body(wire: Wire, target: Target, request: Request, *, afresh: bool = F
     tools = b",".join(filter(None, (history.tools, dumps(raw_tools)[1:-1])))
     options = _options(request, target, history, bool(tools), choice)
     fields = wire.write.fields(options, target)
-    if options.caching and not target.quirks.cache_field:
+    if options.caches_history and not target.quirks.cache_field:
         chunks[-1] = with_last_marked(chunks[-1])
     if container := history.container():
         with_skills = isinstance(extra.get("container"), dict)
@@ -209,9 +218,26 @@ def _options(
         quirks.output_schema == "without_tools" and not has_tools
     )
     schema = request.output_schema if enforced else None
-    # LiteLLM places its own marks, and the Responses API has none.
-    caching = quirks.caching and has_tools and target.wire in ("anthropic", "openai-chat")
-    return Options(request, history.system, has_tools, choice, schema, caching)
+    # LiteLLM places its own marks, and the Responses API has none of Claude's.
+    marks = quirks.caching and target.wire in ("anthropic", "openai-chat")
+    # Writing costs extra, so a lone question is not cached.
+    goes_on = marks and (
+        has_tools or any(isinstance(m, AssistantMessage) for m in request.messages)
+    )
+    # On GPT-5.6 a key is no help in routing.
+    has_key = quirks.cache_key and quirks.openai_cache == "prefix" and target.wire != "litellm"
+    has_breakpoint = quirks.openai_cache == "breakpoint" and history.is_cacheable
+    return Options(
+        request,
+        history.system,
+        has_tools,
+        choice,
+        schema,
+        caching=marks and (has_tools or history.is_cacheable),
+        caches_history=goes_on,
+        breakpoint=has_breakpoint and bool(history.system.strip()),
+        cache_key=history.cache_key if has_key else None,
+    )
 
 
 def _drop(fields: Json, path: str, value: bytes) -> None:

@@ -1,13 +1,20 @@
-"""Claude's cache marks.
+"""The marks at which a provider's prompt cache ends an entry.
 
 Those after the tools and the system prompt serve other conversations. The last one follows this
-conversation as it grows.
+conversation as it grows, and OpenAI places that one itself.
 """
 
 from agentloop.data.jsontext import dumps, loads
 from agentloop.data.messages import Json
 
 MARK = {"type": "ephemeral"}
+SHORTEST_BYTES = 2_000
+"""No provider caches a prefix that is much shorter."""
+
+
+def with_breakpoint(kind: str, text: str) -> list[Json]:
+    """Some text as a block of that kind, with OpenAI's mark."""
+    return [{"type": kind, "text": text, "prompt_cache_breakpoint": {"mode": "explicit"}}]
 
 
 def marked(content: str | list[Json]) -> list[Json]:

@@ -44,6 +44,9 @@ class Quirks:
     caching: bool = False
     cache_field: bool = False
     """A top-level `cache_control` is taken. Without it, the last block is marked."""
+    openai_cache: Literal["", "prefix", "breakpoint"] = ""
+    """OpenAI's cache serves any prefix, or from GPT-5.6 only one that ends at a breakpoint."""
+    cache_key: bool = False
 
     efforts: tuple[str, ...] = EFFORTS
     reasons_by_default: bool = False
@@ -102,6 +105,8 @@ _TABLE = (
     ),
     # OpenAI's models
     _row("model", r"(^|/)(gpt-\d|o\d)", **_OPENAI),
+    _row("model", r"(^|/)(gpt-\d|o\d)", openai_cache="prefix"),
+    _row("wire:model", r"^openai(-chat)?:(.*/)?gpt-(5\.[6-9]|[6-9])", openai_cache="breakpoint"),
     _row("model", r"(^|/)gpt-[34]", efforts=()),
     _row("model", r"(^|/)gpt-4(o|-turbo)", window=128_000),
     _row("model", r"(^|/)gpt-4\.1", window=1_047_576),
@@ -154,6 +159,7 @@ _TABLE = (
     _row("host", r"(^|\.)api\.openai\.com$", any_order=True, **_OPENAI),
     _row("host", r"\.azure\.com$|^azure$", provider="azure"),
     _row("host", r"\.openai\.azure\.com$", any_order=True, **_OPENAI),
+    _row("host", r"(^|\.)api\.openai\.com$|\.openai\.azure\.com$", cache_key=True),
     _row("host", r"^anthropic$", provider="anthropic"),
     _row("host", r"^bedrock", provider="aws", declares_used_tools=True, cache_field=False),
     _row("host", r"\.googleapis\.com$|^gemini$|^vertex_ai$", provider="google", cache_field=False),

@@ -22,6 +22,8 @@ _UNSUPPORTED = (
 _GRAMMAR_LIMIT = r"Schemas? (contains? too many|is too complex)|grammar is too large|\bregex"
 _ROLE_ORDER = r"alternat(e|ing)|Unexpected role|consecutive .*messages"
 _CALL_ID = r"tool_calls\W+\d+\W+id\b|call.id\b|tool_use\W+id\b"
+_BREAKPOINT = r"prompt_cache_breakpoint|\binstructions\b|\bdeveloper\b|(input|messages)\W+0\b"
+"""A breakpoint turns the instructions into a first message of blocks, which may be what is named."""
 _BLANK = r"missing|required|null|none|empty|blank|string|at least|length"
 _OPTIONAL = (
     "tool_choice.disable_parallel_tool_use",
@@ -60,6 +62,8 @@ def without_refused(target: Target, fields: Json, said: str) -> Iterator[tuple[T
     if re.search(r"\bcontent\b", said, re.I) and re.search(_BLANK, said, re.I):
         others = quirks.blank_content[1:] or quirks.blank_content
         changes["the blank content beside calls"] = replace(quirks, blank_content=others)
+    if quirks.openai_cache == "breakpoint" and re.search(_BREAKPOINT, said, re.I):
+        changes["the cache breakpoint"] = replace(quirks, openai_cache="prefix")
     for what, changed in changes.items():
         yield replace(target, quirks=changed), what
 
@@ -83,6 +87,7 @@ def _without_field(target: Target, fields: Json, said: str) -> Iterator[tuple[Ta
         ("tool_choice", not names("disable_parallel_tool_use"), "forcing", False),
         ("cache_control", True, "cache_field", False),
         ("cache_control", True, "caching", False),
+        ("prompt_cache_key", True, "cache_key", False),
         ("strict", True, "strict", False),
     )
     for word, applies, quirk, value in lessons:

@@ -22,7 +22,12 @@ class Options:
     """"auto", "none", "required" or a tool's name on the wire. `None` without tools."""
     output_schema: Json | None
     caching: bool
-    """The prompt is to carry Claude's cache marks."""
+    """The system prompt is to carry Claude's cache mark."""
+    caches_history: bool
+    """So is the last message."""
+    breakpoint: bool
+    """The system prompt is to carry OpenAI's."""
+    cache_key: str | None
 
 
 class Writer(Protocol):

@@ -85,7 +85,7 @@ def fields(options: Options, target: Target) -> Json:
         output_config=present(effort=effort, format=answer) or None,
         stop_sequences=[stop for stop in settings.stop if stop.strip()] or None,
         tool_choice=_choice(options, can_force=not (thinking and "budget_tokens" in thinking)),
-        cache_control=MARK if options.caching and quirks.cache_field else None,
+        cache_control=MARK if options.caches_history and quirks.cache_field else None,
     )
 
 

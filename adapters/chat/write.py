@@ -1,7 +1,7 @@
 """Writes Chat Completions requests."""
 
 from agentloop.adapters import functions
-from agentloop.adapters.caching import marked
+from agentloop.adapters.caching import marked, with_breakpoint
 from agentloop.adapters.history import Prepared, is_system
 from agentloop.adapters.media import as_url, blocks, is_image, text_or_blocks
 from agentloop.adapters.quirks import Target
@@ -101,6 +101,8 @@ def fields(options: Options, target: Target) -> Json:
         choice = {"type": "function", "function": {"name": choice}}
     answer = functions.answer_format(options, target)
     system = marked(options.system) if options.caching else options.system
+    if options.breakpoint:
+        system = with_breakpoint("text", options.system)
     return present(
         model=target.model,
         stream=settings.stream,
@@ -112,5 +114,6 @@ def fields(options: Options, target: Target) -> Json:
         tool_choice=choice,
         parallel_tool_calls=functions.parallel_switch(options),
         response_format=answer and {"type": "json_schema", "json_schema": answer},
+        prompt_cache_key=options.cache_key,
         **{quirks.max_tokens_field: settings.max_tokens},
     )

@@ -1,6 +1,7 @@
 """Writes Responses requests, which carry their whole history and store nothing."""
 
 from agentloop.adapters import functions
+from agentloop.adapters.caching import with_breakpoint
 from agentloop.adapters.history import Prepared, is_system
 from agentloop.adapters.media import as_url, blocks, is_image, text_or_blocks
 from agentloop.adapters.quirks import Target
@@ -98,11 +99,16 @@ def fields(options: Options, target: Target) -> Json:
     if choice not in functions.MODES:
         choice = {"type": "function", "name": choice}
     answer = functions.answer_format(options, target)
+    system: Json = {"instructions": options.system or None}
+    if options.breakpoint:  # which `instructions` cannot carry
+        content = with_breakpoint("input_text", options.system)
+        system = {"input": [{"role": "developer", "content": content}]}
     return present(
         model=target.model,
         stream=settings.stream,
         store=False,
-        instructions=options.system or None,
+        **system,
+        prompt_cache_key=options.cache_key,
         max_output_tokens=settings.max_tokens and max(settings.max_tokens, _LEAST_MAX_TOKENS),
         temperature=functions.temperature(options, target, effort),
         reasoning=effort and {"effort": effort},
