@@ -19,6 +19,7 @@ from agentloop.data.usage import BYTES_PER_TOKEN
 from agentloop.models.protocol import Request, ToolSpec
 
 _MEDIA_TOKENS = 1_500
+_CLASH_WITH_A_BREAKPOINT = {"prompt_cache_options", "instructions", "conversation"}
 
 
 @dataclass(frozen=True, slots=True)
@@ -149,9 +150,7 @@ def write_body(wire: Wire, target: Target, request: Request, *, afresh: bool = F
     raw_tools = extra.pop("tools", None) or []
     if "cache_control" in extra:  # the user's lifetimes could clash with our marks
         target = replace(target, quirks=replace(target.quirks, caching=False))
-    if (
-        "prompt_cache_options" in extra or "instructions" in extra
-    ):  # ours would change their meaning
+    if extra.keys() & _CLASH_WITH_A_BREAKPOINT:
         target = replace(target, quirks=replace(target.quirks, openai_cache=""))
     messages = list(request.messages)
     if messages and is_system(messages[0]) and messages[0].text == request.instructions:

@@ -23,7 +23,7 @@ _GRAMMAR_LIMIT = r"Schemas? (contains? too many|is too complex)|grammar is too l
 _ROLE_ORDER = r"alternat(e|ing)|Unexpected role|consecutive .*messages"
 _CALL_ID = r"tool_calls\W+\d+\W+id\b|call.id\b|tool_use\W+id\b"
 _BREAKPOINT = r"prompt_cache_breakpoint|\binstructions\b|\bdeveloper\b|(input|messages)\W+0\b"
-"""A breakpoint turns the instructions into a first message of blocks, which may be what is named."""
+"""A breakpoint turns the instructions into a first message, which may be what is named."""
 _BLANK = r"missing|required|null|none|empty|blank|string|at least|length"
 _OPTIONAL = (
     "tool_choice.disable_parallel_tool_use",

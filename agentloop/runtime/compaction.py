@@ -8,10 +8,10 @@ from agentloop.core.state import State
 from agentloop.data.cuts import NOTICE_TOKENS, clear, cut, fair_share, size_of
 from agentloop.data.errors import Overflow
 from agentloop.data.events import Compacted, Cut
-from agentloop.data.history import compacted, every_message
+from agentloop.data.history import compacted, every_message, with_cuts
 from agentloop.data.messages import Message, ToolResult
 from agentloop.runtime import shedding
-from agentloop.runtime.summary import HEADING, Ask, summarise
+from agentloop.runtime.summary import HEADING, Ask, AskInPlace, summarise
 
 TARGET = 0.4
 """Compact down to this share of the room for messages, so that it is not needed again soon."""
@@ -19,7 +19,7 @@ _PROGRESS = 0.95
 
 
 async def compact(
-    state: State, overflowed: Overflow | None, can_read: bool, ask: Ask
+    state: State, overflowed: Overflow | None, can_read: bool, ask: Ask, in_place: AskInPlace | None
 ) -> Compacted | None:
     """The mildest edit that frees enough room, or `None` if none makes real progress.
 
@@ -39,9 +39,14 @@ async def compact(
     last = _turn_start(messages, len(messages) - 1)
     pinned = _pinned(messages, goal)
 
-    entry = Compacted(_clear(messages[:last], size - goal, pinned) if can_read else ())
-    if estimate(compacted(messages, entry)) > goal:
-        entry = await _summarised(messages, entry, goal, last, can_read, ask)
+    entry = Compacted()
+    # If clearing would soon not be enough, summarise now, while the results are still cached.
+    if in_place and estimate(with_cuts(messages, _clear(messages, size, pinned))) > goal // 2:
+        entry = await _summarised(messages, entry, goal, last, can_read, ask, in_place)
+    if not entry.summary:
+        entry = Compacted(_clear(messages[:last], size - goal, pinned) if can_read else ())
+        if estimate(compacted(messages, entry)) > goal:
+            entry = await _summarised(messages, entry, goal, last, can_read, ask, in_place)
     if can_read and estimate(compacted(messages, entry)) > goal * FULL / TARGET * 0.9:
         entry = replace(entry, cuts=entry.cuts + _shorten(messages[last:], goal // 2, pinned))
     if overflowed and can_read and estimate(compacted(messages, entry)) > size * _PROGRESS:
@@ -83,7 +88,13 @@ def _shorten(messages: Sequence[Message], tokens: int, keep: Container[str]) -> 
 
 
 async def _summarised(
-    messages: Sequence[Message], entry: Compacted, goal: int, last: int, can_read: bool, ask: Ask
+    messages: Sequence[Message],
+    entry: Compacted,
+    goal: int,
+    last: int,
+    can_read: bool,
+    ask: Ask,
+    in_place: AskInPlace | None,
 ) -> Compacted:
     """Add a summary of all but the latest turns to a compaction."""
     cleared = compacted(messages, entry)
@@ -101,5 +112,5 @@ async def _summarised(
     empty = replace(entry, summary=HEADING + quoted, replaced=split)
     if estimate(cleared) - estimate(compacted(messages, empty)) < goal // 4:
         return entry  # too little is there to be worth a model call
-    summary, usage = await summarise(messages[:split], goal, can_read, ask)
+    summary, usage = await summarise(messages[:split], goal, can_read, ask, in_place)
     return replace(empty, summary=summary + quoted, usage=usage)

@@ -15,12 +15,14 @@ from agentloop.data.history import found_tools
 from agentloop.data.messages import (
     AssistantMessage,
     Content,
+    Message,
     Text,
     ToolCall,
     UserMessage,
     with_calls,
 )
 from agentloop.data.usage import Usage
+from agentloop.models import interception
 from agentloop.models.protocol import Emit, Emitted, Model, Request, require_answer
 from agentloop.models.text import reading_text
 from agentloop.runtime.announcer import Announcer
@@ -181,7 +183,29 @@ class LocalPlanner:
         return reply
 
     async def compact(self, log: Log, overflowed: Overflow | None) -> Compacted | None:
-        return await compact(log.state, overflowed, bool(self.template.tools), self._ask_aside)
+        state = log.state
+
+        async def ask_in_place(messages: Sequence[Message]) -> AssistantMessage:
+            # The tools and `tool_choice` stay, since Claude's cache depends on them.
+            request = await self._request(state, watched=False)
+            request = replace(request, messages=tuple(messages), memo={})
+            return (await self._respond(request, lambda _: None))[0]
+
+        in_place = ask_in_place if self._can_summarise_in_place(state) else None
+        can_read = bool(self.template.tools)
+        return await compact(state, overflowed, can_read, self._ask_aside, in_place)
+
+    def _can_summarise_in_place(self, state: State) -> bool:
+        """Whether the conversation is cached, and a step's request leaves the reply free text."""
+        settings = self.template.settings
+        if self.output or settings.stop or settings.tool_choice not in (None, "auto"):
+            return False
+        # A provider would run its own tools, and a cassette holds the summariser's plain requests.
+        if any("tools" in fields for fields in settings.extra.values()) or interception.current():
+            return False
+        replies = (m for m in reversed(state.messages) if isinstance(m, AssistantMessage))
+        usage = next((reply.usage for reply in replies), None)
+        return bool(usage and usage.cache_read_tokens * 2 > usage.input_tokens)
 
     async def _ask_aside(self, instructions: str, content: Content) -> AssistantMessage:
         settings = replace(self.template.settings, tool_choice=None, stop=())

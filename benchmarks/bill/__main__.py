@@ -38,7 +38,7 @@ def measure(job: Job, wire: str, library: str, mode: str, python: str = sys.exec
         done = subprocess.run(command, cwd=ROOT, env=variables, capture_output=True, text=True)
     if done.returncode or provider.steps:
         said = fake.refusals[-1:] or done.stderr.strip().splitlines()[-1:] or ["replies are left"]
-        return {"failed": said[0][:300]}
+        return {"failed": "it outgrew the window" if provider.overflowed else said[0][:300]}
     return {
         "billed": round(provider.cache.billed),
         "ideal": round(provider.cache.ideal),
@@ -78,22 +78,25 @@ def main() -> None:
     for name, values in choices.items():
         parser.add_argument(f"--{name}", nargs="*", choices=values, default=list(values))
     parser.add_argument("--peers", default=sys.executable, help="the Python that has the peers")
-    parser.add_argument("--results", type=Path, help="a JSON Lines file to add to and report from")
+    parser.add_argument(
+        "--results", type=Path, help="a file of results, whose peers are not run again"
+    )
     options = parser.parse_args()
-    lines = []
+    saved = options.results and options.results.exists()
+    results = dict(map(json.loads, options.results.read_bytes().splitlines())) if saved else {}
     for name in options.jobs:
         job = load(name, options.corpus)
         for case in product(options.wires, options.libraries, options.modes):
-            if is_played(*case):
-                python = sys.executable if OURS in case else options.peers
-                lines.append(json.dumps([" ".join((name, *case)), measure(job, *case, python)]))
-                print(lines[-1], file=sys.stderr, flush=True)
+            key = " ".join((name, *case))
+            if is_played(*case) and (OURS in case or key not in results):
+                results[key] = measure(
+                    job, *case, sys.executable if OURS in case else options.peers
+                )
+                print(line := json.dumps([key, results[key]]), file=sys.stderr, flush=True)
                 if options.results:
                     with options.results.open("a", encoding="utf-8") as file:
-                        print(lines[-1], file=file)
-    if options.results:
-        lines = options.results.read_text("utf-8").splitlines()
-    print(table(results := dict(map(json.loads, lines))))
+                        print(line, file=file)
+    print(table(results))
     sys.exit(any("failed" in result for case, result in results.items() if OURS in case))
 
 

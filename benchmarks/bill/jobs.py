@@ -9,9 +9,9 @@ from pathlib import Path
 
 MODELS = {"anthropic": "claude-sonnet-5-6", "openai": "gpt-5.6", "openai-chat": "gpt-5.2"}
 TITLES = {
-    "conversations": "25 conversations",
+    "conversations": "10 conversations",
     "long": "300 steps",
-    "handoff": "10 hand-offs",
+    "handoff": "4 hand-offs",
     "crowd": "200 at once",
     "tools": "527 tools",
 }
@@ -125,12 +125,12 @@ def load(name: str, corpus: Path) -> Job:
     calls = [step for turns in every for turn in turns for step in turn.steps if step.tool]
     tools = _airline_tools(calls)
     if name == "conversations":
-        return Job(policy, tools, first_trials)
+        return Job(policy, tools, first_trials[:10])
     if name == "handoff":
-        for turns in first_trials[:10]:
+        for turns in first_trials[:4]:
             turns[len(turns) // 2].hands_over = True
         specialist = f"You are the senior agent, who takes over hard cases.\n\n{policy}"
-        return Job(policy, tools, first_trials[:10], specialist=specialist)
+        return Job(policy, tools, first_trials[:4], specialist=specialist)
     if name == "crowd":
         numbers, answer = count(1), [Step("Please give me your user id.")]
         prompts = [f"Ticket {next(numbers)}. {turns[0].prompt}" for turns in every * 2]

@@ -26,7 +26,7 @@ class Provider:
     def __init__(self, job: Job, wire: str) -> None:
         self.job, self.cache = job, CACHES[wire]()
         self.requests = self.summaries = 0
-        self.summaries_billed = 0.0
+        self.summaries_billed, self.overflowed = 0.0, False
         self.steps = deque(
             step for turn in job.turns for step in [_HAND_OVER] * turn.hands_over + turn.steps
         )
@@ -34,7 +34,8 @@ class Provider:
 
     async def __call__(self, request: Received) -> Reply | HttpError:
         prompt = prompts.read(request)
-        if self.job.window and prompt[-1].end > self.job.window:
+        self.overflowed = bool(self.job.window and prompt[-1].end > self.job.window)
+        if self.overflowed:
             return WRITERS[request.wire].overflow(prompt[-1].end, self.job.window)
         before = self.cache.billed
         read, written, entries = self.cache.charge(prompt, request.body)
