@@ -15,7 +15,7 @@ from agentloop.adapters.transport import Attempt, Route, Transport
 from agentloop.data.messages import Json
 from agentloop.models.protocol import Request
 
-MAX_WAIT = 5.0
+MAX_WAIT = 10.0
 """Seconds from the first run's start, after which the others wait no longer."""
 _LIFETIME = 270.0
 _MAX_PREFIXES = 1_024

@@ -1,5 +1,7 @@
 """The agent in agentloop, which is given nothing but the window."""
 
+from importlib import import_module
+
 from agentloop import Agent, Tool
 from agentloop.adapters import Anthropic, OpenAIChat, OpenAIResponses
 from benchmarks.bill.jobs import MODELS, SPECIALIST
@@ -9,6 +11,7 @@ HANDS_OVER = True
 
 
 def build(job, wire, tools, instructions, tuned):
+    import_module(wire.removesuffix("-chat"))  # or a slow import could outlast a crowd's wait
     adapters = {"anthropic": Anthropic, "openai": OpenAIResponses, "openai-chat": OpenAIChat}
     model = adapters[wire](MODELS[wire], window=job.window)
     tools = [Tool.from_schema(*each) for each in tools]

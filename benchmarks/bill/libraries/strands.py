@@ -3,10 +3,7 @@
 from copy import deepcopy
 
 from strands import Agent
-from strands.agent.conversation_manager import (
-    NullConversationManager,
-    SummarizingConversationManager,
-)
+from strands.agent.conversation_manager import NullConversationManager
 from strands.models.model import CacheConfig
 from strands.tools.tools import PythonAgentTool
 
@@ -41,8 +38,8 @@ def _tool(definition, function):
 
 def build(job, wire, tools, instructions, tuned):
     model, tools = _model(wire, tuned), [_tool(*each) for each in tools]
-    # Its default keeps the last 40 messages, so a long conversation would miss the cache.
-    manager = SummarizingConversationManager if job.window else NullConversationManager
+    # Its default drops old messages, which misses the cache, and is needed only in a window.
+    keeps_all = tuned and not job.window
 
     async def run(prompt, history):
         agent = Agent(
@@ -51,7 +48,7 @@ def build(job, wire, tools, instructions, tuned):
             tools,
             system_prompt=instructions,
             callback_handler=None,
-            conversation_manager=manager() if tuned else None,
+            conversation_manager=NullConversationManager() if keeps_all else None,
         )
         return str(await agent.invoke_async(prompt)), agent.messages
 
