@@ -1,7 +1,7 @@
 """`agentloop batch`: run an agent on each row of a file."""
 
 import asyncio
-from collections.abc import AsyncIterator, Callable, Iterable
+from collections.abc import AsyncIterator, Callable
 from contextlib import aclosing
 from dataclasses import replace
 from pathlib import Path
@@ -39,7 +39,7 @@ def command(
     Each result is written as it comes. After a stop, a crash or a failure, the same command goes
     on with what is left, and repeats nothing. To start afresh, delete the output.
     """
-    if not (total := sum(1 for _ in read_rows(file, prompt, key))):
+    if not any(read_rows(file, prompt, key)):
         raise ConfigError(f"{file} has no rows.")
     output = output or file.with_suffix(".results.jsonl").resolve()
     folder = output.with_name(f"{output.name}.state")
@@ -48,15 +48,18 @@ def command(
         options["store"] = str(folder / "sessions.db")
     batch = Conversation.open(**options, session=None)
     bars = progress_bars(batch.console)
-    with open_results(output, folder) as results, output_diverted(), bars:
-        bar = bars.add_task(str(results), total=total)
-        rows = read_rows(file, prompt, key)
+    opened = open_results(output, folder, options["target"], read_rows(file, prompt, key))
+    with opened as results, output_diverted(), bars:
+        if kept := results.counts["done"]:
+            said = f"Earlier answers kept: {kept:,}. To start afresh, delete the output."
+            batch.console.print(said, soft_wrap=True)
+        bar = bars.add_task(str(results), total=results.total, completed=kept)
 
         def advance() -> None:
             bars.update(bar, advance=1, description=str(results))
 
         try:
-            asyncio.run(_run(batch, rows, results, concurrency, advance))
+            asyncio.run(_run(batch, results, concurrency, advance))
         finally:
             batch.console.print(f"{results}. See {safe_line(str(output))}", soft_wrap=True)
     counts = {status: results.counts[status] for status in ("done", "failed", "paused")}
@@ -68,11 +71,7 @@ def command(
 
 
 async def _run(
-    batch: Conversation,
-    rows: Iterable[Row],
-    results: Results,
-    concurrency: int,
-    advance: Callable[[], None],
+    batch: Conversation, results: Results, concurrency: int, advance: Callable[[], None]
 ) -> None:
     running: dict[str, Row] = {}
 
@@ -92,13 +91,13 @@ async def _run(
         advance()
 
     async def prompts() -> AsyncIterator[tuple[str, str]]:
-        for row in map(results.admit, rows):
-            if row and not row.problem:
+        for row in results.left():
+            if not row.problem:
                 running[session := f"{results.name}/{row.key}"] = row
                 yield session, row.prompt
                 continue
-            record(row, None, FormatError(row.problem)) if row else advance()
-            await asyncio.sleep(0)  # a long stretch of finished rows must not stall the others
+            record(row, None, FormatError(row.problem))
+            await asyncio.sleep(0)  # a long stretch of bad rows must not stall the others
 
     outcomes = batch.agent.map(prompts(), concurrency=concurrency, **batch.options)
     async with aclosing(outcomes):

@@ -3,6 +3,7 @@
 import csv
 import json
 from collections.abc import Iterator
+from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple, TextIO
 
@@ -42,12 +43,13 @@ def _key_and_prompt(
 ) -> tuple[str | None, str]:
     if isinstance(fields, str):
         raise ValueError(fields)
-    prompt, key = fields.get(_name(prompt_field)), fields.get(_name(key_field or "id"))
+    named = {_name(name): each for name, each in fields.items()}
+    prompt, key = (fields.get(n, named.get(_name(n))) for n in (prompt_field, key_field or "id"))
     if not (isinstance(prompt, str) and prompt.strip()):
         raise ValueError(f"The row has no text in its field {prompt_field!r}.")
     if mend(f"{prompt}{key}") != f"{prompt}{key}":
         raise ValueError("The row is not UTF-8. Save the file as UTF-8.")
-    if key_field or "id" in fields:
+    if key_field or "id" in named:
         key = str(key).strip() if type(key) in (str, int) else ""
         if not (key and key.isprintable()):
             raise ValueError(f"The row's {key_field or 'id'!r} must be printable text or an int.")
@@ -60,7 +62,7 @@ def _json_lines(file: TextIO) -> Iterator[Record]:
             if not text.strip():
                 continue
             if isinstance(value := json.loads(text.strip()), dict):  # NaN may be in other fields
-                yield line, {_name(name): each for name, each in value.items()}
+                yield line, value
             else:
                 yield line, "The line is not a JSON object."
         except (ValueError, RecursionError) as error:
@@ -71,9 +73,12 @@ def _csv(file: TextIO, prompt_field: str) -> Iterator[Record]:
     csv.field_size_limit(2**31 - 1)
     first, header = next(((n, text) for n, text in enumerate(file, 1) if text.strip()), (1, ""))
     for delimiter in "\t,;" if file.name.lower().endswith(".tsv") else ",;\t|":
+        file.seek(0)
+        lines = islice(file, first - 1, None)
         dialect: dict[str, Any] = {"delimiter": delimiter, "skipinitialspace": True}
-        names = [_name(name) for name in next(csv.reader([header], **dialect))]
-        if names.count(prompt_field) == 1:
+        heading = csv.reader(lines, **dialect)  # a heading may hold a line break
+        names = next(heading, [])
+        if [*map(_name, names)].count(prompt_field) == 1:
             break
     else:
         raise ConfigError(
@@ -81,6 +86,7 @@ def _csv(file: TextIO, prompt_field: str) -> Iterator[Record]:
             f"it is {header.strip()[:200]!r}. Delete any lines above the header, or name "
             "another column with --prompt."
         )
+    first += heading.line_num - 1
     reader = csv.reader(file, strict=True, **dialect)
     while True:
         line = first + reader.line_num + 1

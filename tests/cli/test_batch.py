@@ -19,7 +19,9 @@ def shout(request):
 
 
 def results():
-    return sorted(map(json.loads, OUTPUT.read_text("utf-8").splitlines()), key=lambda r: r["line"])
+    return sorted(
+        map(json.loads, OUTPUT.read_text("utf-8").splitlines()), key=lambda r: r["line"] or 0
+    )
 
 
 @pytest.fixture
@@ -36,6 +38,11 @@ def batch(cli):
     [
         ("in.csv", 'id,prompt\n1,"a, é\nb"\n2,c'),
         ("in.csv", '\ufeff\r\n Prompt ;ID;\r\n"a, é\r\nb";1;\r\n;;\r\n\r\nc; 2;\r\n'),
+        ("in.csv", 'id,prompt,"Notes\n(if any)",x\n1,"a, é\nb",,\n2,c,,'),
+        (
+            "in.jsonl",
+            '{"id": 1, "prompt": "a, é\\nb", "ID": 9}\n{"id":2,"prompt":"c","Prompt":"x"}',
+        ),
         ("in.tsv", 'id\tprompt\n1\t"a, é\nb"\n2\tc\n'),
         ("in.jsonl", '\ufeff{"id": 1, "prompt": "a, é\\nb"}\r\n\r\n{"ID": "2", "prompt": "c"}'),
         ("in.jsonl", '{"id": 1, "prompt": "a, é\\nb", "x": NaN}\n{"id": 2, "prompt": "c"}\n'),
@@ -99,7 +106,32 @@ def test_rows_with_no_id_are_known_by_their_prompts_wherever_they_move(serve, ba
     batch("prompt\na\na\nb")
     batch("prompt\nnew\nb\na\na")
     assert sorted(request.last_user for request in fake.requests) == ["a", "a", "b", "new"]
-    assert sorted(r["output"] for r in results()) == ["A", "A", "B", "NEW"]
+    assert [(r["line"], r["output"]) for r in results()] == [*enumerate(["NEW", "B", "A", "A"], 2)]
+
+
+def test_the_answer_to_a_row_that_is_gone_is_kept_on_no_line_and_not_counted(serve, batch):
+    serve(shout)
+    batch("prompt\ntypo\nb")
+    result = batch("prompt\na\nb", "--json")
+    assert [(r["line"], r["output"]) for r in results()] == [(None, "TYPO"), (2, "A"), (3, "B")]
+    assert json.loads(result.stdout)["done"] == 2 and "Earlier answers kept: 1" in result.stderr
+
+
+def test_a_file_that_is_saved_during_the_batch_changes_nothing(serve, batch):
+    def script(request):
+        Path("in.csv").write_text("prompt\n" + "other\n" * 9_000)
+        return request.last_user[0]
+
+    serve(script)
+    batch("prompt\n" + "\n".join(each * 9_000 for each in "abc"), "--concurrency", "1")
+    assert [r["output"] for r in results()] == ["a", "b", "c"]
+
+
+def test_another_agent_is_not_given_the_first_ones_answers(serve, batch):
+    serve(shout)
+    batch("prompt\na")
+    result = batch("prompt\na", agent="app:forgetful")
+    assert result.exit_code == 2 and "answers of app:agent" in result.stderr
 
 
 def test_a_changed_prompt_fails_until_the_output_is_deleted(serve, batch):
