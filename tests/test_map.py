@@ -144,3 +144,11 @@ async def test_a_set_up_that_fails_only_at_the_request_is_raised_too(serve, monk
     monkeypatch.setenv("OPENAI_API_KEY", "not\na kéy")
     with pytest.raises(ConfigError, match="API key"):
         await outcomes(Agent("openai-chat:test"), dict.fromkeys(range(9), "a"), concurrency=2)
+
+
+@pytest.mark.parametrize("other", [{"instructions": "Translate."}, {"name": "translator"}])
+async def test_an_agent_is_not_given_the_answers_of_another_that_shares_its_store(other):
+    first = {"model": ScriptedModel(shout), "instructions": "Shout.", "store": MemoryStore()}
+    await outcomes(Agent(**first), {"k": "a"})
+    assert isinstance((await outcomes(Agent(**first | other), {"k": "a"}))["k"], StoreError)
+    assert (await outcomes(Agent(**first), {"k": "a"}))["k"].output == "A"

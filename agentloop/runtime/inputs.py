@@ -120,6 +120,20 @@ def require_prompt(log: Log, session: str, opening: tuple[Message, ...]) -> None
         )
 
 
+def require_agent(log: Log, session: str | None, name: str, instructions: object) -> None:
+    """Raise if the session's answer is another agent's. A function's instructions may vary."""
+    if log.state.status == "done" and not any(
+        entry.name == name
+        and (callable(instructions) or entry.instructions == (instructions or ""))
+        for entry in log.entries
+        if isinstance(entry, RunStarted) and not entry.parent
+    ):
+        raise StoreError(
+            f"The session {session!r} was answered by an agent with another name or other "
+            "instructions. Use a new key or store, or delete the session."
+        )
+
+
 def is_at_rest(log: Log, decisions: Decisions | None) -> bool:
     """Whether a resume has nothing to do, and so only reports how the run stands."""
     if log.state.status == "paused":

@@ -22,6 +22,7 @@ from agentloop.runtime.inputs import (
     begin,
     check_name,
     is_at_rest,
+    require_agent,
     require_deps,
     require_prompt,
     started,
@@ -154,6 +155,8 @@ class Run:
         log = self.log
         self.admit()
         if not self.opening:
+            if self.once:
+                require_agent(log, self.session, self.spec.name, self.spec.instructions)
             if is_at_rest(log, self.decisions):
                 return self.result()
             require_deps(log, self.deps)
