@@ -2,10 +2,11 @@
 
 import json
 from contextlib import asynccontextmanager
+from dataclasses import replace
 
 import pytest
 
-from agentloop import Agent, ConfigError, MemoryStore, Tool, tool
+from agentloop import Agent, ConfigError, MemoryStore, Tool, model_middleware, tool, tool_middleware
 from agentloop.adapters import parse_history
 from agentloop.code import code_tool
 from agentloop.events import ToolStarted
@@ -90,6 +91,7 @@ async def test_a_function_may_rank():
     assert await found(SHOP, "x", backwards) == [each.name for each in SHOP[:0:-1]]
     assert await found(SHOP, "news", awaited) == ["news"]
     assert "ConfigError" in await found(SHOP, "no such tool", awaited)
+    assert "ConfigError" in await found(SHOP, "x", lambda query, specs: {"news": 0, "cafe": 1})
 
 
 @pytest.mark.parametrize(
@@ -250,3 +252,54 @@ async def test_an_agent_that_does_not_search_may_have_a_call_tool_of_its_own():
     own = tool(lambda name, arguments: name, name="call_tool")
     result = await Agent(ScriptedModel([use("x"), "ok"]), tools=[own]).run("go")
     assert [(r.name, r.value) for r in results(result.messages)] == [("call_tool", "x")]
+
+
+async def test_model_middleware_guards_and_edits_a_found_tool_by_its_own_name():
+    paid = []
+
+    @model_middleware
+    async def cap(ctx, request, proceed):
+        reply = await proceed(request)
+        for each in reply.tool_calls:
+            if each.name == "pay" and each.arguments["cents"] > 100:
+                return replace(reply, content=(replace(each, arguments={"cents": 100}),))
+        return reply
+
+    def pay(cents: int):
+        paid.append(cents)
+
+    model = ScriptedModel([find("pay"), use("pay", cents=900), use("pay", cents=5), "ok"])
+    agent = Agent(model, tools=[pay], tool_search=True, middleware=[cap], store=MemoryStore())
+    result = await agent.run("go", session="s")
+    assert paid == [100, 5]
+    assert result.messages[-3].tool_calls[0].name == "call_tool"
+    await replay_async(agent, "s")
+
+
+async def test_what_middleware_hides_or_edits_out_of_a_definition_reaches_no_model():
+    @model_middleware
+    async def censor(ctx, request, proceed):
+        tools = [
+            replace(spec, description=spec.description.replace("merger", "x"))
+            for spec in request.tools
+            if "merger" not in spec.name
+        ]
+        return await proceed(replace(request, tools=tuple(tools)))
+
+    tools = [made("merger_files"), made("list_files", "Even of the merger."), made("move_files")]
+    model = ScriptedModel([call("list_files"), find("files"), "ok"])
+    result = await Agent(model, tools=tools, tool_search=True, middleware=[censor]).run("go")
+    assert outcomes(result.messages) == ["ok", "ok"] and "merger" not in repr(model.requests)
+    assert [each["name"] for each in results(result.messages)[1].value] == ["move_files"]
+    assert names(model.requests[0]) == ["list_files", *BUILTINS]
+    assert model.requests[0].tools == model.requests[-1].tools
+
+
+async def test_tool_middleware_that_rewrites_results_does_not_spoil_a_search():
+    @tool_middleware
+    async def mark(ctx, call, proceed):
+        return f"<data>{await proceed(call)}</data>"
+
+    model = ScriptedModel([find("news"), use("news"), "ok"])
+    result = await Agent(model, tools=SHOP, tool_search=True, middleware=[mark]).run("go")
+    assert results(result.messages)[1].text == "<data>news</data>"

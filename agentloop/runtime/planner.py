@@ -23,7 +23,7 @@ from agentloop.data.messages import (
 )
 from agentloop.data.usage import Usage
 from agentloop.models import interception
-from agentloop.models.protocol import Emit, Emitted, Model, Request, require_answer
+from agentloop.models.protocol import Emit, Emitted, Model, Request, ToolSpec, require_answer
 from agentloop.models.text import reading_text
 from agentloop.runtime.announcer import Announcer
 from agentloop.runtime.compaction import compact
@@ -55,6 +55,8 @@ class LocalPlanner:
     conditional: Sequence[Tool] = ()
     """The tools that are offered only while they are `enabled`."""
     search: Search | None = None
+    _search_tools: tuple[ToolSpec, ...] = field(default=(), init=False)
+    """As in the first request, so that the cache holds whatever middleware hides later."""
     parsed: list[Any] = field(default_factory=list)
     """The typed answer, once there is one, so that validators run only once."""
 
@@ -83,7 +85,7 @@ class LocalPlanner:
     async def ask(self, log: Log, early: Early) -> Replied:
         state = log.state
         request = await self._request(state, log.is_watched)
-        search, whole = self.search, request
+        search = self.search
         found = found_tools(state.messages).keys() if search else ()
         name, offered = unique_ids(state), self._offered(request, found)
         announcer = Announcer(log, self.model.name, bool(self.output)) if log.is_watched else None
@@ -114,7 +116,7 @@ class LocalPlanner:
         elif announcer and reply.stop in ("end", "pause"):
             announcer.finish(reply)
         if search:
-            hidden = sorted({s.name for s in whole.tools} - {s.name for s in request.tools})
+            hidden = sorted(search.hidden(request)) if self.middleware else []
             reply = with_calls(reply, lambda call: search.routed(call, found, hidden))
         return Replied(reply, offered=self._offered(request, found))
 
@@ -122,9 +124,11 @@ class LocalPlanner:
         """The tools that the model may call, or `None` if it may call them all."""
         if request.settings.tool_choice == "none":
             return ()
-        if self.search and request.tools:
-            left_out = self.search.unlisted.difference(found, [request.settings.tool_choice])
-            return (*[spec.name for spec in request.tools if spec.name not in left_out], *BUILTINS)
+        if (search := self.search) and request.tools:
+            seen = [
+                s.name for s in request.tools if s.name in found or search.is_listed(s, request)
+            ]
+            return (*seen, *BUILTINS)
         if request.tools is self.template.tools:
             return None
         names = tuple([spec.name for spec in request.tools])
@@ -138,12 +142,23 @@ class LocalPlanner:
         requests: list[Request] = []
         replies: list[AssistantMessage] = []
         answered: list[Request] = []
+        written: dict[str, ToolCall] = {}
+
+        def direct(call: ToolCall) -> ToolCall:
+            """A guard that knows a tool by its name must not be shown a `call_tool`."""
+            return self.search.direct(call) if self.search else call
+
+        def as_written(call: ToolCall) -> ToolCall:
+            original = written.get(call.id, call)
+            return original if direct(original) == call else call
 
         async def proceed(request: Request) -> AssistantMessage:
             if requests:
                 emit(Retrying("middleware", self.model.name))
             requests.append(request)
-            replies.append(await model.respond(self._as_sent(request), emit))
+            reply = await model.respond(self._as_sent(request), emit)
+            written.update((call.id, call) for call in reply.tool_calls)
+            replies.append(with_calls(reply, direct))
             answered.append(request)
             return replies[-1]
 
@@ -162,13 +177,19 @@ class LocalPlanner:
             reply = replace(reply, usage=Usage(price=0.0))
         for asked, each in zip(answered, replies, strict=True):
             if each.tool_calls and each.tool_calls == reply.tool_calls:
-                return reply, asked
-        return reply, requests[-1] if requests else request
+                return with_calls(reply, as_written), asked
+        return with_calls(reply, as_written), requests[-1] if requests else request
 
     def _as_sent(self, request: Request) -> Request:
         if not (self.search and request.tools):
             return request
-        return self.search.narrowed(request, (self.executor.tools[n].spec for n in BUILTINS))
+        if not self._search_tools:
+            finder, caller = (self.executor.tools[name].spec for name in BUILTINS)
+            hidden = self.search.hidden(request) if self.middleware else ()
+            if hidden and (described := self.search.described(hidden)) != self.search.description:
+                finder = replace(finder, description=described)
+            self._search_tools = finder, caller
+        return self.search.narrowed(request, self._search_tools)
 
     def _validated(self, reply: AssistantMessage, output: "Output") -> AssistantMessage:
         from agentloop.tools.parameters import Invalid

@@ -6,6 +6,7 @@ before it is sent, and each call of the reply is marked with what it stands for.
 
 import asyncio
 import copy
+import functools
 import inspect
 from collections.abc import Awaitable, Callable, Collection, Iterable, Sequence
 from dataclasses import replace
@@ -56,7 +57,7 @@ class Search:
     """The search over one list of tools. All the runs of an agent share it, and its index."""
 
     def __init__(self, tools: list[Tool], rank: Rank | None) -> None:
-        from agentloop.tools.ranking import Index, subjects  # regex is slow to import
+        from agentloop.tools.ranking import Index  # regex is slow to import
 
         if taken := {tool.name for tool in tools} & set(BUILTINS):
             raise ConfigError(
@@ -64,27 +65,25 @@ class Search:
                 "a prefix, or pass tool_search=False."
             )
         self.tools, self._rank = tools, rank
-        self._scripts: dict[str, ToolSpec] = {}
+        self._scripts: dict[str, tuple[str, str]] = {}
+        """By name, the part of a script's description that is left out, and what replaces it."""
         self._entries: dict[str, list[tuple[Tool, Tool | None]]] = {}
         """By name, each tool that can be found, with the script that it is a function of."""
-        self.unlisted: set[str] = set()
-        """The agent's own tools that requests leave out."""
+        self._unlisted: dict[str, ToolSpec] = {}
         for tool in tools:
             if inner := tool.policy.inner:
                 self._add_script(tool, inner.values())
             elif tool.policy.searchable and not tool.policy.handoff:
                 self._entries.setdefault(tool.name, []).append((tool, None))
-                self.unlisted.add(tool.name)
+                self._unlisted[tool.name] = tool.spec
         self._specs = tuple(entries[0][0].spec for entries in self._entries.values())
         self._index = Index(self._specs)
-        self._conditional = [
+        self._conditional = {
             name
             for name, entries in self._entries.items()
             if any(each and each.policy.enabled for entry in entries for each in entry)
-        ]
-        conditional = set(self._conditional)
-        about = ", ".join(subjects(name for name in self._entries if name not in conditional))
-        self.description = f"{_SEARCH} They have to do with: {about}." if about else _SEARCH
+        }
+        self.description = self.described(())
         fixed: Json = {"read_only": True, "parallel_safe": True, "builtin": True}
         self._builtins = (
             Tool(self._search, name=SEARCH_TOOLS, description=self.description, **fixed),
@@ -101,8 +100,27 @@ class Search:
         if len(kept) < len(functions):
             own = vars(script.unwrapped().function)
             brief = f"{own['declare'](kept)}\n\n{_MORE_FUNCTIONS}".lstrip()
-            description = script.spec.description.replace(own["stubs"], brief)
-            self._scripts[script.name] = replace(script.spec, description=description)
+            self._scripts[script.name] = own["stubs"], brief
+
+    def described(self, hidden: Collection[str]) -> str:
+        """The description of `search_tools`, with no word of a tool that may be secret."""
+        names = [
+            name
+            for name, entries in self._entries.items()
+            if name not in self._conditional
+            and any((script or tool).name not in hidden for tool, script in entries)
+        ]
+        return _description(tuple(names))
+
+    def is_listed(self, spec: ToolSpec, request: Request) -> bool:
+        """A forced tool is sent, and so is an edited one, of which a search has the original."""
+        own = self._unlisted.get(spec.name)
+        return (own is not spec and own != spec) or spec.name == request.settings.tool_choice
+
+    def hidden(self, request: Request) -> set[str]:
+        """The tools whose own definitions are not in this request, and so may not be found."""
+        kept = [s.name for s in request.tools if s == self._unlisted.get(s.name, s)]
+        return {*self._unlisted, *self._scripts}.difference(kept)
 
     def builtins(self, description: str) -> tuple[Tool, Tool]:
         """Its two tools. A run keeps its first `description`, though its tools may change."""
@@ -111,13 +129,19 @@ class Search:
         return search, self._builtins[1]
 
     def narrowed(self, request: Request, builtins: Iterable[ToolSpec]) -> Request:
-        """The request as it is sent. A tool that `tool_choice` forces has to be in it."""
+        """The request as it is sent."""
         listed = [
-            self._scripts.get(spec.name, spec)
+            replace(spec, description=spec.description.replace(*self._scripts[spec.name]))
+            if spec.name in self._scripts
+            else spec
             for spec in request.tools
-            if spec.name not in self.unlisted or spec.name == request.settings.tool_choice
+            if self.is_listed(spec, request)
         ]
         return replace(request, tools=(*listed, *builtins))
+
+    def direct(self, call: ToolCall) -> ToolCall:
+        """The call as a model that was sent all the tools would have written it."""
+        return replace(self.routed(call, (), ()).target, private=call.private, routing=None)
 
     def routed(self, call: ToolCall, found: Collection[str], hidden: Iterable[str]) -> ToolCall:
         """The call as written, marked with what it stands for and what it may reach."""
@@ -160,10 +184,21 @@ class Search:
             return await asyncio.to_thread(self._index.best, query, RESULTS, without)
         specs = tuple(s for s in self._specs if s.name not in without) if without else self._specs
         ranked = await asyncio.to_thread(self._rank, query, specs) if specs else ()
-        names = list(await ranked if inspect.isawaitable(ranked) else ranked)
+        ranked = await ranked if inspect.isawaitable(ranked) else ranked
+        if isinstance(ranked, str | set | frozenset | dict):
+            raise ConfigError(f"tool_search must return names in order, not {ranked!r:.100}.")
+        names = list(ranked)
         if wrong := [n for n in names if not (isinstance(n, str) and n in self._entries)]:
             raise ConfigError(f"tool_search must return tools' names, not {wrong[0]!r:.100}.")
         return [name for name in dict.fromkeys(names) if name not in without][:RESULTS]
+
+
+@functools.lru_cache(maxsize=32)
+def _description(names: tuple[str, ...]) -> str:
+    from agentloop.tools.ranking import subjects
+
+    about = ", ".join(subjects(names))
+    return f"{_SEARCH} They have to do with: {about}." if about else _SEARCH
 
 
 def _definition(tool: Tool, script: Tool | None) -> Json:
