@@ -219,9 +219,7 @@ async def test_a_session_is_replayed_and_compared(wrap):
     agent = Agent(model, tools=tools, store=MemoryStore())
     result = await agent.run("go", session="s")
     await replay_async(agent, "s")
-    # Of a toolset that is not started, only the tools that were called are known to write.
-    otherwise = "different" if wrap is list else "unknown"
-    for name, verdict in [("order", "same"), ("cancel_order", otherwise)]:
+    for name, verdict in [("order", "same"), ("cancel_order", "different")]:
         for recorded in ["s", result.messages] if wrap is list else ["s"]:
             other = ScriptedModel([find("buy or cancel"), use(name), "ok"])
             [case] = (await compare(agent, [recorded], model=other)).cases

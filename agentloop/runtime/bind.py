@@ -28,7 +28,7 @@ from agentloop.tools.executor import LocalExecutor
 from agentloop.tools.locks import Slots
 from agentloop.tools.middleware import Middleware
 from agentloop.tools.read_result import read_result_tool
-from agentloop.tools.search import BUILTINS, LOWEST_LIMIT, Search, are_too_many
+from agentloop.tools.search import BUILTINS, LOWEST_LIMIT, Search, are_too_many, sparing_search
 
 OpenToolset = Callable[[Toolset], Awaitable[Sequence[Tool]]]
 
@@ -180,13 +180,14 @@ class Binder:
         search: Search | None,
         inherited: Inherited | None = None,
     ) -> LocalExecutor:
+        middleware = [item.tool for item in self._middleware(spec) if item.tool]
         builtins = search.builtins(self._searching[spec]) if search else ()
         store: Any = log.journal.store if isinstance(log.journal, StoreJournal) else None
         return LocalExecutor(
             by_name([*tools, read_result_tool(), *builtins] if tools or search else ()),
             Context(self.context.deps, self.context.session, inherited=inherited),
             self._slots,
-            [item.tool for item in self._middleware(spec) if item.tool],
+            sparing_search(middleware) if search else middleware,
             not spec.parallel_tool_calls,
             shared_keys=store if hasattr(store, "claim") and hasattr(store, "standing") else None,
             searches=bool(search),

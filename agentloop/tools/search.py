@@ -10,6 +10,7 @@ import functools
 import inspect
 from collections.abc import Awaitable, Callable, Collection, Iterable, Sequence
 from dataclasses import replace
+from typing import Any
 
 from agentloop.data.errors import ConfigError, ToolError
 from agentloop.data.history import SEARCH_TOOLS
@@ -18,6 +19,7 @@ from agentloop.data.messages import Json, Routing, Text, ToolCall, ToolResult
 from agentloop.models.protocol import Request, ToolSpec
 from agentloop.tools.context import Context
 from agentloop.tools.definition import Tool
+from agentloop.tools.middleware import Around, chain
 
 Rank = Callable[[str, Sequence[ToolSpec]], Iterable[str] | Awaitable[Iterable[str]]]
 """From a query and the tools' definitions, the names of the best matches, in order."""
@@ -51,6 +53,15 @@ _MORE_FUNCTIONS = f"# There are more functions. Find each with {SEARCH_TOOLS} be
 def are_too_many(tools: Sequence[Tool], limit: int | None) -> bool:
     """Whether "auto" searches. `read_result` takes one of the places that `limit` allows."""
     return len(tools) >= (limit or float("inf")) or sum([t.tokens for t in tools]) > AUTO_TOKENS
+
+
+def sparing_search(middleware: Sequence[Around[ToolCall, Any]]) -> list[Around[ToolCall, Any]]:
+    """Tool middleware that passes over a search, whose result says what has been found."""
+
+    async def around(ctx: Context, call: ToolCall, proceed: Any) -> Any:
+        return await chain(() if call.name == SEARCH_TOOLS else middleware, ctx, proceed)(call)
+
+    return [around] if middleware else []
 
 
 class Search:
