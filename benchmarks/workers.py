@@ -39,10 +39,10 @@ def bank(url: str, folder: Path) -> Agent:
     @tool(resource_key=lambda account: f"account/{account}", approval=lambda large: large)
     async def deposit(ctx: Context, account: int, large: bool) -> None:
         """Reads a balance and writes the next, which is right only if no other deposit overlaps."""
-        began, ledger = time.monotonic(), folder / f"account-{account}"
+        ledger = folder / f"account-{account}"
         balance = len(records(ledger))
         await asyncio.sleep(0.02)
-        append(ledger, [ctx.session, balance + 1, began, time.monotonic()])
+        append(ledger, [ctx.session, balance + 1])
 
     def script(request):
         if request.turns and request.messages[-1].outcome in ("ok", "unknown"):
@@ -95,12 +95,8 @@ def audit(answers: dict[str, str], ledgers: list[list]) -> tuple[Counter, Counte
         problems["sessions unfinished"] += answer not in ("ok", "unknown")
         notes["writes reported as unknown"] += answer == "unknown"
     for ledger in ledgers:
-        frozen = [ended for *_, began, ended in ledger if ended - began > LEASE / 2]
-        for position, (_, balance, began, ended) in enumerate(ledger, 1):
-            if any(began <= thawed <= ended for thawed in frozen):
-                notes["writes that overlapped one frozen past its lease"] += balance != position
-            else:
-                problems["writes that overlapped"] += balance != position
+        for position, (_, balance) in enumerate(ledger, 1):
+            problems["writes that overlapped"] += balance != position
     return problems, notes
 
 

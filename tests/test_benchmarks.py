@@ -179,9 +179,9 @@ def test_workers_survive_faults_and_the_stores_are_measured(program):
 @pytest.mark.parametrize(
     ("ledger", "problem"),
     [
-        ([["a", 1, 0, 0.1], ["a", 2, 1, 1.1]], "writes doubled"),
+        ([["a", 1], ["a", 2]], "writes doubled"),
         ([], "writes lost"),
-        ([["b", 1, 0, 0.1], ["a", 1, 0, 0.2]], "writes that overlapped"),
+        ([["b", 1], ["a", 1]], "writes that overlapped"),
     ],
 )
 def test_a_workers_write_that_is_doubled_lost_or_overlapped_is_a_problem(ledger, problem):

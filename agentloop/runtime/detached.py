@@ -24,7 +24,7 @@ from agentloop.runtime.live import CANCEL, POLL_SECONDS, Live
 from agentloop.runtime.run import Run
 from agentloop.runtime.tail import Tail
 from agentloop.stores import Mailbox, Store
-from agentloop.stores.sessions import guarded, open_log, supports
+from agentloop.stores.sessions import guarded, open_log, read_entries, supports
 from agentloop.tools.attempts import logger
 from agentloop.tools.locks import holding
 
@@ -44,7 +44,13 @@ async def start(run: Run) -> str:
         _tasks.discard(task)
         news.set()
         error = None if task.cancelled() else task.exception()
-        if error and live.is_stored and not isinstance(error, RunCancelledError):
+        if live.is_stored and task.cancelled():
+            logger.warning(
+                "The run of the session %r was cancelled, as the event loop that started it has "
+                "ended. Resume the session, and call `start` on a loop that lasts.",
+                run.session,
+            )
+        elif error and live.is_stored and not isinstance(error, RunCancelledError):
             logger.error("The run of the session %r failed", run.session, exc_info=error)
 
     _tasks.add(task := asyncio.create_task(execute()))
@@ -58,16 +64,23 @@ async def start(run: Run) -> str:
 
 
 async def send(store: Store, session: str, message: UserMessage) -> None:
-    entry = Received(message, os.urandom(8).hex())
+    entry, label = Received(message, os.urandom(8).hex()), _new_label()
+    unread: int | None = None  # from here on, an earlier attempt may have put it in the log
 
     def is_sent(event: object) -> bool:
         return isinstance(event, Received) and event.id == entry.id
 
     while True:
         async with Tail(store, session) as tail:
+            length = tail.info.length
+            if unread is not None and any(
+                map(is_sent, await read_entries(store, session, unread, length))
+            ):
+                return None
+            unread = length
             if tail.info.status == "running":
-                tail.position, nonce = tail.info.length, tail.start.nonce
-                async with _mailed(tail, entry.to_json()):
+                tail.position, nonce = length, tail.start.nonce
+                async with _mailed(tail, label, entry.to_json()):
                     while (event := await tail.next()) and tail.start.nonce == nonce:
                         if is_sent(event):
                             return None
@@ -96,17 +109,22 @@ async def cancel(store: Store, session: str) -> None:
     async with Tail(store, session) as tail:
         if tail.info.status == "running":
             tail.position, nonce = tail.info.length, tail.start.nonce
-            async with _mailed(tail, CANCEL):
+            async with _mailed(tail, _new_label(), CANCEL):
                 while (event := await tail.next()) and tail.start.nonce == nonce:
                     if tail.ends_run(event):
                         await tail.until_free()
                         return
 
 
+def _new_label() -> str:
+    """Puts mail in order, and lets a run know what it has already taken."""
+    return f"{time.time_ns()}:{os.urandom(4).hex()}"
+
+
 @asynccontextmanager
-async def _mailed(tail: Tail, text: str) -> AsyncIterator[None]:
+async def _mailed(tail: Tail, label: str, text: str) -> AsyncIterator[None]:
     """Offer `text` to the session's live run, for as long as the block lasts."""
-    name = f"{tail.start.nonce}:{time.time_ns()}:{os.urandom(4).hex()}"
+    name = f"{tail.start.nonce}:{label}"
     if tail.live:
         tail.live.deliver(name, text)
         yield

@@ -3,6 +3,7 @@
 import asyncio
 import os
 import threading
+import time
 from contextlib import AsyncExitStack, ExitStack, suppress
 from dataclasses import dataclass, field
 from typing import Any
@@ -11,7 +12,7 @@ from agentloop.core.answers import history
 from agentloop.core.effects import Step
 from agentloop.core.log import Inbox, Listener, Log
 from agentloop.core.loop import Loop
-from agentloop.data.errors import AgentError, NoRunError, RunCancelledError
+from agentloop.data.errors import AgentError, NoRunError, RunCancelledError, SessionBusyError
 from agentloop.data.events import Received
 from agentloop.data.messages import Message, UserMessage
 from agentloop.data.usage import Usage
@@ -32,11 +33,12 @@ from agentloop.runtime.pause import Pause
 from agentloop.runtime.planner import answer_text
 from agentloop.runtime.result import Result
 from agentloop.runtime.spec import ModelLike, Spec
-from agentloop.stores.sessions import StoreJournal, open_log, save_snapshot
+from agentloop.stores.sessions import StoreJournal, describe, open_log, save_snapshot
 from agentloop.tools.context import Context, Inherited
 from agentloop.tracing.hook import Trace, trace_run
 
 _CLEANUP_SECONDS = 5.0
+_SENDER_SECONDS = 2.0
 _starting = threading.Lock()  # a pause that is kept in memory is consumed by one thread only
 
 
@@ -143,7 +145,16 @@ class Run:
                 return
             self.session = os.urandom(8).hex()
         store = self.spec.require_store()
-        await stack.enter_async_context(store.lock(check_name(self.session)))
+        name, deadline = check_name(self.session), time.monotonic() + _SENDER_SECONDS
+        while True:
+            try:
+                await stack.enter_async_context(store.lock(name))
+                break
+            except SessionBusyError:  # `send` holds a paused session for a moment
+                found = [] if self.opening else await describe(store, [name])
+                if [each.status for each in found] != ["paused"] or time.monotonic() > deadline:
+                    raise
+            await asyncio.sleep(0.02)
         self.log = await open_log(store, self.session)
         if self.once and self.log.position:
             require_prompt(self.log, self.session, self.opening)

@@ -8,6 +8,7 @@ from agentloop.stores.protocol import (
     Status,
     busy,
     check_position,
+    check_status,
     new_lines,
     status_after,
 )
@@ -64,6 +65,7 @@ class MemoryStore:
     async def list_sessions(
         self, prefix: str = "", status: Status | None = None, after: str = "", limit: int = 100
     ) -> list[SessionInfo]:
+        check_status(status)
         names = [name for name in sorted(self._sessions) if name.startswith(prefix)]
         found = await self.describe([name for name in names if name > after])
         return [each for each in found if status in (None, each.status)][: max(limit, 0)]

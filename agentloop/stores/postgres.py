@@ -8,11 +8,12 @@ lease: a row that a thread of its holder keeps renewing.
 import asyncio
 import itertools
 import json
+import math
 import os
 import re
 import threading
 import time
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Generator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager, suppress
 from functools import cache
@@ -45,6 +46,10 @@ _ENQUEUE = """WITH ticket AS (UPDATE agentloop_store SET tickets = tickets + 1 R
     INSERT INTO claims SELECT name, tickets, ?, part ->> 0, (part ->> 1)::integer
     FROM ticket, lease, json_array_elements(?) part"""
 
+_SILENT = "it does not answer"
+_statement = threading.local()  # the `deadline` of the one that this thread is making
+_forking = threading.Lock()  # the child of a fork may first use a store from several threads
+
 
 class PostgresStore(SqlStore):
     """Keeps sessions in tables named `agentloop_*`, which it creates when it is first used.
@@ -73,12 +78,21 @@ class PostgresStore(SqlStore):
 
     def _reset(self) -> None:
         """Also after a fork, whose child has neither its parent's threads nor its leases."""
-        self._pid, self._mutex, self._idle = os.getpid(), threading.Lock(), []
+        self._mutex, self._idle = threading.Lock(), []
         # Threads serve any event loop. One connection is left for renewing the leases.
         self._threads = ThreadPoolExecutor(self._connections - 1, "agentloop-postgres")
         self._held: dict[str, str] = {}
         self._renewed: float | None = None
         """When the leases were last renewed. `None` while no thread renews them."""
+        self._lapsed_at = 0.0
+        """When they were last renewed too late."""
+        self._pid = os.getpid()
+
+    def _notice_fork(self) -> None:
+        if self._pid != os.getpid():
+            with _forking:
+                if self._pid != os.getpid():
+                    self._reset()
 
     def __str__(self) -> str:
         """The URL without its password."""
@@ -146,7 +160,18 @@ class PostgresStore(SqlStore):
                 return standing
             began = time.monotonic()
             await self._change(_RENEW, json.dumps(self._held.copy()))
-            self._renewed = self._renewed and began
+            self._note_renewal(began)
+
+    def has_lapsed(self, since: float) -> bool:
+        """Whether this process may have lost its keys since that `time.monotonic()`."""
+        is_late = time.monotonic() - (self._renewed or math.inf) > self._lease * 0.9
+        return is_late or self._lapsed_at > since
+
+    def _note_renewal(self, began: float) -> None:
+        with self._mutex:
+            if self.has_lapsed(math.inf):
+                self._lapsed_at = time.monotonic()
+            self._renewed = self._renewed and max(self._renewed, began)
 
     def release(self, name: str) -> None:
         if self._pid == os.getpid() and self._held.pop(name, None) is not None:
@@ -155,8 +180,7 @@ class PostgresStore(SqlStore):
 
     def _hold(self, name: str, holder: str) -> bool:
         """Renew this lease from now on. False if another run of this process has it."""
-        if self._pid != os.getpid():
-            self._reset()
+        self._notice_fork()
         with self._mutex:
             if self._renewed is None:
                 self._renewed = time.monotonic()
@@ -165,7 +189,8 @@ class PostgresStore(SqlStore):
 
     def _renew(self) -> None:
         while True:
-            time.sleep(self._lease / 4)
+            due = (self._renewed or 0) + self._lease / 4
+            time.sleep(max(due - time.monotonic(), 0.1))
             with self._mutex:
                 if not (held := self._held.copy()):
                     self._renewed = None
@@ -173,11 +198,10 @@ class PostgresStore(SqlStore):
             with suppress(StoreError):
                 began = time.monotonic()
                 self._execute(_RENEW, (json.dumps(held),), began)
-                self._renewed = began
+                self._note_renewal(began)
 
     async def _change(self, statement: str, *values: object) -> list[Any]:
-        if self._pid != os.getpid():
-            self._reset()
+        self._notice_fork()
         loop = asyncio.get_running_loop()
         ended = asyncio.Event()
 
@@ -197,7 +221,7 @@ class PostgresStore(SqlStore):
             timer.cancel()
         if not job.done():
             job.cancel()
-            raise self._failure("it does not answer")
+            raise self._failure(_SILENT)
         return job.result()
 
     async def _select(self, query: str, *values: object) -> list[Any]:
@@ -209,12 +233,14 @@ class PostgresStore(SqlStore):
         while True:
             db = None
             try:
-                db = self._connection()
+                db = self._connection(began + self._timeout * 1.5)
                 cursor = db.execute(_translated(statement), values)
                 return cursor.fetchall() if cursor.rownumber is not None else []
             except (psycopg.Error, UnicodeError) as error:
                 # A lost connection, a conflict with another transaction, or a restart.
                 code = getattr(error, "sqlstate", None) or "08"
+                if db and code[:2] != "40":  # it may be stuck, or its server now only a standby
+                    db.close()
                 may_pass = isinstance(error, psycopg.OperationalError) and code[:2] in "08 40 57"
                 if not (may_pass and self._is_set_up) or time.monotonic() > began + self._timeout:
                     problem = str(error).partition("\n")[0].rstrip(".")
@@ -222,18 +248,19 @@ class PostgresStore(SqlStore):
             finally:
                 if db and not db.closed:
                     self._idle.append(db)
-            time.sleep(0.01 if db else 0.1)
+            time.sleep(0.1 if db is None else 0.01)
         raise self._failure(problem)  # out here, it has no context that holds the password
 
-    def _connection(self) -> "Connection[Any]":
+    def _connection(self, deadline: float) -> "Connection[Any]":
         import psycopg
 
+        _statement.deadline = deadline
         with suppress(IndexError):
             return self._idle.pop()
         seconds = max(round(self._timeout), 2)
         options: dict[str, Any] = {"connect_timeout": seconds, "tcp_user_timeout": seconds * 1000}
         options |= {"keepalives_idle": seconds, **self._options, "client_encoding": "utf8"}
-        db = psycopg.connect(
+        db = _connection_class().connect(
             autocommit=True, prepare_threshold=None, cursor_factory=psycopg.RawCursor, **options
         )
         try:
@@ -275,6 +302,27 @@ def _parsed(url: str) -> dict[str, Any]:
         "The store's URL cannot be read. Write it as postgresql://USER:PASSWORD@HOST:PORT/NAME, "
         "with any @, /, ? or % inside a part as %40, %2F, %3F or %25."
     )
+
+
+@cache
+def _connection_class() -> "type[Connection[Any]]":
+    """A server that accepts a statement and never answers would keep a thread, and so the exit."""
+    import psycopg
+
+    def bounded(steps: Generator[Any, Any, Any]) -> Generator[Any, Any, Any]:
+        ready = None
+        try:
+            while (ready := (yield steps.send(ready))) or time.monotonic() < _statement.deadline:
+                pass
+        except StopIteration as stop:
+            return stop.value
+        raise psycopg.OperationalError(_SILENT)
+
+    class Bounded(psycopg.Connection[Any]):
+        def wait(self, gen: Any, *arguments: Any, **options: Any) -> Any:
+            return super().wait(bounded(gen), *arguments, **options)
+
+    return Bounded
 
 
 @cache

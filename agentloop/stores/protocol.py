@@ -3,9 +3,9 @@
 import json
 from collections.abc import Sequence
 from contextlib import AbstractAsyncContextManager
-from typing import Literal, NamedTuple, Protocol, cast, runtime_checkable
+from typing import Literal, NamedTuple, Protocol, cast, get_args, runtime_checkable
 
-from agentloop.data.errors import SessionBusyError, StoreError
+from agentloop.data.errors import ConfigError, SessionBusyError, StoreError
 
 
 @runtime_checkable
@@ -116,6 +116,12 @@ def busy(session: str) -> SessionBusyError:
     return SessionBusyError(
         f"The session {session!r} is busy: another run is using it. Try again when that has ended."
     )
+
+
+def check_status(status: Status | None) -> None:
+    """A misspelt filter must not look like an empty list."""
+    if status is not None and status not in get_args(Status):
+        raise ConfigError(f"status must be one of {', '.join(get_args(Status))}, not {status!r}.")
 
 
 def check_position(session: str, position: int, length: int) -> None:

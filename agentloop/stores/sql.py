@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from agentloop.core.keys import Standing, ancestors
-from agentloop.stores.protocol import SessionInfo, Status, check_position
+from agentloop.stores.protocol import SessionInfo, Status, check_position, check_status
 
 RANGE = "SELECT entry FROM entries WHERE session = ? AND position >= ? ORDER BY position LIMIT ?"
 _LENGTH = "(SELECT coalesce(max(position) + 1, 0) FROM entries WHERE entries.session = {})"
@@ -66,6 +66,7 @@ class SqlStore(ABC):
     async def list_sessions(
         self, prefix: str = "", status: Status | None = None, after: str = "", limit: int = 100
     ) -> list[SessionInfo]:
+        check_status(status)
         query = f"{_DESCRIBE} session >= ? AND session < ? AND session != ?"
         values = [max(prefix, after), f"{prefix}\U0010ffff", after]
         if status:

@@ -34,8 +34,11 @@ _NO_ANSWER = UNKNOWN.format(why="a request that it sent got no answer")
 class Attempts:
     """The running of one call. Its claim is held for as long as any of its code runs."""
 
-    def __init__(self, tool: Tool, call: ToolCall, claim: Claim) -> None:
+    def __init__(
+        self, tool: Tool, call: ToolCall, claim: Claim, has_lapsed: Callable[[], bool] | None = None
+    ) -> None:
         self._tool, self._call, self._claim = tool, call, claim
+        self._has_lapsed, self._lost_keys = has_lapsed, False
         self.count = 0
         self._in_thread = self._stopping = self._may_have_landed = self._cut_short = False
         self._has_returned = False
@@ -71,6 +74,9 @@ class Attempts:
         finally:
             if timer:
                 timer.cancel()
+        if self._lost_keys and worker.cancelled():
+            why = "it was stopped, because its hold on what it touches was lost"
+            return self._result("unknown", notice=UNKNOWN.format(why=why))
         if worker.done() and not self._cut_short:
             return self._failed(asyncio.CancelledError()) if worker.cancelled() else worker.result()
         self._stopping = True
@@ -137,6 +143,15 @@ class Attempts:
             await asyncio.sleep(delays.pop(0) * random.uniform(0.5, 1))
             if policy.pool:
                 await asyncio.sleep(policy.pool.pace())
+            if self._loses_keys():
+                raise asyncio.CancelledError
+
+    def _loses_keys(self) -> bool:
+        """True once, when another process may have taken its keys. It must then be cancelled."""
+        if self._stopping or not (self._has_lapsed and self._has_lapsed()):
+            return False
+        self._stopping = self._lost_keys = True
+        return True
 
     def _note(self, error: BaseException) -> None:
         self._may_have_landed |= may_have_landed(error, self._outside)
@@ -197,6 +212,8 @@ class Attempts:
                 resume, value = work.send, (yield waiting)
             except BaseException as error:
                 resume, value = work.throw, error
+            if not isinstance(value, GeneratorExit) and self._loses_keys():
+                resume, value = work.throw, asyncio.CancelledError()
 
     def _succeeded(self, value: Any) -> ToolResult:
         try:

@@ -187,7 +187,8 @@ class LocalExecutor:
         if hold.shared and not await hold.shared.is_held():
             notice = "Not run: its hold on what it touches was lost. Call it again."
             return ToolFinished(ToolResult(call.id, call.name, (), "skipped", notice), 1)
-        attempts, raised = Attempts(tool, call, hold.claim), ""
+        has_lapsed = hold.shared.lapse_test() if hold.shared else None
+        attempts, raised = Attempts(tool, call, hold.claim, has_lapsed), ""
         key = job.idempotency_key
         context = Context(outer.deps, outer.session, call.id, key, scope, outer.inherited)
         if call.routing or job.answered:

@@ -7,8 +7,9 @@ claim waits only for earlier ones, so that none can starve or deadlock.
 import asyncio
 import os
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
+from functools import partial
 
 from agentloop.core.keys import SharedKeys
 from agentloop.data.errors import StoreError
@@ -57,6 +58,11 @@ class SharedClaim:
                 return await self._store.standing(self._name) == "granted"
             return False
         return True
+
+    def lapse_test(self) -> Callable[[], bool] | None:
+        """Tells whether a write's keys may have passed to another since now, if they are leased."""
+        has_lapsed = getattr(self._store, "has_lapsed", None)
+        return partial(has_lapsed, time.monotonic()) if has_lapsed and self._write else None
 
     def release(self) -> None:
         if name := self._name:

@@ -16,6 +16,7 @@ from agentloop import (
     PauseError,
     RunCancelledError,
     SessionBusyError,
+    SqliteStore,
     tool,
 )
 from agentloop.events import Entry, Received, RunEnded, TextDelta, ToolStarted
@@ -256,12 +257,12 @@ asyncio.run(main(sys.argv[1]))
 
 
 @asynccontextmanager
-async def worker(store, key="a/b", timeout=60):
+async def worker(store, key="a/b", timeout=60, script=WORKER):
     """Another process, in a write on `key` until it is given a line."""
     if not isinstance(store, str):
         pytest.skip("the store lives in one process")
     pipes = {"stdin": asyncio.subprocess.PIPE, "stdout": asyncio.subprocess.PIPE}
-    arguments = sys.executable, "-c", WORKER, store, key, str(timeout)
+    arguments = sys.executable, "-c", script, store, key, str(timeout)
     process = await asyncio.create_subprocess_exec(*arguments, **pipes)
     try:
         assert await process.stdout.readline() == b"holding\n"
@@ -294,3 +295,71 @@ async def test_a_run_in_another_process_is_cancelled(store):
     async with worker(store):
         await agent.cancel("s")
         assert (await agent.read("s")).status == "cancelled"
+
+
+@pytest.mark.parametrize("then", ["goes on", "ends"])
+async def test_a_message_to_a_worker_that_only_seemed_dead_arrives_once(monkeypatch, then):
+    """It is silent for longer than its lease, and wakes before anybody takes its session."""
+    monkeypatch.setattr(tail, "live_runs", {})
+    mail = []
+
+    class Frozen(MemoryStore):
+        async def read_mail(self, sessions):
+            return []
+
+        async def describe(self, sessions):
+            found = await super().describe(sessions)
+            return [each._replace(status="crashed") for each in found] if len(mail) == 1 else found
+
+        async def post(self, session, name, text):
+            mail.append((name, text))
+            if len(mail) > 1:
+                running.deliver(*mail[-1 if text else -2])
+                await asyncio.sleep(0)
+                await running.log.save()
+                if then == "ends":
+                    desk.go.set()
+                    await followed(desk.agent, session)
+
+    desk = Desk(Frozen())
+    session = await desk.start()
+    [running] = [each for each in live.live_runs.values() if each.journal.session == session]
+    await desk.agent.send(session, "two")
+    desk.go.set()
+    assert (await followed(desk.agent, session))[1].result.output == "one two"
+
+
+async def test_a_resume_waits_for_a_send_to_the_paused_session():
+    writing, refused = asyncio.Event(), asyncio.Event()
+
+    class Slow(MemoryStore):
+        async def write(self, session, start, lines, durable):
+            if len(lines) == 1 and '"received"' in lines[0]:
+                writing.set()
+                await refused.wait()
+            await super().write(session, start, lines, durable)
+
+        def lock(self, session):
+            if writing.is_set():
+                refused.set()
+            return super().lock(session)
+
+    desk = Desk(Slow(), [call("refund")])
+    desk.go.set()
+    paused = await desk.agent.run("one")
+    sending = asyncio.create_task(desk.agent.send(paused.session, "two"))
+    await writing.wait()
+    assert (await desk.agent.resume(paused, {paused.pending[0].id: False})).output == "one two"
+    await sending
+
+
+def test_a_started_run_that_ends_with_its_event_loop_is_logged(caplog):
+    desk = Desk(MemoryStore())
+    session = asyncio.run(desk.start())
+    assert f"{session!r} was cancelled, as the event loop" in caplog.text
+
+
+async def test_a_misspelt_status_is_not_an_empty_list(tmp_path):
+    for store in (MemoryStore(), SqliteStore(tmp_path / "s.db")):
+        with pytest.raises(ConfigError, match="crashed"):
+            await store.list_sessions(status="dead")

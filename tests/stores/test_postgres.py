@@ -1,8 +1,11 @@
 import asyncio
 import logging
 import multiprocessing
+import subprocess
+import sys
 import traceback
 
+import psycopg
 import pytest
 
 from agentloop import Agent, ConfigError, PostgresStore, SessionBusyError, StoreError, tool
@@ -141,3 +144,29 @@ async def test_the_password_reaches_no_error_log_or_span(shape, postgres, caplog
     said = [*traceback.format_exception(raised.value), caplog.text, repr(agent)]
     said += [span.to_json() for span in spans.all]
     assert PASSWORD not in "".join(said)
+
+
+def test_a_server_that_never_answers_does_not_keep_the_process_from_exiting(postgres, url):  # noqa: F811
+    program = """
+import asyncio, sys, agentloop
+try:
+    asyncio.run(agentloop.PostgresStore(sys.argv[1], timeout=1).read("s"))
+except agentloop.StoreError as error:
+    print(error)
+"""
+    asyncio.run(PostgresStore(url).read("s"))
+    with psycopg.connect(url) as db:
+        db.execute("LOCK agentloop_entries")
+        said = subprocess.check_output([sys.executable, "-c", program, url], timeout=60)
+    assert b"does not answer" in said
+
+
+async def test_a_connection_to_a_standby_is_not_kept(postgres, url):  # noqa: F811
+    await PostgresStore(url).read("s")
+    store, alter = PostgresStore(url), f"ALTER DATABASE {url.rpartition('/')[2]} SET"
+    postgres.execute(f"{alter} default_transaction_read_only = on")
+    with pytest.raises(StoreError, match="read-only"):
+        await store.write("s", 0, ["1"], True)
+    postgres.execute(f"{alter} default_transaction_read_only = off")
+    await store.write("s", 0, ["1"], True)
+    assert await store.read("s") == ["1"]

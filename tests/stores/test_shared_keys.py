@@ -10,6 +10,22 @@ from agentloop.testing import ScriptedModel, call
 from tests.stores.server import postgres  # noqa: F401
 from tests.stores.test_anywhere import worker
 
+WAITS_THEN_WRITES = """
+import asyncio, sys
+from agentloop import Agent, PostgresStore, tool
+from agentloop.testing import ScriptedModel, call
+
+@tool(resource_key=lambda: sys.argv[2])
+async def deposit() -> None:
+    print("holding", flush=True)
+    await asyncio.to_thread(sys.stdin.readline)
+    print("written", flush=True)
+
+model = ScriptedModel(lambda r: r.messages[-1].outcome if r.turns else call("deposit"))
+agent = Agent(model, tools=[deposit], store=PostgresStore(sys.argv[1], lease=3))
+print(agent.run_sync("go").output, flush=True)
+"""
+
 
 @pytest.fixture(params=["sqlite", "postgres"])
 def address(request, tmp_path):
@@ -110,3 +126,13 @@ async def test_a_call_that_lost_its_keys_before_it_began_does_not_run(postgres):
 
     store.write = lose_keys
     assert (await touch(store, "a")).outcome == "skipped"
+
+
+async def test_an_async_write_goes_no_further_once_its_keys_may_be_anothers(postgres):  # noqa: F811
+    address = postgres.new_database()
+    async with worker(address, "a", script=WAITS_THEN_WRITES) as process:
+        process.send_signal(signal.SIGSTOP)
+        assert (await touch(address, "a")).outcome == "ok"
+        process.stdin.write(b"\n")
+        process.send_signal(signal.SIGCONT)
+        assert await process.stdout.readline() == b"unknown\n"
