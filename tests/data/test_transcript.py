@@ -40,7 +40,7 @@ def test_a_call_holds_its_whole_life_across_a_pause_in_a_subagent(entries):
     [inner] = outer.calls.values()
     assert kinds(inner) == ["replied", "approval_asked", "decided", "tool_started", "tool_finished"]
     assert inner.last(events.ToolFinished).result.text == "refunded"
-    assert len(inner.approval_waits) == 1
+    assert len(inner.decision_waits) == 1
 
 
 def test_entries_may_begin_at_a_later_run_or_be_only_a_subagents(entries):
