@@ -27,6 +27,10 @@ class Approve:
         object.__setattr__(self, "arguments", arguments)
 
 
+class ApproveOnly(Approve):
+    """Approves a call with these arguments and none of those that it had."""
+
+
 @dataclass(frozen=True, slots=True)
 class Answer:
     """The result of an external call, of the tool's return type. A `ToolError` fails the call."""
@@ -88,7 +92,7 @@ async def checked(log: Log, decisions: Decisions | None, executor_at: ExecutorAt
         executor = await executor_at(log, path)
         tool, decision = executor.require(known.call.name), (decisions or {}).get(call_id)
         if isinstance(decision, Approve):
-            arguments = _edited(executor, known.call, decision.arguments)
+            arguments = _edited(executor, known.call, decision)
             decided[call_id] = replace(decided[call_id], arguments=arguments)
         elif isinstance(decision, Answer) and known.question:
             answer = ToolFinished(_reply(known.question, known.call, decision.value))
@@ -101,14 +105,15 @@ async def checked(log: Log, decisions: Decisions | None, executor_at: ExecutorAt
     return list(decided.values())
 
 
-def _edited(executor: LocalExecutor, call: ToolCall, changes: Json) -> Json | None:
+def _edited(executor: LocalExecutor, call: ToolCall, edit: Approve) -> Json | None:
     """All the call's arguments after the changes, or `None` if they change nothing."""
+    changes, kept = edit.arguments, {} if isinstance(edit, ApproveOnly) else call.arguments
     names = dict.fromkeys([*executor.tools[call.name].parameters.names, *call.arguments])
     if unknown := changes.keys() - names:  # a tool may take any, and would run unchanged
         problem = f"It has no argument {min(unknown)!r}, only: {', '.join(names) or 'none'}."
     else:
         try:
-            edited = ToolCall.parse(call.id, call.name, call.arguments | loads(dumps(changes)))
+            edited = ToolCall.parse(call.id, call.name, kept | loads(dumps(changes)))
             problem = executor.plan(edited).problem
         except ValueError as error:
             problem = f"The arguments must be JSON data: {error}"

@@ -63,9 +63,11 @@ async def start(run: Run) -> str:
     return cast(str, run.session)
 
 
-async def send(store: Store, session: str, message: UserMessage) -> None:
-    entry, label = Received(message, os.urandom(8).hex()), _new_label()
-    unread: int | None = None  # from here on, an earlier attempt may have put it in the log
+async def send(
+    store: Store, session: str, message: UserMessage, id: str = "", unread: int | None = None
+) -> None:
+    """It arrives once for each `id`. From `unread` on, another attempt may have logged it."""
+    entry, label = Received(message, id or os.urandom(8).hex()), _new_label()
 
     def is_sent(event: object) -> bool:
         return isinstance(event, Received) and event.id == entry.id

@@ -33,6 +33,7 @@ from agentloop.runtime.pause import Pause
 from agentloop.runtime.planner import answer_text
 from agentloop.runtime.result import Result
 from agentloop.runtime.spec import ModelLike, Spec
+from agentloop.stores.protocol import busy
 from agentloop.stores.sessions import StoreJournal, describe, open_log, save_snapshot
 from agentloop.tools.context import Context, Inherited
 from agentloop.tracing.hook import Trace, trace_run
@@ -59,6 +60,8 @@ class Run:
     inbox: Inbox = field(default_factory=Inbox)
     once: bool = False
     """If the session exists, it must be for the same prompt, and is resumed instead."""
+    length: int | None = None
+    """How many entries its caller saw in the session. If others have come since, it is busy."""
     has_begun: bool = False
     live: Live | None = None
     """What its followers and senders see of it, if it has a session."""
@@ -81,7 +84,8 @@ class Run:
     def _receive(self, sent: Received | None = None) -> None:
         """Store the message now, as the next step may be far off. That step repeats a failure."""
         self.log.receive()
-        if sent and not self.inbox.is_closed:
+        ids = (entry.id for entry in self.log.entries if isinstance(entry, Received))
+        if sent and not self.inbox.is_closed and sent.id not in ids:
             self.log.add(sent)
         if self.log.journal and self.log.state.status == "running":
             saving = asyncio.ensure_future(self.log.save())
@@ -156,6 +160,8 @@ class Run:
                     raise
             await asyncio.sleep(0.02)
         self.log = await open_log(store, self.session)
+        if self.length not in (None, self.log.position):
+            raise busy(name)
         if self.once and self.log.position:
             require_prompt(self.log, self.session, self.opening)
             self.opening = ()

@@ -9,7 +9,7 @@ from starlette.exceptions import HTTPException
 from agentloop.data.errors import ToolError
 from agentloop.data.jsontext import dumps
 from agentloop.data.messages import Content, Json, Media, Text, text_of
-from agentloop.runtime.decisions import Approve, Decision
+from agentloop.runtime.decisions import ApproveOnly, Decision
 from agentloop.web.requests import ChatRequest, attachment, checked_id, denial, from_data_url, said
 from agentloop.web.streaming import FAILED, Protocol
 from agentloop.web.threads import Thread
@@ -27,7 +27,7 @@ class Approval(BaseModel):
     def decision(self) -> Decision:
         if not self.approved:
             return denial(self.reason)
-        return Approve(**self.edited) if self.edited else True
+        return True if self.edited is None else ApproveOnly(**self.edited)
 
 
 _APPROVAL_SCHEMA = Approval.model_json_schema()

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any, ClassVar, Literal
 
-from pydantic import BaseModel, ConfigDict, StrictBool
+from pydantic import AliasPath, BaseModel, ConfigDict, Field, StrictBool
 from pydantic.alias_generators import to_camel
 
 from agentloop.data.errors import ToolError
@@ -31,6 +31,7 @@ class _Part(BaseModel):
     filename: str | None = None
     state: str = ""
     tool_call_id: str = ""
+    question_id: str = Field("", validation_alias=AliasPath("toolMetadata", "questionId"))
     provider_executed: bool | None = None
     approval: _Approval | None = None
     output: Any = None
@@ -52,6 +53,7 @@ class _Body(BaseModel):
     id: str
     messages: list[_Message]
     trigger: Literal["submit-message", "regenerate-message"] = "submit-message"
+    message_id: str | None = Field(None, alias="messageId")
     tools: dict[str, _Tool] = {}
 
 
@@ -64,6 +66,7 @@ class AiSdk(Protocol):
     def parse(body: Any) -> ChatRequest:
         given = _Body.model_validate(body)
         request = ChatRequest(given.id, regenerate=given.trigger == "regenerate-message")
+        request.edited_id = given.message_id
         spoken = [message for message in given.messages if message.role != "system"]
         if spoken and spoken[-1].role == "user":
             last = spoken.pop()
@@ -80,9 +83,9 @@ class AiSdk(Protocol):
             if part.state == "approval-responded" and (decided := part.approval):
                 request.approvals[decided.id] = decided.approved or denial(decided.reason)
             elif part.state == "output-available" and not part.provider_executed:
-                request.answers[part.tool_call_id] = part.output
+                request.answers[part.question_id or part.tool_call_id] = part.output
             elif part.state == "output-error" and not part.provider_executed:
-                request.answers[part.tool_call_id] = ToolError(part.error_text)
+                request.answers[part.question_id or part.tool_call_id] = ToolError(part.error_text)
         return request
 
     @staticmethod
@@ -229,7 +232,9 @@ def _state(call: Call) -> str:
 
 
 def _question(call: Call) -> Json:
-    return {"toolMetadata": {"question": call.question}} if call.question else {}
+    """The id comes back with the answer, so that one sent twice does not answer the next too."""
+    asked = {"question": call.question, "questionId": call.approval_id}
+    return {"toolMetadata": asked} if call.question else {}
 
 
 def _outcome(call: Call) -> Json:

@@ -51,6 +51,8 @@ class ChatRequest:
     """Of the user's other messages."""
     regenerate: bool | None = False
     """`None` if the protocol has no word for going back, so that the history must show it."""
+    edited_id: str | None = None
+    """Of the message that the client says it has edited, if the protocol tells."""
     approvals: dict[str, Decision] = field(default_factory=dict)
     """By the id of the approval, which is not that of the call."""
     abandoned: set[str] = field(default_factory=set)

@@ -21,6 +21,7 @@ from agentloop.data.jsontext import loads
 from agentloop.data.messages import Json, UserMessage
 from agentloop.runtime import detached
 from agentloop.runtime.decisions import Answer, Approve, Decision
+from agentloop.runtime.run import Run
 from agentloop.runtime.sessions import forked
 from agentloop.stores.protocol import busy
 from agentloop.stores.sessions import StoreJournal, describe, open_log, read_log
@@ -81,12 +82,12 @@ class Thread:
             await self._start(message)
             return False
         decisions = self._decisions(request)
-        if message and all(turn.id != _id(message) for turn in turns):
-            is_up_to_date = bool(turns) and turns[-1].id in request.earlier_ids
-            await self._add(message, decisions, is_up_to_date)
-            return False
         if request.must_decide and not decisions:
             raise HTTPException(409, "No call in this thread is waiting for that decision.")
+        if message and all(turn.id != _id(message) for turn in turns):
+            is_up_to_date = not turns or turns[-1].id in request.earlier_ids
+            await self._add(message, decisions, is_up_to_date)
+            return not is_up_to_date
         if not turns:
             raise HTTPException(400, "A new thread needs a user's message at the end.")
         if decisions:
@@ -110,20 +111,27 @@ class Thread:
     ) -> Turn | None:
         """The turn that an edit or a regeneration replaces, with all after it."""
         places = {turn.id: place for place, turn in enumerate(turns)}
-        if (place := places.get(_id(message))) is not None:
-            before = turns[place].message
-            if request.regenerate or before.content != message.content:
-                return turns[place]
-            if request.regenerate is False and place < len(turns) - 1:
-                return turns[place]
-            if (before.metadata or {}).get("run") == request.run_id or request.must_decide:
-                return None
-        elif request.earlier_ids and request.earlier_ids[-1] in places:
-            place = places[request.earlier_ids[-1]] + 1
+        if (place := places.get(_id(message))) is None:
+            # Unless the client says that it goes back, it may be a tab that has missed some turns.
+            before = places.get(request.earlier_ids[-1], len(turns)) if request.earlier_ids else -1
+            return turns[before + 1] if request.regenerate and turns[before + 1 :] else None
+        turn, is_last = turns[place], place == len(turns) - 1
+        if turn.message.content != message.content or (
+            turn.id == request.edited_id and not is_last
+        ):
+            return turn
+        if request.run_id and (turn.message.metadata or {}).get("run") == request.run_id:
+            return None
+        has_writes = any(each.has_writes for each in turns[place:])
+        if request.regenerate:  # also a chat's "retry", which must not make a write again
+            is_retry = is_last and has_writes and self.status in ("running", "failed", "crashed")
+            return None if is_retry else turn
+        if request.regenerate is False and not is_last:
+            raise HTTPException(409, "The thread has gone on since that message. Load it again.")
+        if request.regenerate is False or request.must_decide:
+            return None
         # Only the history says so, and it may just be behind: a write is not forgotten for that.
-        later = turns[place:] if place is not None and request.regenerate is None else []
-        is_harmless = self.status != "running" and not any(turn.has_writes for turn in later)
-        return later[0] if later and is_harmless and not self.view.pending else None
+        return None if has_writes or self.status == "running" or self.view.pending else turn
 
     def _decisions(self, request: ChatRequest) -> dict[str, Decision]:
         """Clients send old decisions and results again each time, so only awaited ones count."""
@@ -161,7 +169,7 @@ class Thread:
     ) -> None:
         if self.status != "running" and not self.view.pending:
             return await self._start(message)
-        if not is_up_to_date:
+        if not (is_up_to_date and self.view.turns):
             raise busy(self.session)
         # The user has moved on, so the front end will not answer these.
         left = [c.id for c in self.view.pending if c.state == "external" and self.may_answer(c)]
@@ -169,19 +177,23 @@ class Thread:
         if any(each is True or isinstance(each, Approve) for each in decisions.values()):
             await self.resume(decisions)  # first, or the message would overtake the approved calls
             decisions = {}
+        store = self.agent.spec.require_store()
         try:
-            await detached.send(self.agent.spec.require_store(), self.session, message)
+            await detached.send(store, self.session, message, _id(message), self.length)
         except NoRunError:
             await self.read()
+            if any(turn.id == _id(message) for turn in self.view.turns):
+                raise busy(self.session) from None
             return await self._start(message)
         self.view.take(Received(message))
         return await self.resume(decisions)
 
     async def _start(self, message: UserMessage) -> None:
         tools = (message.metadata or {})["tools"]
-        agent = self._equipped(tools)
+        run = Run(self._equipped(tools).spec, (message,), session=self.session, length=self.length)
+        run.deps = self.caller.deps
         try:
-            await agent.start(history=[message], session=self.session, deps=self.caller.deps)
+            await detached.start(run)
         except ConfigError as error:
             if tools and str(error).startswith("Two tools are named"):  # one of a toolset's
                 raise _name_taken() from None
