@@ -3,7 +3,7 @@
 # ruff: noqa: I001
 
 from .agent import Agent as Agent
-from .core.keys import file_key as file_key
+from .data.keys import file_key as file_key
 from .data.errors import (
     AgentError as AgentError,
     AuthError as AuthError,

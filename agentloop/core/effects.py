@@ -7,10 +7,10 @@ from collections.abc import Awaitable, Callable, Collection, Sequence
 from dataclasses import dataclass, replace
 from typing import Protocol
 
-from agentloop.core.keys import Keys
 from agentloop.core.log import Log
 from agentloop.data.errors import Overflow
 from agentloop.data.events import Compacted, Configured, Question, Replied, ToolFinished, Wait
+from agentloop.data.keys import Keys
 from agentloop.data.messages import ToolCall, ToolResult
 
 

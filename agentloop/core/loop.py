@@ -5,7 +5,6 @@ import contextlib
 from dataclasses import dataclass, replace
 
 from agentloop.core.answers import observe, unique_ids
-from agentloop.core.compaction import is_nearly_full
 from agentloop.core.effects import Bind, Planner
 from agentloop.core.limits import Limits
 from agentloop.core.log import Log
@@ -13,6 +12,7 @@ from agentloop.core.scheduler import Turn
 from agentloop.data import errors
 from agentloop.data.events import Configured, Corrected, Delivered, Replied, RunEnded
 from agentloop.data.messages import MAX_CALLS_PER_TURN, AssistantMessage, with_calls
+from agentloop.data.sizes import is_nearly_full
 
 
 @dataclass(frozen=True, slots=True)
@@ -94,7 +94,7 @@ class Loop:
         if last_step:
             log.add(last_step)
         await log.save()
-        if is_nearly_full(state):
+        if not state.just_compacted and is_nearly_full(state.messages, state.window):
             await self._compact(planner, None)
         log.add(replied := await self._ask(planner, turn))
         _check_reply(replied.message)

@@ -9,7 +9,6 @@ from typing import Self
 
 from agentloop.core.answers import annotated, interrupted, is_unknown
 from agentloop.core.effects import Answered, Executor, Hold, Job, Paused, Plan
-from agentloop.core.keys import ancestors, overlap
 from agentloop.core.log import Log
 from agentloop.core.repeats import ALREADY_DONE, digest
 from agentloop.core.state import CallState
@@ -22,6 +21,7 @@ from agentloop.data.events import (
     ToolStarted,
     Wait,
 )
+from agentloop.data.keys import ancestors, overlap
 from agentloop.data.messages import Outcome, Text, ToolCall, ToolResult
 
 BLOCKED = "Not run: it had to wait for an earlier call that timed out and still runs."

@@ -3,13 +3,13 @@
 from collections.abc import Container, Sequence
 from dataclasses import replace
 
-from agentloop.core.compaction import FULL, estimate, request_tokens
 from agentloop.core.state import State
 from agentloop.data.cuts import NOTICE_TOKENS, clear, cut, fair_share, size_of
 from agentloop.data.errors import Overflow
 from agentloop.data.events import Compacted, Cut
 from agentloop.data.history import compacted, every_message, with_cuts
 from agentloop.data.messages import Message, ToolResult
+from agentloop.data.sizes import FULL, estimate, request_tokens
 from agentloop.runtime import shedding
 from agentloop.runtime.summary import HEADING, Ask, AskInPlace, summarise
 

@@ -4,12 +4,12 @@ import logging
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from agentloop.core.compaction import estimate
 from agentloop.data.attachments import file_text, is_text, label, media_tokens
 from agentloop.data.cuts import fair_share, head, size_of
 from agentloop.data.errors import ContextOverflowError
 from agentloop.data.events import Compacted, LeftOut
 from agentloop.data.messages import AssistantMessage, Media, Message, UserMessage
+from agentloop.data.sizes import estimate
 from agentloop.data.usage import BYTES_PER_TOKEN, Usage
 from agentloop.runtime.summary import Ask
 

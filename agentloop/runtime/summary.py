@@ -4,7 +4,6 @@ import asyncio
 from collections import deque
 from collections.abc import Awaitable, Callable, Sequence
 
-from agentloop.core.compaction import estimate
 from agentloop.data.attachments import LABEL, file_text, label
 from agentloop.data.cuts import attachments, fair_share, head, own_notice
 from agentloop.data.errors import ContextOverflowError, ReplyError, RequestError
@@ -18,6 +17,7 @@ from agentloop.data.messages import (
     UserMessage,
     text_of,
 )
+from agentloop.data.sizes import estimate
 from agentloop.data.usage import BYTES_PER_TOKEN, Usage, estimate_tokens
 
 SUMMARISE = "Summarise this record of an assistant's work, so that it can go on without the record."

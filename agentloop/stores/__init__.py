@@ -1,6 +1,6 @@
 """Where sessions are kept."""
 
-from agentloop.core.keys import SharedKeys
+from agentloop.data.keys import SharedKeys
 from agentloop.stores.memory import MemoryStore
 from agentloop.stores.postgres import PostgresStore
 from agentloop.stores.protocol import Listing, Mailbox, SessionInfo, Snapshots, Store

@@ -21,9 +21,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 from urllib.parse import unquote
 
-from agentloop.core.keys import Standing
 from agentloop.data.errors import ConfigError, StoreError, require
 from agentloop.data.jsontext import dumps
+from agentloop.data.keys import Standing
 from agentloop.stores.protocol import busy, check_position, new_lines, status_after
 from agentloop.stores.sql import SqlStore
 

@@ -6,7 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import Any
 
-from agentloop.core.keys import Standing, ancestors
+from agentloop.data.keys import Standing, ancestors
 from agentloop.stores.protocol import SessionInfo, Status, check_position, check_status
 
 RANGE = "SELECT entry FROM entries WHERE session = ? AND position >= ? ORDER BY position LIMIT ?"

@@ -8,11 +8,11 @@ from temporalio import activity
 
 from agentloop.core.answers import UNKNOWN
 from agentloop.core.effects import Executor, Job, Plan
-from agentloop.core.keys import SharedKeys
 from agentloop.core.log import Log
 from agentloop.core.scheduler import BLOCKED
 from agentloop.data.errors import ConfigError, StoreError
 from agentloop.data.events import ToolFinished, ToolProgress
+from agentloop.data.keys import SharedKeys
 from agentloop.data.messages import ToolCall, ToolResult
 from agentloop.temporal.agents import Agents, own_workflow
 from agentloop.temporal.continuation import EarlierHistories

@@ -12,7 +12,6 @@ from typing_extensions import TypeForm
 
 from agentloop.core.answers import UNKNOWN
 from agentloop.core.effects import Early, Executor, Hold, Job, Plan, Scope, Step
-from agentloop.core.keys import overlap
 from agentloop.core.limits import Limits
 from agentloop.core.log import Log
 from agentloop.core.loop import Loop
@@ -20,6 +19,7 @@ from agentloop.core.state import State
 from agentloop.data.errors import AgentError, Overflow
 from agentloop.data.events import Compacted, Configured, Replied, ToolFinished, Wait
 from agentloop.data.history import last_handoff
+from agentloop.data.keys import overlap
 from agentloop.data.messages import Message, Outcome, ToolCall, ToolResult
 from agentloop.runtime.decisions import entries
 from agentloop.runtime.inputs import begin

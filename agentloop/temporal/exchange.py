@@ -9,8 +9,8 @@ from temporalio.common import RetryPolicy
 from temporalio.exceptions import ActivityError
 from typing_extensions import TypeForm
 
-from agentloop.core.keys import Keys
 from agentloop.data.errors import UnavailableError
+from agentloop.data.keys import Keys
 from agentloop.temporal.protocol import ActivityInput, Packed, T, from_failure, pack, unpack
 from agentloop.temporal.transfer import require_room
 

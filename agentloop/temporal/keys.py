@@ -21,8 +21,8 @@ from temporalio.common import WorkflowIDConflictPolicy
 from temporalio.exceptions import TemporalError
 from temporalio.worker import Worker
 
-from agentloop.core.keys import Standing, overlap
 from agentloop.data.errors import StoreError
+from agentloop.data.keys import Standing, overlap
 from agentloop.temporal.protocol import pack, unpack
 
 logger = logging.getLogger("agentloop")

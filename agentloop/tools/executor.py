@@ -14,11 +14,11 @@ from typing import Any
 from pydantic_core import to_jsonable_python
 
 from agentloop.core.effects import Asking, Hold, Job, Paused, Plan, Scope
-from agentloop.core.keys import SharedKeys, as_keys
 from agentloop.data.errors import ConfigError, HarnessToolError, ToolError
 from agentloop.data.events import ToolFinished, Wait
 from agentloop.data.history import SEARCH_TOOLS
 from agentloop.data.jsontext import dumps, mend_all
+from agentloop.data.keys import SharedKeys, as_keys
 from agentloop.data.messages import Json, ToolCall, ToolResult
 from agentloop.tools.attempts import Attempts, logger
 from agentloop.tools.context import Context

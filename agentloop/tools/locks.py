@@ -19,9 +19,9 @@ from contextlib import asynccontextmanager
 from contextvars import ContextVar
 from typing import Any
 
-from agentloop.core.keys import Keys, ancestors, overlap
 from agentloop.data.errors import ConfigError
 from agentloop.data.events import Wait
+from agentloop.data.keys import Keys, ancestors, overlap
 from agentloop.tools.threads import settle
 
 _lock = threading.RLock()

@@ -11,9 +11,9 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
 
-from agentloop.core.keys import SharedKeys
 from agentloop.data.errors import StoreError
 from agentloop.data.events import Wait
+from agentloop.data.keys import SharedKeys
 from agentloop.tools.locks import Stuck
 
 _SHORTEST_POLL, _LONGEST_POLL = 0.002, 0.1

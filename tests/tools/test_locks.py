@@ -12,7 +12,7 @@ from types import SimpleNamespace
 import pytest
 
 from agentloop import Pool, Toolbox, tool
-from agentloop.core.keys import overlap
+from agentloop.data.keys import overlap
 from agentloop.tools import locks
 from agentloop.tools.locks import Claim, Stuck
 from tests.histories import settle

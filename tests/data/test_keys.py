@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 from agentloop import file_key
-from agentloop.core.keys import as_keys, overlap
+from agentloop.data.keys import as_keys, overlap
 
 
 @pytest.mark.parametrize(

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 
-from agentloop.core.state import State
 from agentloop.data.cuts import size_of
 from agentloop.data.jsontext import dumps
 from agentloop.data.messages import AssistantMessage, Media, Message, Text, ToolResult
@@ -12,13 +11,13 @@ FULL = 0.8
 """Compact at this share of the room for messages, which leaves some for the reply."""
 
 
-def is_nearly_full(state: State) -> bool:
-    if not state.window or state.just_compacted:
+def is_nearly_full(messages: Sequence[Message], window: int | None) -> bool:
+    if not window:
         return False
-    if (tokens := request_tokens(state.messages)) <= state.window * FULL:
+    if (tokens := request_tokens(messages)) <= window * FULL:
         return False
-    fixed = max(tokens - estimate(state.messages), 0)  # the instructions and the tools
-    return tokens - fixed > (state.window - fixed) * FULL
+    fixed = max(tokens - estimate(messages), 0)  # the instructions and the tools
+    return tokens - fixed > (window - fixed) * FULL
 
 
 def request_tokens(messages: Sequence[Message]) -> int:
