@@ -15,7 +15,7 @@ import sys
 import time
 from pathlib import Path
 
-from agentloop import Agent, Tool, tool_middleware
+from agentloop import Agent, Tool
 from agentloop.testing import ScriptedModel, call
 
 
@@ -30,21 +30,20 @@ def rows(path):
 
 
 def ours(tools, tool_search=True, seconds=None):
-    """Each search is a whole run. `seconds` takes the CPU time of its `search_tools` call."""
-
-    @tool_middleware
-    async def timed(ctx, call, proceed):
-        since = time.process_time()
-        result = await proceed(call)
-        if seconds is not None:
-            seconds.append(time.process_time() - since)
-        return result
-
+    """Each search is a whole run. `seconds` takes the CPU time until the next request."""
     made = [Tool.from_schema(each, lambda **_: "") for each in tools]
-    agent = Agent(tools=made, tool_search=tool_search, middleware=[timed])
+    agent = Agent(tools=made, tool_search=tool_search)
 
     def search(query):
-        model = ScriptedModel([call("search_tools", query=query), "Done."])
+        times = []
+
+        def script(request):
+            times.append(time.process_time())
+            if times[1:] and seconds is not None:
+                seconds.append(times[1] - times[0])
+            return "Done." if times[1:] else call("search_tools", query=query)
+
+        model = ScriptedModel(script)
         return [
             each["name"] for each in asyncio.run(agent.run("go", model=model)).messages[2].value
         ]

@@ -17,6 +17,7 @@ def build(job, wire, tools):
         tools=[tool(**policy)(each) for each in tools],
         instructions=INSTRUCTIONS,
         max_steps=job.steps,
+        tool_search=False,  # the peers send every tool too
         mode="react" if job.feature == "react" else None,
         store=new_file("sessions.db") if job.feature == "sqlite" else database_url(job),
     )
