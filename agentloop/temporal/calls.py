@@ -2,6 +2,7 @@
 
 import asyncio
 import math
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from temporalio import activity
@@ -9,11 +10,11 @@ from temporalio import activity
 from agentloop.core.answers import UNKNOWN
 from agentloop.core.effects import Executor, Job, Plan
 from agentloop.core.log import Log
-from agentloop.core.scheduler import BLOCKED
+from agentloop.core.scheduler import BLOCKED, OVERTAKEN
 from agentloop.data.errors import ConfigError, StoreError
 from agentloop.data.events import ToolFinished, ToolProgress
 from agentloop.data.keys import SharedKeys
-from agentloop.data.messages import ToolCall, ToolResult
+from agentloop.data.messages import Outcome, ToolCall, ToolResult
 from agentloop.temporal.agents import Agents, own_workflow
 from agentloop.temporal.continuation import EarlierHistories
 from agentloop.temporal.protocol import ActivityInput
@@ -22,6 +23,8 @@ from agentloop.tools.executor import LocalExecutor
 from agentloop.tools.locks import Claim
 from agentloop.tools.read_result import read_result_tool
 from agentloop.tracing.hook import Trace
+
+_STOPPED = "Not run: the run stopped."
 
 
 @dataclass(slots=True)
@@ -63,7 +66,7 @@ class ToolCalls:
                 await self._report("/".join((*task.path, result.call_id)), finished, job)
             return finished
         except asyncio.CancelledError:
-            if (why := activity.cancellation_details()) and why.cancel_requested:
+            if _is_cancel_requested():
                 await self._outlast(job)
             raise
 
@@ -87,12 +90,17 @@ class ToolCalls:
             return changed(call)
         executor, log = replace(executor, shared_keys=self.keys), await self._log(task, call)
         try:
-            hold, notice = await executor.acquire(job), BLOCKED
+            if (hold := await executor.acquire(job)) is None:
+                return _not_run(call, "skipped", BLOCKED)
         except StoreError as error:
-            hold, notice = None, f"Not run: {error}"
-        if hold is None:
-            return ToolFinished(ToolResult(call.id, call.name, (), "skipped", notice))
+            return _not_run(call, "skipped", f"Not run: {error}")
+        except asyncio.CancelledError:
+            if not _is_cancel_requested():
+                raise
+            return _not_run(call, "cancelled", _STOPPED)
         try:
+            if hold.waits and not job.plan.read_only and (why := await self._objection(task, job)):
+                return _not_run(call, "skipped", why)
             if await needs_approval(executor, job.plan):  # now that its keys are held
                 return changed(call)
             with trace as entered:
@@ -101,6 +109,16 @@ class ToolCalls:
                 return await traced.run(replace(job, waits=waits), hold, scope)
         finally:
             hold.release()
+
+    async def _objection(self, task: ActivityInput, job: Job) -> str:
+        """Why a write may no longer start. The workflow logged its start before its wait here."""
+        await (await self.agents.mirror(task)).catch_up()
+        with suppress(KeyError):  # its turn is over
+            log = await self.agents.log(task)
+            if not (known := log.state.calls[job.plan.call.id]).finished:
+                is_overtaken = log.root.inbox and not (known.approved_first or job.answered)
+                return OVERTAKEN if is_overtaken else ""
+        return _STOPPED
 
     async def _log(self, task: ActivityInput, call: ToolCall) -> Log:
         if task.path:
@@ -145,4 +163,14 @@ async def needs_approval(executor: LocalExecutor, plan: Plan) -> bool:
 
 def changed(call: ToolCall) -> ToolFinished:
     notice = "Not run: the tool, or what it was judged on, changed meanwhile. Call it again."
-    return ToolFinished(ToolResult(call.id, call.name, (), "error", notice))
+    return _not_run(call, "error", notice)
+
+
+def _not_run(call: ToolCall, outcome: Outcome, notice: str) -> ToolFinished:
+    return ToolFinished(ToolResult(call.id, call.name, (), outcome, notice))
+
+
+def _is_cancel_requested() -> bool:
+    """By the workflow. A worker that stops or has lost the activity cancels it too."""
+    why = activity.cancellation_details()
+    return bool(why and why.cancel_requested)

@@ -15,6 +15,7 @@ from temporalio.service import RPCError, RPCStatusCode
 
 from agentloop.data.errors import AgentError, ConfigError, NoSessionError, StoreError
 from agentloop.runtime.inputs import check_name
+from agentloop.temporal.continuation import previous
 from agentloop.temporal.protocol import WORKFLOW, from_failure
 from agentloop.temporal.transfer import Handle, Mirror, send, when_served
 
@@ -92,6 +93,9 @@ class Connection:
         mirror = Mirror(await self.find(session))
         async with self.explaining_silence(mirror.handle):
             await mirror.catch_up()
+            with suppress(StoreError):  # a snapshot says nothing of the latest run
+                while mirror.origin.previous and not mirror.log.entries:
+                    mirror = await previous(mirror, self.mirror_of)
         return mirror
 
     async def update(

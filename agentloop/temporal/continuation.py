@@ -10,7 +10,7 @@ from agentloop.data.errors import StoreError, ToolError
 from agentloop.data.events import Entry, RunStarted, Snapshot
 from agentloop.data.history import every_message
 from agentloop.data.jsontext import dumps
-from agentloop.data.messages import Message, Text, ToolResult
+from agentloop.data.messages import Message, Text, ToolResult, UserMessage
 from agentloop.temporal.transfer import Mirror
 
 # A new run goes to a new workflow once this one has grown by any of these. A replay must
@@ -85,9 +85,14 @@ class EarlierHistories:
                 mirror = await previous(mirror, self.mirror_of)
             except StoreError as error:
                 raise ToolError(str(error)) from None
-            for message in reversed(_complete([*every_message(mirror.log.state.messages)])):
+            for message in reversed(_complete(mirror.log.state.messages)):
                 yield message
 
 
 def _complete(messages: Sequence[Message]) -> list[Message]:
-    return [m for m in messages if _LEFT_BEHIND not in (getattr(m, "whole", None) or ())]
+    """Those that were taken along whole, with any that a summary replaced."""
+    return [
+        replace(message, replaces=()) if isinstance(message, UserMessage) else message
+        for message in every_message(messages)
+        if _LEFT_BEHIND not in (getattr(message, "whole", None) or ())
+    ]

@@ -168,8 +168,11 @@ class RemoteRun(Run):
             update = None if self.follows else await self._request(handle, late)
             self._is_accepted = True
             exists = bool(self._listener or detached) and await self._locate(handle)
-        if not (exists or update):
-            raise StoreError(f"The session {self.session!r} has had no run yet.")
+        if not (exists or update):  # it may just have continued as new
+            self._use(handle := (await self.connection.read(handle.id)).handle)
+            if not (exists := await self._locate(handle)):
+                raise StoreError(f"The session {self.session!r} has had no run yet.")
+            mirror = self._mirror
         if exists and late:
             del self.inbox.messages[: len(late)]
         update = update or handle.get_update_handle(self._name)

@@ -3,10 +3,13 @@
 import asyncio
 
 import pytest
+from temporalio.client import WorkflowUpdateFailedError
 
 from agentloop import Agent, StoreError, tool
+from agentloop.runtime.inputs import opening
 from agentloop.temporal import continuation, transfer
-from agentloop.testing import call
+from agentloop.temporal.protocol import RunRequest, pack
+from agentloop.testing import HttpError, call
 from tests.histories import approve_all, outcomes, results
 from tests.temporal.test_transfer import dump, noise
 
@@ -106,3 +109,38 @@ async def test_a_session_that_one_run_has_filled_goes_on(durable, session, monke
         await client.run("1", session=session)
     result = await client.run("2", session=session)
     assert (result.output, outcomes(result.messages)) == ("Done.", outcomes(caught.value.messages))
+
+
+async def test_read_result_finds_what_stayed_behind_and_was_then_summarised(
+    durable, session, monkeypatch
+):
+    def model(request):
+        if request.last_user == "1":
+            return "One." if request.results else call("dump", size=2_000_000)
+        if request.last_user != "4":
+            return "Two."
+        if not any(getattr(each, "replaces", ()) for each in request.messages):
+            return HttpError(400, code="context_length_exceeded")
+        is_read = request.messages[-1].role == "tool"
+        return "Four." if is_read else call("read_result", call_id="call_1_1", offset=1_999_900)
+
+    client = await durable(model, tools=[dump])
+    for prompt in ("1", "2", "3 " * 20_000, "4"):
+        result = await client.run(prompt, session=session)
+    assert results(result.messages)[-1].text.startswith(noise(2_000_000)[-100:])
+
+
+async def test_a_workflow_whose_first_run_has_not_come_shows_the_run_before(
+    durable, temporal, session, workflow_of
+):
+    client = await durable(echo)
+    await client.run("1", session=session)
+    done, first = await client.run("2", session=session), await workflow_of(session)
+    request = RunRequest("agent", None, opening("3", None), can_ask_again=True)
+    with pytest.raises(WorkflowUpdateFailedError):  # and its client never asks again
+        await temporal.get_workflow_handle(session).execute_update("run", pack(request))
+    assert await workflow_of(session) != first
+    read = await client.read(session)
+    assert (read.status, read.usage) == ("done", done.usage)
+    async with client.follow(session, after=0) as stream:
+        assert [e.message.text async for e in stream if e.type == "replied"] == ["Re: 1", "Re: 2"]

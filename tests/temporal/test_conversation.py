@@ -18,8 +18,9 @@ from agentloop import (
     tool,
 )
 from agentloop.runtime.inputs import user_message
-from agentloop.temporal import Client, remote, worker
+from agentloop.temporal import Client, activities, effects, remote, worker
 from agentloop.testing import HttpError, Reply, ScriptedModel, call
+from agentloop.tools.executor import LocalExecutor
 from tests.histories import approve_all, outcomes, results, until
 from tests.temporal.test_client import Gate
 from tests.temporal.test_transfer import noise
@@ -193,3 +194,69 @@ async def test_a_worker_with_the_wrong_deps_asks_no_model(temporal, session):
         with pytest.raises(ConfigError, match="deps= of the type int"):
             await Client(temporal, agent).run("go")
     assert not model.requests
+
+
+@pytest.fixture
+async def queued(durable, session, monkeypatch):
+    """Starts a run whose write waits on its worker for a key that another session holds."""
+    gate, written, asked, acquire = asyncio.Event(), [], [], LocalExecutor.acquire
+    monkeypatch.setattr(
+        LocalExecutor, "acquire", lambda self, job: asked.append(job) or acquire(self, job)
+    )
+
+    async def write(text: str) -> None:
+        written.append(text)
+        await gate.wait()
+
+    def model(request):
+        return "Done." if request.turns else call("write", text=request.last_user)
+
+    async def start(approved=False):
+        keyed = tool(write, resource_key=lambda: session, approval=lambda text: text == "approved")
+        client = await durable(model, tools=[keyed])
+        await client.start("first")
+        await until(lambda: written)
+        if approved:
+            paused = await client.run("approved", session=session)
+            await client.start_resume(paused, approve_all(paused))
+        else:
+            await client.start("second", session=session)
+        await until(lambda: len(asked) == 2)
+        return client, gate, written
+
+    yield start
+    gate.set()
+
+
+@pytest.mark.parametrize(("approved", "outcome"), [(False, "skipped"), (True, "ok")])
+async def test_a_message_stops_a_write_that_waits_for_a_key_unless_it_was_approved(
+    queued, session, approved, outcome
+):
+    client, gate, written = await queued(approved=approved)
+    await client.send(session, "Stop!")
+    gate.set()
+    async with client.follow(session) as stream:
+        [event async for event in stream]
+    assert (outcomes(stream.result.messages), len(written)) == ([outcome], 1 + approved)
+
+
+async def test_a_write_that_is_cancelled_as_it_waits_is_known_not_to_have_run(
+    queued, session, monkeypatch
+):
+    monkeypatch.setattr(effects, "_STOP_SECONDS", 30)
+    client, gate, written = await queued()
+    await client.cancel(session)
+    gate.set()
+    assert (outcomes((await client.read(session)).messages), written) == (["cancelled"], ["first"])
+
+
+async def test_a_worker_that_has_not_heard_that_a_waiting_write_is_over_does_not_start_it(
+    queued, session, monkeypatch
+):
+    monkeypatch.setattr(effects, "_STOP_SECONDS", 0.01)
+    monkeypatch.setattr(activities, "HEARTBEAT_SECONDS", 9)
+    client, gate, written = await queued()
+    await client.cancel(session)
+    gate.set()
+    await client.run("third")
+    assert written == ["first", "third"]
