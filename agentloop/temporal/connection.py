@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import uuid
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from contextlib import asynccontextmanager, contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any
@@ -16,12 +16,13 @@ from temporalio.service import RPCError, RPCStatusCode
 from agentloop.data.errors import AgentError, ConfigError, NoSessionError, StoreError
 from agentloop.runtime.inputs import check_name
 from agentloop.temporal.continuation import previous
-from agentloop.temporal.protocol import WORKFLOW, from_failure
+from agentloop.temporal.protocol import WORKFLOW, T, from_failure
 from agentloop.temporal.transfer import Handle, Mirror, send, when_served
 
 logger = logging.getLogger("agentloop")
 
 SILENT_SECONDS = 5.0
+_CLOSED_POLL = 2.0
 _SAME_CODEC = "Give the client and the workers the same data converter and payload codec."
 
 
@@ -105,7 +106,9 @@ class Connection:
         try:
             async with self.explaining_silence(handle):
                 arguments, once = [await send(handle, value), *more], uuid.uuid4().hex
-                await when_served(lambda: handle.execute_update(name, args=arguments, id=once))
+                await while_open(
+                    handle, once, lambda: handle.execute_update(name, args=arguments, id=once)
+                )
         except client.WorkflowUpdateFailedError as error:
             raise from_failure(error.cause) or error from None
         except RPCError as error:
@@ -140,6 +143,28 @@ class Connection:
 
     def _no_worker(self) -> str:
         return f"No worker has answered on the task queue {self.task_queue!r} yet. Waiting for one."
+
+
+async def while_open(handle: Handle, update_id: str, request: Callable[[], Awaitable[T]]) -> T:
+    """Make an update. Of one that a continue-as-new aborts, the server says "retry" for ever."""
+    answer = asyncio.create_task(when_served(request))
+    try:
+        while not (await asyncio.wait([answer], timeout=_CLOSED_POLL))[0]:
+            if await _closed_without(handle, update_id):
+                raise RPCError("The workflow has closed.", RPCStatusCode.NOT_FOUND, b"")
+        return answer.result()
+    finally:
+        answer.cancel()
+
+
+async def _closed_without(handle: Handle, update_id: str) -> bool:
+    with suppress(RPCError):
+        if (await handle.describe()).close_time:
+            return update_id not in [
+                event.workflow_execution_update_accepted_event_attributes.protocol_instance_id
+                async for event in handle.fetch_history_events()
+            ]
+    return False
 
 
 async def _task_failure(handle: Handle) -> str:

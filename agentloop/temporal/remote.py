@@ -18,7 +18,7 @@ from agentloop.data.messages import Message, UserMessage
 from agentloop.runtime.pause import position_of
 from agentloop.runtime.result import Result
 from agentloop.runtime.run import Run
-from agentloop.temporal.connection import Connection, is_gone, reaching
+from agentloop.temporal.connection import Connection, is_gone, reaching, while_open
 from agentloop.temporal.continuation import previous
 from agentloop.temporal.decisions import to_sent
 from agentloop.temporal.protocol import (
@@ -222,8 +222,10 @@ class RemoteRun(Run):
             can_ask_again=True,
         )
         packed, stage = await send(handle, request), client.WorkflowUpdateStage.ACCEPTED
-        return await when_served(
-            lambda: handle.start_update("run", packed, id=self._name, wait_for_stage=stage)
+        return await while_open(
+            handle,
+            self._name,
+            lambda: handle.start_update("run", packed, id=self._name, wait_for_stage=stage),
         )
 
     async def _locate(self, handle: Handle) -> bool:

@@ -3,14 +3,15 @@
 import asyncio
 
 import pytest
-from temporalio.client import WorkflowUpdateFailedError
+from temporalio.client import WorkflowHandle, WorkflowUpdateFailedError
+from temporalio.service import RPCError, RPCStatusCode
 
-from agentloop import Agent, StoreError, tool
+from agentloop import Agent, NoRunError, StoreError, tool
 from agentloop.runtime.inputs import opening
-from agentloop.temporal import continuation, transfer
+from agentloop.temporal import connection, continuation, transfer
 from agentloop.temporal.protocol import RunRequest, pack
 from agentloop.testing import HttpError, call
-from tests.histories import approve_all, outcomes, results
+from tests.histories import approve_all, outcomes, results, until
 from tests.temporal.test_transfer import dump, noise
 
 
@@ -144,3 +145,56 @@ async def test_a_workflow_whose_first_run_has_not_come_shows_the_run_before(
     assert (read.status, read.usage) == ("done", done.usage)
     async with client.follow(session, after=0) as stream:
         assert [e.message.text async for e in stream if e.type == "replied"] == ["Re: 1", "Re: 2"]
+
+
+@pytest.mark.parametrize("method", ["start_update", "execute_update"])
+async def test_a_request_that_arrives_as_it_continues_is_not_asked_for_ever(
+    durable, temporal, session, monkeypatch, method
+):
+    client, update, closed = await durable(echo), getattr(WorkflowHandle, method), []
+    await client.run("1", session=session)
+    await client.run("2", session=session)
+
+    async def aborted(handle, *arguments, id, **options):
+        """The server goes on refusing an update that a continue-as-new has aborted."""
+        if not closed:
+            closed.append(id)
+            await client.run("3", session=session)
+        if (id, handle.run_id) == (closed[0], first.run_id):
+            raise RPCError("workflow is closing", RPCStatusCode.RESOURCE_EXHAUSTED, b"")
+        return await update(handle, *arguments, id=id, **options)
+
+    first = await temporal.get_workflow_handle(session).describe()
+    monkeypatch.setattr(WorkflowHandle, method, aborted)
+    async with asyncio.timeout(20):
+        if method == "start_update":
+            result = await client.run("4", session=session)
+            assert [each.text for each in result.messages[::2]] == list("1234")
+        else:
+            with pytest.raises(NoRunError):
+                await client.send(session, "Late.")
+
+
+async def test_a_run_whose_acceptance_is_heard_of_only_after_it_continues_is_not_repeated(
+    durable, session, monkeypatch
+):
+    client, start, late = await durable(echo), WorkflowHandle.start_update, []
+    await client.run("1", session=session)
+
+    fetch, fetched = WorkflowHandle.fetch_history_events, []
+    monkeypatch.setattr(connection, "_CLOSED_POLL", 0.05)
+    monkeypatch.setattr(
+        WorkflowHandle, "fetch_history_events", lambda handle: fetched.append(1) or fetch(handle)
+    )
+
+    async def slow(handle, *arguments, **options):
+        update = await start(handle, *arguments, **options)
+        if not late:
+            late.append(await update.result())
+            await client.run("3", session=session)
+            await until(lambda: len(fetched) > 1)
+        return update
+
+    monkeypatch.setattr(WorkflowHandle, "start_update", slow)
+    assert (await client.run("2", session=session)).output == "Re: 2"
+    assert [each.text for each in (await client.read(session)).messages[::2]] == list("123")
