@@ -22,6 +22,7 @@ from agentloop.data.messages import (
     ToolResult,
     UserMessage,
 )
+from agentloop.models.protocol import name_suffix, plain_name
 
 Prepared = UserMessage | AssistantMessage | list[tuple[ToolCall, ToolResult]]
 """A message that is ready to write, or the calls just before, each with its result."""
@@ -54,10 +55,10 @@ class Names:
     def alias(self, name: str) -> str:
         if known := self._aliases.get(name):
             return known
-        plain = re.sub(r"[^a-zA-Z0-9_-]", "_", name)
+        plain = plain_name(name)
         taken = plain != name and (plain in self._declared or plain in self.real)
         if taken or not 0 < len(plain) <= self._length or not name.isascii():
-            return f"{plain[: self._length - 9].strip('_') or 'tool'}_{_digest(name)[:8]}"
+            return f"{plain[: self._length - 9].strip('_') or 'tool'}{name_suffix(name)}"
         return plain
 
 

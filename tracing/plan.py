@@ -15,7 +15,7 @@ from agentloop.data.events import Compacted, Replied, Retrying
 from agentloop.data.messages import AssistantMessage
 from agentloop.data.usage import Usage
 from agentloop.models.fallback import Fallback
-from agentloop.models.protocol import Emit, Emitted, Model, Request
+from agentloop.models.protocol import Emit, Emitted, Model, Request, billing_of
 from agentloop.tracing import content
 from agentloop.tracing.meters import TOKEN_KINDS
 from agentloop.tracing.scope import Attributes, Scope, known
@@ -80,7 +80,7 @@ class _TracedModel:
 
     @property
     def billing(self) -> Usage | None:
-        return getattr(self.inner, "billing", None)
+        return billing_of(self.inner)
 
     async def respond(self, request: Request, emit: Emit) -> AssistantMessage:
         scope, labels = self.scope, self._labels()

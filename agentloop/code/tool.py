@@ -109,6 +109,9 @@ class _LiveCodeTool(Sequence[Tool]):
     def __len__(self) -> int:
         return 1
 
+    def __iter__(self) -> Iterator[Tool]:
+        yield self[0]  # the inherited one would compare the lists again to find the end
+
     def __getitem__(self, index: Any) -> Any:
         if (tools := [tool for group in self._groups for tool in group]) != self._tools:
             self._tool, self._tools = self._build(tools), tools

@@ -53,6 +53,14 @@ def interrupted(known: CallState) -> ToolFinished:
     return ToolFinished(ToolResult(call.id, call.name, (), outcome, notice), 1 if started else 0)
 
 
+def timed_out(call: ToolCall, seconds: float | None, read_only: bool) -> ToolResult:
+    """The answer for a call that ran past its timeout. A write may still take effect."""
+    why = f"it timed out after {seconds:g} seconds"
+    if read_only:
+        return ToolResult(call.id, call.name, (), "timeout", f"Error: {why}.")
+    return ToolResult(call.id, call.name, (), "unknown", UNKNOWN.format(why=why))
+
+
 def annotated(finished: ToolFinished, known: CallState, root: State) -> ToolFinished:
     """An answer, with what later steps must know of the call, and of the calls inside it."""
     result, started, inner = finished.result, known.started, known.inner

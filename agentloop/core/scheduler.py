@@ -356,9 +356,8 @@ class Turn:
         try:
             await self._record(each, entry)
         except BaseException:
-            if is_first:
-                notice = "Not run: the run stopped."
-                self._log.add(ToolFinished(ToolResult(call.id, call.name, (), "cancelled", notice)))
+            if is_first:  # its start is in the state, but was not stored, so it never ran
+                self._log.add(interrupted(CallState(call)))
             raise
         return await self._executor.run(job, hold, each)
 

@@ -1,7 +1,7 @@
 """What happens in a run. A stream yields these, and a run's log is a list of the `Entry` kinds."""
 
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any, Literal, TypeGuard
 
 from agentloop.data.jsontext import dumps
 from agentloop.data.messages import (
@@ -387,3 +387,8 @@ class Snapshot:
     handoff: str = ""
     format: int = FORMAT
     type: Literal["snapshot"] = field(default="snapshot", repr=False)
+
+
+def begins_run(entry: Entry) -> TypeGuard[RunStarted]:
+    """Whether an entry opens one of the session's runs, and not a resume or a sub-agent's."""
+    return isinstance(entry, RunStarted) and not (entry.resumed or entry.parent)

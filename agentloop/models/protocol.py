@@ -1,5 +1,7 @@
 """The seam between the loop and a model: one request in, one reply out."""
 
+import hashlib
+import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal, Protocol
@@ -122,6 +124,16 @@ class Model(Protocol):
         All of the reply's text passes through `emit` first, streamed or not. The loop makes
         blank and repeated call ids unique, so a model passes them on as they came.
         """
+
+
+def plain_name(tool: str) -> str:
+    """A tool's name in the characters that every wire allows."""
+    return re.sub(r"[^a-zA-Z0-9_-]", "_", tool)
+
+
+def name_suffix(tool: str) -> str:
+    """What ends the name of a tool that a wire has had to shorten, or to tell from another."""
+    return f"_{hashlib.sha256(tool.encode(errors='replace')).hexdigest()[:8]}"
 
 
 def billing_of(model: Model) -> Usage | None:

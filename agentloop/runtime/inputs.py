@@ -9,7 +9,7 @@ from agentloop.core.answers import observe, unique_ids
 from agentloop.core.log import Log
 from agentloop.core.state import State
 from agentloop.data.errors import ConfigError, NoSessionError, PauseError, StoreError
-from agentloop.data.events import Configured, Decided, RunStarted
+from agentloop.data.events import Configured, Decided, RunStarted, begins_run
 from agentloop.data.jsontext import dumps
 from agentloop.data.messages import (
     AssistantMessage,
@@ -113,7 +113,7 @@ def require_deps(log: Log, deps: Any) -> None:
 
 def require_prompt(log: Log, session: str, opening: tuple[Message, ...]) -> None:
     """Raise unless the session's latest run began with these messages, as they would be stored."""
-    starts = [e for e in log.entries if isinstance(e, RunStarted) and not (e.resumed or e.parent)]
+    starts = [entry for entry in log.entries if begins_run(entry)]
     if not starts or dumps(starts[-1].messages) != dumps(opening):
         raise StoreError(
             f"The session {session!r} is for another prompt. Use a new key, or delete the session."

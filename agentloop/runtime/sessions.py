@@ -6,7 +6,7 @@ from agentloop.core.answers import observe
 from agentloop.core.log import Log
 from agentloop.core.state import Status
 from agentloop.data.errors import ConfigError, NoSessionError, StoreError
-from agentloop.data.events import Forked, RunEnded, RunStarted, Snapshot
+from agentloop.data.events import Forked, RunEnded, Snapshot, begins_run
 from agentloop.data.messages import Message, UserMessage
 from agentloop.data.usage import Usage
 from agentloop.runtime.inputs import check_name
@@ -65,11 +65,7 @@ def forked(
     """
     entries = source.entries
     seeded: tuple[Message, ...] = ()
-    starts = [
-        (position, entry)
-        for position, entry in enumerate(entries)
-        if isinstance(entry, RunStarted) and not (entry.resumed or entry.parent)
-    ]
+    starts = [(position, entry) for position, entry in enumerate(entries) if begins_run(entry)]
     if before_run is not None:
         runs = earlier_runs + len(starts)
         if type(before_run) is not int or not earlier_runs < before_run <= runs + 1:

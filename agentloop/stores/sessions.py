@@ -82,7 +82,7 @@ async def open_log(store: Store, session: str, stop: int | None = None) -> Log:
             if lines and text:
                 with suppress(StoreError):  # the log is the truth, and has the last word on damage
                     log = await _parsed(store, session, lines, text)
-                    if any(map(_begins_run, log.entries)):
+                    if any(map(events.begins_run, log.entries)):
                         return log
     return await read_log(store, session, stop)
 
@@ -110,10 +110,6 @@ def supports(store: Store, method: str) -> bool:
         if vars(each).keys() & {"read", "write"} and not each.__module__.startswith(__package__):
             break
     return False
-
-
-def _begins_run(entry: Entry) -> bool:
-    return isinstance(entry, events.RunStarted) and not (entry.resumed or entry.parent)
 
 
 def _has_snapshots(store: Store) -> bool:

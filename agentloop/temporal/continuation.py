@@ -7,7 +7,7 @@ from temporalio.service import RPCError, RPCStatusCode
 
 from agentloop.core.log import Log
 from agentloop.data.errors import StoreError, ToolError
-from agentloop.data.events import Entry, RunStarted, Snapshot
+from agentloop.data.events import Entry, Snapshot, begins_run
 from agentloop.data.history import every_message
 from agentloop.data.jsontext import dumps
 from agentloop.data.messages import Message, Text, ToolResult, UserMessage
@@ -41,11 +41,7 @@ def carried(log: Log) -> Snapshot:
 
 def run_starts(log: Log) -> list[int]:
     """The position of each run's start, but for resumes."""
-    return [
-        position
-        for position, entry in enumerate(log.entries, log.first)
-        if isinstance(entry, RunStarted) and not (entry.resumed or entry.parent)
-    ]
+    return [position for position, entry in enumerate(log.entries, log.first) if begins_run(entry)]
 
 
 async def previous(mirror: Mirror, mirror_of: MirrorOf) -> Mirror:

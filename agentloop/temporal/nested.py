@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from agentloop.code.calls import Diverged, ScriptCalls
 from agentloop.code.tool import ScriptOutput, script_result
-from agentloop.core.answers import UNKNOWN
+from agentloop.core.answers import timed_out
 from agentloop.core.effects import Job, Paused, Scope
 from agentloop.data.errors import AgentError
 from agentloop.data.events import ToolFinished
@@ -29,10 +29,7 @@ async def run_nested(effects: "Effects", job: Job, scope: Scope) -> ToolFinished
         async with asyncio.timeout(entered.timeout):
             result = await (_sub_agent if entered.agent else _script)(effects, job, scope, entered)
     except TimeoutError:
-        why = f"it timed out after {entered.timeout:g} seconds"
-        result = ToolResult("", "", (), "unknown", UNKNOWN.format(why=why))
-        if job.plan.read_only:
-            result = ToolResult("", "", (), "timeout", f"Error: {why}.")
+        result = timed_out(call, entered.timeout, job.plan.read_only)
     pinned = entered.pinned and not result.is_error
     result = replace(result, call_id=call.id, name=call.name, pinned=pinned)
     return ToolFinished(result, 1, entered.max_tokens)

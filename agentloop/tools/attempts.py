@@ -12,7 +12,7 @@ from collections.abc import Awaitable, Callable, Coroutine, Generator
 from dataclasses import replace
 from typing import Any
 
-from agentloop.core.answers import UNKNOWN
+from agentloop.core.answers import UNKNOWN, timed_out
 from agentloop.core.effects import Paused
 from agentloop.data.errors import HarnessToolError, ToolError
 from agentloop.data.jsontext import dumps
@@ -83,10 +83,7 @@ class Attempts:
         if self._tool.policy.nested:
             await self._stop(worker)
         worker.cancel()
-        why = f"it timed out after {timeout:g} seconds"
-        if self._tool.policy.read_only:
-            return self._result("timeout", notice=f"Error: {why}.")
-        return self._result("unknown", notice=UNKNOWN.format(why=why))
+        return timed_out(self._call, timeout, self._tool.policy.read_only)
 
     async def _stop(self, worker: asyncio.Task[ToolResult | None]) -> None:
         """Cancel the work. A thread cannot be, so it gets a moment to finish with its result."""

@@ -143,8 +143,14 @@ class LocalExecutor:
             logger.error("Checking a call of the tool %s raised", call.name, exc_info=error)
             why = f"Not run: checking its arguments raised {type(error).__name__}."
         read_only, provisional = tool.policy.read_only, call.broken is None
-        plan = Plan(call, read_only, alone=self.serial, problem=why, provisional=provisional)
-        return replace(plan, repeatable=tool.policy.repeatable)
+        return Plan(
+            call,
+            read_only,
+            alone=self.serial,
+            problem=why,
+            provisional=provisional,
+            repeatable=tool.policy.repeatable,
+        )
 
     def _no_such_tool(self, name: str, offered: Collection[str] | None) -> str:
         if self.searches and offered != ():

@@ -27,10 +27,11 @@ from agentloop.stores.protocol import busy
 from agentloop.stores.sessions import StoreJournal, describe, open_log, read_log
 from agentloop.tools.definition import Tool
 from agentloop.tools.functions import return_hint
+from agentloop.tools.search import BUILTINS
 from agentloop.web.requests import Caller, ChatRequest, checked_id, front_end_tool
 from agentloop.web.view import Call, Turn, View
 
-_BUILT_IN = {"read_result", "search_tools", "call_tool"}
+_BUILT_IN = {"read_result", *BUILTINS}
 
 
 def own_tools(agent: Agent[Any, Any]) -> dict[str, Tool]:

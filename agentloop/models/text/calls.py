@@ -1,6 +1,5 @@
 """Turns a name and an input, as a model wrote them, into a call if their meaning is certain."""
 
-import hashlib
 import re
 from collections.abc import Iterable
 from contextlib import suppress
@@ -9,7 +8,7 @@ from typing import Any
 
 from agentloop.data.jsontext import loads
 from agentloop.data.messages import Json, ToolCall
-from agentloop.models.protocol import Request, ToolSpec
+from agentloop.models.protocol import Request, ToolSpec, name_suffix, plain_name
 from agentloop.models.text.literals import BACKSLASHES, read_arguments, read_value
 
 _NAME_KEYS = ("name", "action", "tool", "tool_name")
@@ -48,13 +47,13 @@ class Tools:
     @cached_property
     def written_names(self) -> dict[str, str]:
         """Each tool's name, by itself and by the plain spelling that the wires give it."""
-        plain = {re.sub(r"[^a-zA-Z0-9_-]", "_", name): name for name in self.schemas}
+        plain = {plain_name(name): name for name in self.schemas}
         return plain | {name: name for name in self.schemas}
 
     @cached_property
     def _digests(self) -> dict[str, str]:
         """The wires shorten a name that is long or not ASCII, and end it with a digest."""
-        return {f"_{hashlib.sha256(n.encode()).hexdigest()[:8]}": n for n in self.schemas}
+        return {name_suffix(name): name for name in self.schemas}
 
     def resolve(self, written: str) -> str | None:
         """The tool that is meant by `search`, `Search` or `use the search tool`."""

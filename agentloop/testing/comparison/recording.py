@@ -93,7 +93,7 @@ def from_entries(name: str, entries: Sequence[Entry]) -> Recording:
             recording.calls.append(recorded)
 
     for entry in entries:
-        if isinstance(entry, events.RunStarted) and not (entry.resumed or entry.parent):
+        if events.begins_run(entry):
             messages = (*history(log), *entry.messages)
             recording.runs.append(RecordedRun(len(recording.runs) + 1, messages, entry.at))
         elif isinstance(entry, events.Forked):
