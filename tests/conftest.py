@@ -1,5 +1,7 @@
+import gc
 import os
 import shutil
+import sys
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -11,6 +13,30 @@ from tests.spans import spans  # noqa: F401
 
 os.environ["LITELLM_OFFLINE_MODE"] = "true"
 os.environ["LITELLM_LOCAL_MODEL_COST_MAP"] = "True"
+
+# Hundreds of tests start a Python process. With no cached bytecode, each compiles the package anew.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+sys.dont_write_bytecode = False
+
+# The SDKs make a million objects that live for ever, which the collector would search many times.
+gc.set_threshold(100_000)
+
+MAX_WORKERS = 8
+
+
+def pytest_xdist_auto_num_workers(config):
+    """A worker takes seconds to start, so only a run of the whole suite has any."""
+    whole = all(Path(__file__).is_relative_to(Path(each).resolve()) for each in config.args)
+    if not whole or any(config.getoption(name, None) for name in ("keyword", "markexpr", "lf")):
+        return 0
+    return min((os.cpu_count() or 1) + 1, MAX_WORKERS)  # one more, as tests also wait
+
+
+@pytest.fixture(scope="module", autouse=True)
+def frozen_heap():
+    """Leave what earlier files loaded out of every later collection."""
+    gc.collect()
+    gc.freeze()
 
 
 @pytest.fixture(autouse=True)
