@@ -1,6 +1,6 @@
 """`Agent`: a configuration, and the ways to run it."""
 
-from collections.abc import AsyncGenerator, Iterable, Mapping, Sequence
+from collections.abc import AsyncGenerator, Awaitable, Callable, Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Any, Generic, Literal, TypedDict, Unpack
 
@@ -73,7 +73,7 @@ class Agent(Generic[OutputT, DepsT]):
     model: ModelLike | None = None
     _: KW_ONLY
     tools: Iterable[ToolLike] | None = ()
-    instructions: Instructions = ""
+    instructions: Instructions | Callable[[], str | Awaitable[str]] = ""
     output: TypeForm[OutputT] = str  # type: ignore[assignment]
     mode: Literal["native", "react"] | None = None
     parallel_tool_calls: bool = True
@@ -251,6 +251,12 @@ class Agent(Generic[OutputT, DepsT]):
         model: ModelLike | None = None,
         deps: Any = None,
     ) -> Run:
+        if not isinstance(decisions, Mapping | None):
+            raise PauseError("Give a decision for each pending call's id: {call.id: True, ...}.")
+        if not isinstance(paused, Result | str):
+            raise PauseError(
+                f"resume takes a paused Result or a session's name, not a {type(paused).__name__}."
+            )
         if isinstance(paused, str):
             return Run(self.spec, (), decisions, paused, model, deps)
         if paused.pause is None:

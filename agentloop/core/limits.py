@@ -36,7 +36,8 @@ class Limits:
         """Raise if the run may not ask the model again, unless it has a last step to answer in."""
         if state.is_last_step:
             return None
-        if state.problem and state.corrections >= MAX_CORRECTIONS:
+        may_correct = state.corrections < MAX_CORRECTIONS
+        if state.problem and not (may_correct or state.limit):
             raise errors.OutputError(
                 f"The model's reply was still unusable after {MAX_CORRECTIONS} corrections. "
                 f"The last was: {state.problem}",
@@ -51,8 +52,10 @@ class Limits:
         reached = [(each, error) for each, run in self.outer if (error := each.spent(run))]
         if error := self._too_many_steps(state) or self.spent(state):
             reached.append((self, error))
+        # The last step is given again only to correct its reply, or to answer a new message.
+        is_used_up = state.limit and not (may_correct if state.problem else state.inbox)
         for limits, error in reached:
-            if state.limit or "raise" in (self.at_limit, limits.at_limit):
+            if is_used_up or "raise" in (self.at_limit, limits.at_limit):
                 raise error
         if not reached:
             return None

@@ -10,7 +10,7 @@ import os
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 from agentloop.data.jsontext import excess, loads, mend, mend_all
 from agentloop.data.usage import Usage
@@ -44,7 +44,11 @@ class Text:
 
     text: str
     commentary: bool = False
-    """In a reply: said along the way, and left out of `output`. In a result: agentloop's words."""
+    """Said about an answer or a result, and no part of it.
+
+    A model's remarks along the way are left out of `output`. agentloop's own words in a result
+    are left out when replay compares it.
+    """
     private: Json | None = None
     citations: tuple[Citation, ...] = ()
     type: Literal["text"] = field(default="text", repr=False)
@@ -78,7 +82,9 @@ class Media:
     def from_path(cls, path: str | os.PathLike[str]) -> "Media":
         """Media from a file, whose extension gives its type."""
         file = Path(path)
-        media_type = mimetypes.guess_type(file.name)[0] or "application/octet-stream"
+        media_type, compression = mimetypes.guess_type(file.name)
+        if compression or not media_type:  # a .csv.gz is no text
+            media_type = "application/octet-stream"
         return cls.from_bytes(file.read_bytes(), media_type, mend(file.name))
 
 
@@ -154,11 +160,25 @@ class Opaque:
 
 Content = Text | Media
 Part = Text | Media | Reasoning | ToolCall | Opaque
+_PART_TYPES = frozenset(get_args(Part))
 
 
 def text_of(parts: tuple[Part, ...], separator: str = "\n") -> str:
     """The visible text among some parts."""
     return separator.join([part.text for part in parts if isinstance(part, Text)])
+
+
+def _check_content(message: "Message") -> None:
+    """A message that is made by hand may be given plain text, or a list with text in it."""
+    given: Any = message.content
+    if type(given) is tuple and _PART_TYPES.issuperset(map(type, given)):
+        return
+    items = given if isinstance(given, list | tuple) else [given]
+    parts = tuple(Text(item) if isinstance(item, str) else item for item in items)
+    for part in parts:
+        if not isinstance(part, Part):
+            raise TypeError(f"A message holds text and Media, not a {type(part).__name__}.")
+    object.__setattr__(message, "content", parts)
 
 
 @dataclass(frozen=True, slots=True)
@@ -172,6 +192,9 @@ class UserMessage:
     metadata: Json | None = field(default=None, repr=False, compare=False, kw_only=True)
     """The application's own, such as the id that a chat gave it. It is kept, and never sent."""
     role: Literal["user"] = field(default="user", repr=False)
+
+    def __post_init__(self) -> None:
+        _check_content(self)
 
     @property
     def text(self) -> str:
@@ -211,6 +234,9 @@ class AssistantMessage:
     origin: Origin | None = None
     usage: Usage | None = None
     role: Literal["assistant"] = field(default="assistant", repr=False)
+
+    def __post_init__(self) -> None:
+        _check_content(self)
 
     @property
     def text(self) -> str:
@@ -255,6 +281,9 @@ class ToolResult:
     """The latest such result of each tool survives compaction."""
     role: Literal["tool"] = field(default="tool", repr=False)
 
+    def __post_init__(self) -> None:
+        _check_content(self)
+
     @property
     def value(self) -> Any:
         """All that the tool returned: its text, or its data as plain lists and dicts."""
@@ -274,6 +303,9 @@ class ToolResult:
     @property
     def text(self) -> str:
         return text_of(self.parts)
+
+    def __str__(self) -> str:
+        return self.text
 
 
 Message = UserMessage | AssistantMessage | ToolResult

@@ -11,7 +11,8 @@ import pydantic
 
 from agentloop.data.errors import ConfigError, OutputError
 from agentloop.data.jsontext import dumps, loads
-from agentloop.tools.parameters import Invalid, Untitled
+from agentloop.tools.misreadings import Misreadings
+from agentloop.tools.parameters import Invalid, Untitled, for_pydantic
 
 _FENCED = re.compile(r"^```\w*[ \t\r]*\n(.*?)^```", re.DOTALL | re.MULTILINE)
 _EXAMPLE = re.compile(r"\b(?:example|e\.g|would|cannot|can['’]t|unable)\b|例如|示例|无法", re.I)
@@ -21,12 +22,15 @@ class Output:
     """The type of an agent's answers."""
 
     def __init__(self, kind: Any) -> None:
+        if isinstance(kind, dict):
+            raise ConfigError("output takes a type, such as a pydantic model, and no JSON Schema.")
         try:
-            self._adapter = pydantic.TypeAdapter(kind)
+            self._adapter = pydantic.TypeAdapter(for_pydantic(kind, {}))
             self.schema = self._adapter.json_schema(schema_generator=Untitled)
         except (pydantic.PydanticUserError, NameError) as error:
             reason = str(error).splitlines()[0]
             raise ConfigError(f"output must be a type that pydantic validates: {reason}") from error
+        self._misreadings = Misreadings(self.schema)
         self.guidance = (
             "When you have all that you need, give your final answer as JSON and nothing else. "
             f"It must fit this JSON Schema: {dumps(self.schema).decode()}"
@@ -34,19 +38,28 @@ class Output:
 
     def parse(self, text: str) -> Any:
         """The answer in a reply's text, or `Invalid`."""
+        found = self._json_in(text)
         try:
-            candidates = _candidates(text.strip(), self.schema.get("type") == "string")
-            return self._adapter.validate_json(next(filter(_is_json, candidates)))
+            answer = self._adapter.validate_json(found)
         except pydantic.ValidationError as error:
             raise Invalid.from_pydantic(error) from None
+        validate = self._adapter.validate_json
+        if faults := self._misreadings.find(loads(found), lambda v: validate(dumps(v)), answer):
+            raise Invalid(faults)
+        return answer
 
     def parse_stored(self, text: str) -> Any:
         """The answer of a run that has ended, which the model can no longer correct."""
         try:
-            return self.parse(text)
-        except Invalid as error:
-            message = f"The session's answer does not fit this agent's output type: {error}."
+            return self._adapter.validate_json(self._json_in(text))
+        except pydantic.ValidationError as error:
+            why = Invalid.from_pydantic(error)
+            message = f"The session's answer does not fit this agent's output type: {why}."
             raise OutputError(message, partial=text) from None
+
+    def _json_in(self, text: str) -> str:
+        wants_text = self.schema.get("type") == "string"
+        return next(filter(_is_json, _candidates(text.strip(), wants_text)))
 
 
 def _candidates(text: str, wants_text: bool) -> Iterator[str]:
@@ -60,7 +73,7 @@ def _candidates(text: str, wants_text: bool) -> Iterator[str]:
     if fenced and '{"' not in prose and not _EXAMPLE.search(prose):
         yield fenced[1]
     # A list must stand on its own lines, or a footnote's "[1]" would pass for one.
-    if not wants_text and (start := re.search(r"\{|(?<![^\n])\[", text)):
+    if not wants_text and (start := re.search(r"\{(?!\})|(?<![^\n])\[", text)):
         end = text.rfind("}" if start[0] == "{" else "]") + 1
         alone = start[0] == "{" or not text[end:].partition("\n")[0].strip()
         if alone and not _EXAMPLE.search(text[: start.start()] + text[end:]):

@@ -2,10 +2,10 @@
 
 import inspect
 import os
-from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import astuple, dataclass, field, replace
 from types import UnionType
-from typing import TYPE_CHECKING, Any, Union, get_args, get_origin
+from typing import TYPE_CHECKING, Annotated, Any, Union, get_args, get_origin
 
 from typing_extensions import is_typeddict
 
@@ -18,7 +18,7 @@ from agentloop.models.protocol import Model, Settings
 from agentloop.models.text import reading_text
 from agentloop.stores import Store
 from agentloop.stores.opening import as_store
-from agentloop.tools.context import Context
+from agentloop.tools.context import Context, taking_context
 from agentloop.tools.definition import Tool, Toolset, by_name, gather_tools
 from agentloop.tools.middleware import Middleware
 from agentloop.tools.read_result import read_result_tool
@@ -30,6 +30,10 @@ if TYPE_CHECKING:
 ModelLike = str | Model | Sequence[str | Model]
 Instructions = str | Callable[[Context], str | Awaitable[str]]
 UNNAMED = "agent"
+_SAME_NAME = (
+    "Two different agents are named {0}, and a hand-off finds its agent by name. Rename one, or "
+    'refer to the other with handoff("{0}").'
+)
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -68,7 +72,7 @@ class Spec:
             raise ConfigError("Decorate middleware with @model_middleware or @tool_middleware.")
         _is_react(agent.mode)
         tools = gather_tools([() if agent.tools is None else agent.tools])
-        by_name(item for item in tools if isinstance(item, Tool))
+        plain = list(by_name(item for item in tools if isinstance(item, Tool)).values())
         budget = _built(Budget, agent.budget)
         for limit in astuple(budget) if budget else ():
             if limit is not None and not (isinstance(limit, int | float) and limit >= 0):
@@ -77,7 +81,14 @@ class Spec:
             raise ConfigError(f'at_limit must be "raise" or "answer", not {agent.at_limit!r}.')
         if not (agent.tool_search in ("auto", True, False) or callable(agent.tool_search)):
             raise ConfigError('tool_search must be "auto", True, False or a ranking function.')
-        plain = [item for item in tools if isinstance(item, Tool)]
+        if agent.parallel_tool_calls not in (True, False):
+            raise ConfigError("parallel_tool_calls must be True or False.")
+        if not isinstance(agent.name, str):
+            raise ConfigError(f"An agent's name must be text, not {agent.name!r}.")
+        if isinstance(agent.deps_type, str) or not isinstance(agent.deps_type, Hashable):
+            raise ConfigError("deps_type must be a type. Its value goes in run(deps=...).")
+        if any(item.policy.handoff == agent.name and _agent_behind(item) for item in plain):
+            raise ConfigError(_SAME_NAME.format(agent.name))
         deps_types = {t: n for item in plain for t, n in _deps_types(item).items()}
         deps_types |= {} if agent.deps_type is None else {agent.deps_type: agent.name}
         # Both are slow the first time, and a run would hold the event loop for them.
@@ -86,7 +97,7 @@ class Spec:
         if hasattr(agent.model, "respond") and hasattr(agent.model, "name"):
             reading_text(agent.model)
         output = None
-        if agent.output is not str:
+        if agent.output not in (str, None):
             from agentloop.runtime.output import Output  # pydantic is slow to import
 
             output = Output(agent.output)
@@ -94,7 +105,7 @@ class Spec:
             agent.name,
             agent.model,
             agent.mode,
-            agent.instructions,
+            _instructions(agent.instructions),
             tools,
             output,
             agent.parallel_tool_calls,
@@ -151,6 +162,23 @@ class Spec:
         return models[0] if len(models) == 1 else Fallback(models, self.resting)
 
 
+def _instructions(given: Any) -> Instructions:
+    def checked(text: Any) -> str:
+        if not isinstance(text, str | None):
+            raise ConfigError(f"instructions must be one string, not a {type(text).__name__}.")
+        return text or ""
+
+    if not callable(given):
+        return checked(given)
+    function = taking_context(given, "instructions, if not text,")
+
+    async def instructions(context: Context) -> str:
+        text = function(context)
+        return checked((await text if inspect.isawaitable(text) else text) or None)
+
+    return instructions
+
+
 def _agent_behind(tool: Tool) -> Spec | None:
     is_ours = tool.policy.nested or tool.policy.handoff
     spec = getattr(tool.unwrapped().function, "agent", None) if is_ours else None
@@ -168,10 +196,7 @@ def reachable(tools: Iterable[Tool], called: str) -> dict[str, Spec]:
     for target in (_agent_behind(tool) for tool in tools if tool.policy.handoff):
         for spec in (target, *target.handoffs.values()) if target else ():
             if spec.name != called and found.setdefault(spec.name, spec) is not spec:
-                raise ConfigError(
-                    f"Two different agents are named {spec.name}, and a hand-off finds its agent "
-                    f'by name. Rename one, or refer to the other with handoff("{spec.name}").'
-                )
+                raise ConfigError(_SAME_NAME.format(spec.name))
     return found
 
 
@@ -186,6 +211,10 @@ def _is_instance(value: Any, kind: Any) -> bool:
     origin = get_origin(kind)
     if origin in (Union, UnionType):
         return any(_is_instance(value, each) for each in get_args(kind))
+    if origin is Annotated:
+        return _is_instance(value, get_args(kind)[0])
+    if kind is Any or (kind is float and type(value) is int):
+        return True
     try:
         return isinstance(value, dict if is_typeddict(kind) else origin or kind)
     except TypeError:  # such as a protocol, which only a type checker can judge

@@ -6,6 +6,7 @@ from typing import Any
 from agentloop.core.answers import writes_made
 from agentloop.core.effects import Paused
 from agentloop.core.state import State
+from agentloop.data.errors import HarnessToolError
 from agentloop.data.messages import Text, ToolCall, ToolResult
 from agentloop.models.protocol import filled
 from agentloop.runtime.inputs import opening
@@ -33,14 +34,15 @@ class SubAgent:
         assert ctx.scope is not None
         log = ctx.scope.log.child(ctx.call_id, spec.name)
         if not prompt.strip():
-            return EMPTY_PROMPT
+            raise HarnessToolError(EMPTY_PROMPT.text)
         messages = () if log.state.messages else opening(prompt, None)
         run = Run(spec, messages, None, ctx.session, None, ctx.deps, log, None, ctx.inherited)
         try:
             result = await run.carry_out()
         except Exception as error:
             logger.exception("The sub-agent %s failed", spec.name)
-            return stopped(spec.name, error, log.state)
+            # Raised, as any tool's failure is, so that middleware cannot take it for an answer.
+            raise HarnessToolError(stopped(spec.name, error, log.state).text) from None
         if result.status == "paused":
             raise Paused
         return answer_of(spec.name, result)

@@ -17,7 +17,7 @@ from agentloop.runtime.bind import executor_inside, opened_on
 from agentloop.runtime.decisions import Decision, ExecutorAt, checked
 from agentloop.runtime.result import PendingCall, pending_calls
 from agentloop.tools.context import Context
-from agentloop.tools.definition import ToolLike, by_name, gather_tools, open_tools
+from agentloop.tools.definition import Tool, ToolLike, by_name, gather_tools, open_tools
 from agentloop.tools.executor import LocalExecutor
 from agentloop.tools.locks import Slots
 from agentloop.tools.threads import run_blocking
@@ -46,6 +46,8 @@ class Toolbox:
         approve: Decide | None = None,
     ) -> None:
         self._tools, self._max_concurrency = gather_tools([tools]), max_concurrency
+        if any(isinstance(item, Tool) and item.policy.handoff for item in self._tools):
+            raise ConfigError("A Toolbox has no conversation to hand over. Use as_tool instead.")
         self._approve: Decide = approve or _deny
         self._unknown_writes: dict[str, str | None] = {}
 

@@ -1,10 +1,15 @@
 """What tools, middleware and instructions are told about the run they are in."""
 
-from contextlib import ExitStack
+import copy
+import inspect
+from collections.abc import Callable
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Generic
 
 from typing_extensions import TypeVar
+
+from agentloop.data.errors import ConfigError
 
 if TYPE_CHECKING:
     from agentloop.core.effects import Answered, Scope
@@ -40,7 +45,6 @@ class Context(Generic[Deps]):
     scope: "Scope | None" = field(default=None, repr=False, compare=False)
     """For agentloop's own tools, which work inside the run."""
     inherited: Inherited | None = field(default=None, repr=False, compare=False)
-
     hidden_tools: tuple[str, ...] = field(default=(), repr=False, compare=False)
     """For `search_tools`, those that it must not give."""
     answered: "Answered | None" = field(default=None, repr=False, compare=False)
@@ -49,4 +53,17 @@ class Context(Generic[Deps]):
     def progress(self, value: Any) -> None:
         """From a tool, sync or async: give the run's stream a `ToolProgress` event."""
         if self.scope:
+            with suppress(Exception):  # the tool may change the value before the event is read
+                value = copy.deepcopy(value)
             self.scope.progress(value)
+
+
+def taking_context(function: Callable[..., Any], what: str) -> Callable[[Context], Any]:
+    """A user's function of `ctx`, which may leave that parameter out."""
+    with suppress(TypeError, ValueError):
+        signature = inspect.signature(function)
+        if not signature.parameters:
+            return lambda context: function()
+        signature.bind(None)
+        return function
+    raise ConfigError(f"{what} must be a function of ctx.")

@@ -4,9 +4,9 @@ import copy
 import functools
 import inspect
 import types
-from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
-from contextlib import AbstractAsyncContextManager, AsyncExitStack
-from dataclasses import asdict, dataclass, fields
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, suppress
+from dataclasses import dataclass, fields
 from typing import Any, Generic, Protocol, TypedDict, Unpack, overload, runtime_checkable
 
 from typing_extensions import ParamSpec, TypeVar
@@ -16,14 +16,14 @@ from agentloop.data.jsontext import dumps
 from agentloop.data.messages import Json
 from agentloop.data.usage import estimate_tokens
 from agentloop.models.protocol import ToolSpec
-from agentloop.tools.context import Context
+from agentloop.tools.context import Context, taking_context
 from agentloop.tools.locks import Pool
 
 P = ParamSpec("P", default=...)
 R = TypeVar("R", default=Any)
 
 Approval = bool | Callable[..., bool | Awaitable[bool]]
-Enabled = Callable[[Context], bool | Awaitable[bool]]
+Enabled = Callable[..., bool | Awaitable[bool]]
 
 DEFAULT_TIMEOUT = 120.0
 DEFAULT_RESULT_TOKENS = 25_000
@@ -52,6 +52,9 @@ class Policy:
     """For a script, the tools that it calls."""
     handoff: str = ""
     """For a hand-off, the agent that it passes the conversation to."""
+
+
+_SWITCHES = {each.name for each in fields(Policy) if each.type in (bool, bool | None)}
 
 
 class Options(TypedDict, total=False):
@@ -86,8 +89,8 @@ class Tool(Generic[P, R]):
             function = function.__func__
         if not callable(function):
             raise ConfigError(
-                f"A tool must be a function, not a {type(function).__name__}. "
-                "For a JSON definition, use Tool.from_schema(definition, function)."
+                f"A tool must be a function, not a {type(function).__name__}. For a JSON "
+                "definition, use Tool.from_schema. For an agent, use its as_tool or as_handoff."
             )
         if inner := _tool_inside(function):
             if inner.spec.declared and "description" in options:
@@ -124,6 +127,9 @@ class Tool(Generic[P, R]):
             self._positional = []
         self.keys_of = self._rule("resource_key", self.policy.resource_key)
         self.needs_approval = self._rule("approval", self.policy.approval)
+        if self.policy.external:
+            with suppress(NameError):  # now, while a local type can still be found
+                _ = self.returns
 
     @property
     def name(self) -> str:
@@ -135,9 +141,23 @@ class Tool(Generic[P, R]):
         spec = self.spec
         return estimate_tokens(spec.name + spec.description + dumps(spec.parameters).decode())
 
+    @functools.cached_property
+    def returns(self) -> Any:
+        """The type that its function says it returns, in a form that pydantic takes."""
+        from agentloop.tools import functions, parameters
+
+        return parameters.for_pydantic(functions.return_hint(self.function), {})
+
     async def is_enabled(self, context: Context) -> bool:
         verdict = self.policy.enabled(context) if self.policy.enabled else True
-        return bool(await verdict if inspect.isawaitable(verdict) else verdict)
+        while inspect.isawaitable(verdict):
+            verdict = await verdict
+        if callable(verdict) or isinstance(verdict, Iterator):  # which would always count as true
+            raise ConfigError(
+                f"The enabled of the tool {self.name} gave a {type(verdict).__name__}, and must "
+                "give True or False. Is a call's () missing?"
+            )
+        return bool(verdict)
 
     def unwrapped(self) -> "Tool":
         """The tool under any other tools, decorators and partials."""
@@ -197,27 +217,37 @@ class Tool(Generic[P, R]):
             return lambda arguments, context: rule
         if inspect.iscoroutinefunction(rule) and option != "approval":
             raise ConfigError(f"The {option} of the tool {self.name} must not be async.")
-        names, context_name = self.parameters.names, self.parameters.context_name or "ctx"
+        from agentloop.tools.functions import bound_arguments
+
+        fixed = bound_arguments(self.function)
+        names = [*self.parameters.names, *fixed]
+        contexts = {"ctx", self.parameters.context_name or "ctx"} - set(names)
         wanted = inspect.signature(rule).parameters.values()
-        takes_all = any(parameter.kind is parameter.VAR_KEYWORD for parameter in wanted)
-        defaults = self.stated_defaults | {
-            item.name: item.default for item in self._declared if item.default is not item.empty
-        }
-        chosen = []
-        for parameter in wanted:
-            if parameter.name in (*names, context_name):
-                chosen.append(parameter.name)
-            elif parameter.default is parameter.empty and parameter.kind != parameter.VAR_KEYWORD:
+        takes_all = any(each.kind is each.VAR_KEYWORD for each in wanted)
+        named = [each for each in wanted if each.kind is not each.VAR_KEYWORD]
+        for each in named:
+            if each.default is each.empty and each.name not in (*names, *contexts):
                 raise ConfigError(
-                    f"The {option} of the tool {self.name} asks for {parameter.name!r}, "
+                    f"The {option} of the tool {self.name} asks for {each.name!r}, "
                     f"but the tool's arguments are: {', '.join(names) or 'none'}."
                 )
+        defaults = {name: item for name, item in self.stated_defaults.items() if item is not None}
+        defaults |= {
+            p.name: p.default
+            for p in self._declared
+            if p.name in names and p.default is not p.empty
+        }
+        chosen = [each.name for each in named if each.name in (*names, *contexts)]
+        own = {each.name for each in named} - set(chosen)
 
         def apply(arguments: Json, context: Context) -> Any:
-            known = defaults | arguments
-            if context_name not in names:
-                known[context_name] = context
-            return rule(**(arguments if takes_all else {}) | {n: known.get(n) for n in chosen})
+            if not own.isdisjoint(arguments):
+                # The tool's **kwargs has one of the rule's own names, as in `limit=100`. It may
+                # be meant for the rule, or not: ask for approval, and touch everything.
+                return True if option == "approval" else None
+            known = defaults | arguments | fixed
+            given = known | dict.fromkeys(contexts, context)
+            return rule(**(known if takes_all else {}) | {n: given.get(n) for n in chosen})
 
         return apply
 
@@ -245,20 +275,26 @@ def _options_of(tool: Tool) -> Json:
 
 
 def _policy(name: str, options: Json) -> Policy:
-    if unknown := options.keys() - asdict(Policy()).keys():
+    if unknown := options.keys() - {each.name for each in fields(Policy)}:
         raise ConfigError(f"The tool {name} has an unknown option: {', '.join(sorted(unknown))}.")
+    for option in options.keys() & _SWITCHES:
+        if options[option] not in (True, False, None):  # a function or "false" would count as true
+            raise ConfigError(f"The {option} of the tool {name} must be True or False.")
+    if (enabled := options.get("enabled")) is not None:
+        options["enabled"] = taking_context(enabled, f"The enabled of the tool {name}")
     policy = Policy(**options)
+    if not isinstance(policy.pool, Pool | None):
+        raise ConfigError(f"The pool of the tool {name} must be a Pool, such as Pool(4).")
     if policy.nested and policy.pool:
         raise ConfigError(f"{name} holds no pool slot itself. Give the pool to the tools it calls.")
-    if not (policy.enabled is None or callable(policy.enabled)):
-        raise ConfigError(f"The enabled of the tool {name} must be a function of ctx.")
     if policy.external and policy.nested:
         raise ConfigError(f"{name} makes calls of its own, so it cannot be external.")
     if handoffs := [each.name for each in (policy.inner or {}).values() if each.policy.handoff]:
         raise ConfigError(f"A script cannot hand over. Give {handoffs[0]} to the agent itself.")
     for option in ("timeout", "max_result_tokens"):
-        if (value := getattr(policy, option)) is not None and value <= 0:
-            raise ConfigError(f"The {option} of the tool {name} must be above 0, or None.")
+        value = getattr(policy, option)
+        if not (value is None or (isinstance(value, int | float) and value > 0)):
+            raise ConfigError(f"The {option} of the tool {name} must be a number above 0, or None.")
     return policy
 
 

@@ -34,10 +34,15 @@ def layers(function: Any) -> Iterator[Any]:
             function = getattr(function, "__func__", None) or getattr(function, "__wrapped__", None)
 
 
-def bound_names(function: Callable[..., Any]) -> set[str]:
-    """What the application bound, such as a user's id, is not the model's to override."""
-    partials = (layer for layer in layers(function) if isinstance(layer, functools.partial))
-    return {name for partial in partials for name in partial.keywords}
+def bound_arguments(function: Callable[..., Any]) -> Json:
+    """What partials have bound, such as a user's id. It is not the model's to override."""
+    bound: Json = {}
+    for layer in layers(function):
+        if isinstance(layer, functools.partial):
+            declared = parameters_of(layer.func).values() if layer.args else ()
+            names = [each.name for each in declared if each.kind < each.VAR_POSITIONAL]
+            bound = dict(zip(names, layer.args, strict=False)) | layer.keywords | bound
+    return bound
 
 
 def parameters_of(function: Callable[..., Any]) -> dict[str, inspect.Parameter]:
@@ -56,7 +61,7 @@ def parameters_of(function: Callable[..., Any]) -> dict[str, inspect.Parameter]:
         own = inspect.signature(function, follow_wrapped=False, **lazily).parameters
         if own.keys() < declared.keys() and not function.__code__.co_flags & inspect.CO_VARKEYWORDS:
             declared = {name: declared[name] for name in own}
-    bound = bound_names(function)
+    bound = bound_arguments(function)
     return {name: item for name, item in declared.items() if name not in bound}
 
 
@@ -114,21 +119,19 @@ def _is_context(hint: Any) -> bool:
 
 def _evaluate(function: Callable[..., Any], evaluate: Callable[[Json], Any]) -> Any:
     """Call `evaluate` with the names that a type checker sees where the function is defined."""
-    inner = _innermost(function)
-    module = sys.modules.get(getattr(inner, "__module__", ""))
-    names = dict(getattr(inner, "__globals__", None) or getattr(module, "__dict__", {}))
-    names |= _enclosing_names(inner)
+    names = visible_names(function)
     while True:
         try:
             return evaluate(names)
         except NameError as error:
             if not error.name or error.name in names:
                 raise
-            names[error.name] = _late_name(function, module, error)
+            names[error.name] = _late_name(function, error)
 
 
-def _enclosing_names(inner: Any) -> Json:
-    """The variables of the functions that it is being defined in, and its type parameters."""
+def visible_names(function: Callable[..., Any]) -> Json:
+    """Its globals, the variables of the functions that it is being defined in, and its generics."""
+    inner = _innermost(function)
     qualified = getattr(inner, "__qualname__", "")
     names = {item.__name__: item for item in getattr(inner, "__type_params__", ())}
     frame = inspect.currentframe() if "." in qualified else None
@@ -139,16 +142,18 @@ def _enclosing_names(inner: Any) -> Json:
             in_function = frame.f_code.co_flags & inspect.CO_NEWLOCALS
             names = dict(frame.f_locals if in_function else types) | names
         frame = frame.f_back
-    return names
+    module = getattr(inspect.getmodule(inner), "__dict__", {})
+    return dict(getattr(inner, "__globals__", module)) | names
 
 
 def _is_function(value: Any) -> bool:
     return isinstance(value, property) or any(map(inspect.isroutine, layers(value)))
 
 
-def _late_name(function: Callable[..., Any], module: Any, error: NameError) -> Any:
+def _late_name(function: Callable[..., Any], error: NameError) -> Any:
     """A name from the method's class, or one that is imported only under `TYPE_CHECKING`."""
     name = str(error.name)
+    module: Any = inspect.getmodule(_innermost(function))
     for layer in layers(function):
         if hasattr(owner := getattr(layer, "__self__", layer), name):
             return getattr(owner, name)
@@ -167,7 +172,7 @@ def describe(function: Callable[..., Any]) -> tuple[str, dict[str, str]]:
     """A docstring's description of the function, and of each parameter. No prose is left out."""
     text = _docstring(function)
     doc = docstring_parser.parse(text)
-    names = parameters_of(function).keys() | bound_names(function)
+    names = parameters_of(function).keys() | bound_arguments(function).keys()
     params = [param for param in doc.params if param.arg_name.lstrip("*") in names]
     notes = {param.arg_name.lstrip("*"): param.description or "" for param in params}
     returns = (doc.returns and doc.returns.description) or ""

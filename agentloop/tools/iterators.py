@@ -12,7 +12,7 @@ from collections import deque
 from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Mapping, MappingView
 from datetime import datetime
 from itertools import chain
-from types import AsyncGeneratorType, GeneratorType
+from types import AsyncGeneratorType, CoroutineType, GeneratorType
 from typing import Any
 
 from agentloop.data.errors import HarnessToolError
@@ -23,10 +23,13 @@ MAX_BYTES = 256 * 2**20
 _SCALARS = frozenset([str, int, float, bool, bytes, type(None)])
 _SEQUENCES = (list, tuple, set, frozenset, deque)
 _LAZY = (Iterator, range, MappingView)
+_UNFINISHED = (*_LAZY, AsyncIterator, CoroutineType)
 
 
 def needs_reading(value: Any) -> bool:
     """Whether there is anything for a `Reader` to do, at any depth."""
+    if isinstance(value, CoroutineType):  # the call awaits it first
+        return False
     level, depth = [value], 0
     seen: set[int] = set()
     while kinds := set(map(type, level)) - _SCALARS:
@@ -34,7 +37,7 @@ def needs_reading(value: Any) -> bool:
         if kinds <= {dict, list, tuple} and (depth := depth + 1) <= 4:
             level = gc.get_referents(*level)
             continue
-        if any(issubclass(kind, (*_LAZY, AsyncIterator)) or _is_no_time(kind) for kind in kinds):
+        if any(issubclass(kind, _UNFINISHED) or _is_no_time(kind) for kind in kinds):
             return True
         boxes = {id(item): item for item in level if type(item) in kinds and id(item) not in seen}
         seen.update(boxes)
@@ -80,6 +83,9 @@ class Reader:
             finally:
                 if isinstance(value, GeneratorType):
                     value.close()
+        if isinstance(value, CoroutineType):
+            value.close()
+            raise TypeError(f"The result holds a call of {value.__name__} that was never awaited.")
         if isinstance(value, AsyncIterator):
             self.unread.append((value, []))
             return self.unread[-1][1]
@@ -90,7 +96,7 @@ class Reader:
         if needs_reading(fields := _fields(value)):
             value = copy.copy(value)
             for name, item in fields.items():
-                if needs_reading(item):
+                if needs_reading([item]):
                     object.__setattr__(value, name, self.read(item))
         else:
             self._bytes += sum(map(sys.getsizeof, fields.values()), sys.getsizeof(value, 0))

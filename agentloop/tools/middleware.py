@@ -1,11 +1,15 @@
 """The two extension points: around a model call, and around a tool call."""
 
 import functools
-from collections.abc import Awaitable, Callable, Sequence
+import inspect
+import logging
+from collections.abc import Awaitable, Callable, Coroutine, Sequence
 from dataclasses import dataclass
+from types import MethodType
 from typing import Any, TypeVar
 
-from agentloop.data.messages import AssistantMessage, ToolCall
+from agentloop.data.errors import ConfigError
+from agentloop.data.messages import AssistantMessage, ToolCall, ToolResult
 from agentloop.models.protocol import Request
 from agentloop.tools.context import Context
 
@@ -20,6 +24,15 @@ class Middleware:
 
     model: Around[Request, AssistantMessage] | None = None
     tool: Around[ToolCall, Any] | None = None
+
+    def __get__(self, instance: object, owner: type | None = None) -> "Middleware":
+        """Bind middleware that was declared on a method."""
+        return Middleware(_bound(self.model, instance), _bound(self.tool, instance))
+
+
+def _bound(function: Any, instance: object) -> Any:
+    is_method = function and next(iter(inspect.signature(function).parameters), "") == "self"
+    return MethodType(function, instance) if is_method and instance is not None else function
 
 
 def model_middleware(function: Around[Request, AssistantMessage]) -> Middleware:
@@ -42,12 +55,39 @@ def tool_middleware(function: Around[ToolCall, Any]) -> Middleware:
 def chain(
     layers: Sequence[Around[In, Out]], context: Context, inner: Callable[[In], Awaitable[Out]]
 ) -> Callable[[In], Awaitable[Out]]:
+    """`inner`, wrapped in the layers. The first is the outermost."""
     for layer in reversed(layers):
         inner = functools.partial(_through, layer, context, inner)
     return inner
 
 
-def _through(
+async def _through(
     layer: Around[In, Out], context: Context, inner: Callable[[In], Awaitable[Out]], value: In
-) -> Awaitable[Out]:
-    return layer(context, value, inner)
+) -> Any:
+    """Run one layer. A forgotten `await` or `return` in it must not pass for the tool's result."""
+    steps: list[Coroutine[Any, Any, Out]] = []
+    last: Out | None = None
+
+    async def step(value: In) -> Out:
+        nonlocal last
+        last = await inner(value)
+        return last
+
+    def proceed(value: In) -> Awaitable[Out]:
+        steps.append(step(value))
+        return steps[-1]
+
+    result: Any = layer(context, value, proceed)
+    while inspect.isawaitable(result):
+        result = await result
+    name = getattr(layer, "__name__", type(layer).__name__)
+    forgotten = [each for each in steps if inspect.getcoroutinestate(each) == inspect.CORO_CREATED]
+    for each in forgotten:
+        each.close()
+    if forgotten or (result is value and not steps):
+        raise ConfigError(f"The middleware {name} must `return await proceed(...)`.")
+    if result is None and last is not None and isinstance(value, ToolCall):
+        logging.getLogger("agentloop").error("The middleware %s returned nothing.", name)
+        outcome = last.outcome if isinstance(last, ToolResult) else "ok"
+        return ToolResult("", "", (), outcome, "It ran, but middleware dropped its result.")
+    return result

@@ -4,7 +4,8 @@ import contextlib
 import inspect
 import sys
 import typing
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Hashable, Iterable
+from types import GenericAlias
 from typing import Annotated, Any, Protocol
 
 import pydantic
@@ -16,12 +17,14 @@ from agentloop.data.errors import ConfigError
 from agentloop.data.jsontext import dumps, loads
 from agentloop.data.messages import Json
 from agentloop.tools.functions import (
-    bound_names,
+    bound_arguments,
     parameters_of,
     receiver_of,
     takes_context,
+    visible_names,
 )
 from agentloop.tools.functions import resolve_hint as resolve_hint
+from agentloop.tools.misreadings import Misreadings
 from agentloop.tools.schemas import branches, coerce, upgrade, validator_of
 
 _ABSENT = object()
@@ -76,18 +79,21 @@ def _notes(hint: Any) -> list[Any]:
     return [note for argument in typing.get_args(hint) for note in _notes(argument)]
 
 
-def _portable(hint: Any, made: dict[Any, Any]) -> Any:
-    """Before Python 3.12, pydantic takes only the `TypedDict` of typing_extensions."""
+def for_pydantic(hint: Any, made: dict[Any, Any]) -> Any:
+    """The same type in a form that pydantic checks whole. `made` holds those that are converted."""
+    if Iterable in (hint, typing.get_origin(hint)):  # it would be checked lazily, and read once
+        hint = GenericAlias(list, typing.get_args(hint) or Any)
+    # Before Python 3.12, pydantic takes only the `TypedDict` of typing_extensions.
     if typing.is_typeddict(hint) and sys.version_info < (3, 12):
         if hint not in made:
             made[hint] = twin = typing_extensions.TypedDict(hint.__name__, {})  # type: ignore[operator]
             fields = typing.get_type_hints(hint, include_extras=True)
-            twin.__annotations__ = {name: _portable(item, made) for name, item in fields.items()}
+            twin.__annotations__ = {name: for_pydantic(item, made) for name, item in fields.items()}
             for name in ("__required_keys__", "__optional_keys__", "__doc__", "__module__"):
                 setattr(twin, name, getattr(hint, name))
         return made[hint]
     old = typing.get_args(hint)
-    new = tuple(_portable(argument, made) for argument in old)
+    new = tuple(for_pydantic(argument, made) for argument in old)
     if new == old:
         return hint
     origin = typing.get_origin(hint)
@@ -96,6 +102,12 @@ def _portable(hint: Any, made: dict[Any, Any]) -> Any:
 
 def _declared(function: Callable[..., Any]) -> list[inspect.Parameter]:
     return list(parameters_of(function).values())[bool(receiver_of(function)) :]
+
+
+def _like(default: float) -> Any:
+    """The type of a parameter that has only a default: anything, but read as the default is."""
+    schema = {"type": "boolean" if isinstance(default, bool) else "number"}
+    return Annotated[Any, pydantic.AfterValidator(lambda value: coerce(value, schema))]
 
 
 def _refuse(names: Iterable[str]) -> None:
@@ -109,9 +121,11 @@ class TypedParameters:
     def __init__(self, function: Callable[..., Any], name: str, notes: dict[str, str]) -> None:
         self.context_name: str | None = None
         self.names: list[str] = []
-        self._bound = bound_names(function)
+        self._bound = bound_arguments(function).keys()
         self._descriptions: dict[str, str] = {}
         self._null_by_default: set[str] = set()
+        self._captured: Json = {}
+        """Defaults such as `cache=cache`, of which pydantic would give the function a copy."""
         try:
             self._model = self._build(function, notes)
             self.schema = self._model.model_json_schema(schema_generator=Untitled)
@@ -127,6 +141,7 @@ class TypedParameters:
                 f"{str(error).splitlines()[0]}"
             ) from error
         del self.schema["title"]
+        self._misreadings = Misreadings(self.schema)
         for key, item in self.schema["properties"].items():
             if key in self._descriptions:  # in pydantic's order, which is alphabetical
                 item["description"] = self._descriptions[key]
@@ -140,15 +155,19 @@ class TypedParameters:
         made: dict[Any, Any] = {}
         for parameter in _declared(function):
             name, default = parameter.name, parameter.default
-            if takes_context(function, parameter):
+            is_untyped = parameter.annotation is parameter.empty
+            if takes_context(function, parameter) or (is_untyped and name == "ctx"):
                 self.context_name = name
                 continue
-            if (
-                parameter.kind is parameter.VAR_POSITIONAL
-                and parameter.annotation is parameter.empty
-            ):
+            if is_untyped and parameter.kind is parameter.VAR_POSITIONAL:
                 raise TypeError(f"*{name} has no type. Does a decorator lack functools.wraps?")
-            hint = _portable(resolve_hint(function, parameter), made)
+            hint = for_pydantic(resolve_hint(function, parameter), made)
+            if is_untyped and type(default) in (bool, int, float):  # "false" would count as true
+                hint = _like(default)
+            if not isinstance(default, Hashable) and any(
+                default is each for each in visible_names(function).values()
+            ):
+                self._captured[name] = default
             if parameter.kind is parameter.VAR_POSITIONAL:
                 self._add(name, list[hint], [], notes)  # type: ignore[valid-type]
             elif parameter.kind is not parameter.VAR_KEYWORD:
@@ -200,11 +219,16 @@ class TypedParameters:
             checked = self._validate(arguments)
         except pydantic.ValidationError as error:
             raise Invalid.from_pydantic(error) from None
+        if faults := self._misreadings.find(arguments, self._validate, checked):
+            raise Invalid(faults)
         if checked.model_extra:
             _refuse(checked.model_extra.keys() & self._bound)
         values = map(checked.__dict__.__getitem__, self._fields)
         pairs = zip(self.names, values, strict=True)
-        return (checked.model_extra or {}) | {k: v for k, v in pairs if v is not _ABSENT}
+        bound = (checked.model_extra or {}) | {k: v for k, v in pairs if v is not _ABSENT}
+        for name in self._captured.keys() - arguments.keys() if self._captured else ():
+            bound[name] = self._captured[name]
+        return bound
 
 
 class SchemaParameters:
@@ -214,7 +238,7 @@ class SchemaParameters:
         import jsonschema
 
         self.schema: Json = {"type": "object", "properties": {}} | upgrade(loads(dumps(schema)))
-        self._bound = bound_names(function)
+        self._bound = bound_arguments(function).keys()
         for bound in self._bound & self.schema["properties"].keys():
             self.schema["properties"].pop(bound, None)
             self.schema["required"] = [n for n in self.schema.get("required", ()) if n != bound]

@@ -50,9 +50,9 @@ def upgrade(schema: Any) -> Any:
     if isinstance(new.get("required"), bool):  # draft 3 marks the property itself
         del new["required"]
     for key in _MAPS:
-        if isinstance(members := new.get(key), dict):
-            new[key] = {name: upgrade(item) for name, item in members.items()}
-            for name, item in members.items() if key == "properties" else ():
+        if isinstance(inner := new.get(key), dict):
+            new[key] = {name: upgrade(item) for name, item in inner.items()}
+            for name, item in inner.items() if key == "properties" else ():
                 if isinstance(item, dict) and item.get("required") is True:
                     new["required"] = list(dict.fromkeys([*new.get("required", ()), name]))
     new |= {key: upgrade(new[key]) for key in _SUBSCHEMAS if key in new}
@@ -132,7 +132,7 @@ def branches(schemas: list[Any], root: Json) -> list[Json]:
     return list(found.values())
 
 
-def coerce(arguments: Json, schema: Json) -> Any:
+def coerce(arguments: Any, schema: Json) -> Any:
     """The arguments, with each value of the wrong type read in the one way that fits.
 
     That is JSON inside a string, or a whole number where a string is wanted. Anything that would
@@ -153,9 +153,9 @@ def _coerce(value: Any, schemas: list[Any], root: Json) -> Any:
                 if _TYPES[type(parsed)] in types and not excess(parsed, 64):
                     value = parsed
     if isinstance(value, dict) and options:
-        return {key: _coerce(item, _members(options, key), root) for key, item in value.items()}
+        return {key: _coerce(item, members(options, key), root) for key, item in value.items()}
     if isinstance(value, list) and options:
-        return [_coerce(item, _members(options, at), root) for at, item in enumerate(value)]
+        return [_coerce(item, members(options, at), root) for at, item in enumerate(value)]
     return value
 
 
@@ -169,7 +169,7 @@ def _types_of(schema: Json) -> list[Any]:
     return [] if schema.keys() & {"$ref", *_CHOICES} else list(_TYPES.values())
 
 
-def _members(options: list[Json], key: str | int) -> list[Any]:
+def members(options: list[Json], key: str | int) -> list[Any]:
     """The schemas of one property or item."""
     if isinstance(key, str):
         return [o.get("properties", {}).get(key, o.get("additionalProperties")) for o in options]
