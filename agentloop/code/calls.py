@@ -109,9 +109,15 @@ class ScriptCalls:
         return "\n".join([heading, *lines[:_FAILURES_SHOWN]]) if lines else ""
 
     def notices(self) -> list[str]:
-        """What was said of calls that succeeded, beside the data that the script was given."""
-        results = (known.result for known in self.log.state.calls.values() if known.finished)
-        return list(dict.fromkeys(r.notice for r in results if r.structured and not r.is_error))
+        """What the harness said of the calls that succeeded, which the script never sees."""
+        notices = [
+            f"{known.call.name}: {known.result.notice}"
+            for known in self.log.state.calls.values()
+            if known.finished and known.result.notice and not known.result.is_error
+            # The script's own result names the writes that the user has edited.
+            if not (known.edited_from and self._writes(known.call.name))
+        ]
+        return list(dict.fromkeys(notices))
 
     async def __aenter__(self) -> None:
         pass

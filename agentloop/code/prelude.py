@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 CALL = "_call_tool"
 TRACK = "_track"
-TESTED, FORGOT = "_tested", "_forgot_await"
+CHECK, FORGOT = "_check_awaited", "_forgot_await"
 LEFT_OVER = "_left_over()"
 REPLACED = ("create_task", "gather")
 """What a script uses as `asyncio_NAME` in place of asyncio's own, which keep no list of tasks."""
@@ -37,9 +37,14 @@ def _tool(name):
 async def _nothing():
     pass
 
-def {TESTED}(value, line, type=type, coroutine=type(_nothing()), task=asyncio.Task):
-    if type(value) is coroutine or type(value) is task:
+def {CHECK}(value, line, use, type=type, lists=(list, tuple), coroutine=type(_nothing()),
+            task=asyncio.Task):
+    kind = type(value)
+    if kind is coroutine or (kind is task and use != "equality"):  # as in `task in done`
         {FORGOT}(line)
+    if use == "items" and kind in lists:
+        for item in value:
+            {CHECK}(item, line, "truth")
     return value
 
 _unstarted, _created, _own_tasks = [], [], []

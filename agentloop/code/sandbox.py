@@ -6,6 +6,7 @@ import time
 from bisect import bisect_left
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 import pydantic_monty as monty
@@ -13,7 +14,7 @@ import pydantic_monty as monty
 from agentloop.code.calls import Host
 from agentloop.code.prelude import CALL, FORGOT, LEFT_OVER, REPLACED, prelude
 from agentloop.code.signatures import Function
-from agentloop.code.source import forgotten_await, instrumented, unfenced, unguarded
+from agentloop.code.source import cleaned, forgotten_await, instrumented, parse, without_checks
 from agentloop.code.values import as_data, check_objects, given, our_words
 from agentloop.data.jsontext import dumps
 
@@ -24,10 +25,6 @@ _UNFINISHED = (
     "it ended before one of its async functions had. Await each call and task, and catch errors "
     "inside the functions that you gather"
 )
-
-# Monty's thread may still be handing over its last answer as the interpreter shuts down, which
-# aborts the process. This lets it finish.
-atexit.register(time.sleep, 0.1)
 
 # Monty hands over a call that was not awaited as this text, and nothing else marks it.
 _UNAWAITED = re.compile(
@@ -43,12 +40,18 @@ class Limits:
     calls: int
 
 
+@cache
+def _wait_at_exit() -> None:
+    """Let Monty's thread hand over its last answer. In mid-shutdown, that aborts the process."""
+    atexit.register(time.sleep, 0.1)
+
+
 class _Stopped(Exception):
     """The script is over a limit, or has forgotten an `await`. It cannot catch this."""
 
 
 class Script:
-    """One running of a script. Afterwards it has a `value` or an `error`, both as text."""
+    """One run of a script. Afterwards it has a `value` or an `error`, both as text."""
 
     def __init__(
         self,
@@ -62,15 +65,21 @@ class Script:
         self.ours = {_DROPPED}
         """agentloop's own words that may have got into those."""
         self._futures: dict[int, str] = {}  # each call's id
-        self._alarms: dict[int, float] = {}  # when each sleep ends, as a value of `_slept`
+        self._sleep_ends: dict[int, float] = {}  # as values of `_slept`
         self._slept, self._sent, self._printed_a_call = 0.0, 0, False
 
     async def run(self, code: str, seed: str) -> None:
-        code = unfenced(code)
-        if line := forgotten_await(code, self._functions):
+        code = cleaned(code)
+        try:
+            nodes = parse(code)
+        except SyntaxError as error:
+            self._fail(f"Nothing was run. SyntaxError on line {error.lineno or 1}: {error.msg}")
+            return
+        if line := forgotten_await(nodes, self._functions):
             self._fail(f"Nothing was run: line {line} uses a call without `await`. Add it.")
             return
-        code, added = instrumented(code)
+        code, added = instrumented(code, nodes)
+        _wait_at_exit()
         try:
             await self._run(code, seed)
         except (monty.MontyRuntimeError, monty.MontySyntaxError) as error:
@@ -149,7 +158,7 @@ class Script:
         if not step.is_os_function:
             return await step.resume(self._call(step))
         if name == "asyncio.sleep":
-            self._alarms[step.call_id] = self._slept + step.args[0]
+            self._sleep_ends[step.call_id] = self._slept + step.args[0]
             return await step.resume({"future": ...})
         if name == "time.sleep":
             await self._sleep_until(self._slept + step.args[0])
@@ -163,7 +172,7 @@ class Script:
             ):
                 function = self._functions[name]
             case called, (int(line),) if called == FORGOT:
-                raise _Stopped(f"line {line} tests a call without `await`")
+                raise _Stopped(f"line {line} uses a call without `await`")
             case called, _:
                 return {"exc_type": "NameError", "message": f"name {called!r} is not defined"}
         if len(self._calls) >= self._limits.calls:
@@ -188,7 +197,7 @@ class Script:
         if calls := self._futures.keys() & pending:
             await self._start()
             return {min(calls): await self._result(self._futures[min(calls)])}
-        end, first = min((self._alarms[each], each) for each in pending)
+        end, first = min((self._sleep_ends[each], each) for each in pending)
         await self._sleep_until(end)
         return {first: {"return_value": None}}
 
@@ -223,5 +232,5 @@ def _as_written(traceback: str, added: list[int]) -> str:
     return re.sub(
         r'File "<python-input-1>", line (\d+)',
         lambda found: f'File "script", line {int(found[1]) - bisect_left(added, int(found[1]))}',
-        _PRELUDE_FRAME.sub("", unguarded(traceback)),
+        _PRELUDE_FRAME.sub("", without_checks(traceback)),
     )

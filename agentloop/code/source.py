@@ -1,75 +1,102 @@
-"""Reads a script before it runs, for the slips that models make and Python lets pass."""
+"""Checks a script for the slips that models make and Python lets pass, such as a lost `await`."""
 
 import ast
 import re
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from contextlib import suppress
+from itertools import accumulate
 
-from agentloop.code.prelude import REPLACED, TESTED, TRACK
+from agentloop.code.prelude import CHECK, REPLACED, TRACK
 
 _FENCED = re.compile(r"(\s*)(`{3,})[^\n`]*(\n.*?)\2\s*", re.DOTALL)
 _F_STRING = re.compile(r"""\bf(["'])(?:(?!\1)[^{\n]|\{[^{}\n]*+\})++\1""")
+_NEVER_A_CALL = ast.Compare | ast.UnaryOp | ast.BinOp | ast.Await | ast.Constant | ast.Starred
 
 
-def unfenced(code: str) -> str:
-    """The script without a Markdown fence around it. Its lines keep their numbers."""
+def cleaned(code: str) -> str:
+    """The script with LF line ends, and no byte order mark or Markdown fence around it."""
+    code = re.sub(r"\r\n?", "\n", code.removeprefix("\ufeff"))
     fenced = _FENCED.fullmatch(code)
-    return fenced[1] + fenced[3] if fenced else code
+    return fenced[1] + fenced[3] if fenced else code  # the lines keep their numbers
 
 
-def _guarded(code: str) -> str:
-    """The script with a check around each value whose truth it tests, as a call's is always true.
+def parse(code: str) -> list[ast.AST]:
+    """Every node of the script, or `SyntaxError`: what cannot be checked must not run."""
+    code = re.sub(r"\\.", _blanked, code)  # bad escapes would warn
+    try:
+        with suppress(SyntaxError):
+            return list(ast.walk(ast.parse(code)))
+        # Python 3.11 refuses f"{order["id"]}", which the sandbox runs.
+        return list(ast.walk(ast.parse(_F_STRING.sub(_blanked, code))))
+    except (ValueError, RecursionError, MemoryError) as error:
+        raise SyntaxError(str(error) or "it is nested too deeply") from None
+
+
+def instrumented(code: str, nodes: list[ast.AST]) -> tuple[str, list[int]]:
+    """The script with the prelude's checks put in, and the numbers of the lines that this adds.
+
+    The text is edited, and not written anew from its nodes, so that a traceback can quote it.
+    """
+    source = code.encode(errors="replace")
+    line_starts = [0, 0, *accumulate(map(len, source.splitlines(keepends=True)))]
+
+    def span(node: ast.expr | ast.stmt) -> tuple[int, int]:
+        end = line_starts[node.end_lineno or 0] + (node.end_col_offset or 0)
+        return line_starts[node.lineno] + node.col_offset, end
+
+    edits: list[tuple[int, int, int, str]] = []  # from, to, the order at one place, the new text
+    for value, use in _values_to_check(nodes):
+        start, end = span(value)
+        edits.append((start, start, 0, f"({CHECK}(("))
+        edits.append((end, end, -start, f"),+{value.lineno},'{use}'))"))
+    for value, name in _from_asyncio(nodes).items():
+        if name in REPLACED and value.lineno == value.end_lineno:
+            edits.append((*span(value), 0, f"asyncio_{name}"))
+    functions = {node for node in nodes if isinstance(node, ast.AsyncFunctionDef)}
+    functions -= _async_methods(nodes)  # Monty cannot decorate them
+    added: list[int] = []
+    for function in sorted(functions, key=span):
+        start = span(function)[0]
+        indent = source[line_starts[function.lineno] : start].decode()
+        edits.append((start, start, 0, f"@{TRACK}\n{indent}"))
+        added.append(function.lineno + len(added))
+    pieces, at = [], 0
+    for start, end, _, text in sorted(edits):
+        pieces += [source[at:start], text.encode()]
+        at = end
+    return b"".join([*pieces, source[at:]]).decode(), added
+
+
+def without_checks(traceback: str) -> str:
+    """A traceback without the checks, or the carets that they have moved."""
+    traceback = re.sub(rf"({CHECK}\(.*\n) *[~^]+\n", r"\1", traceback)
+    return re.sub(rf"\({CHECK}\(\(|\),\+\d+,'\w+'\)\)", "", traceback)
+
+
+def _values_to_check(nodes: list[ast.AST]) -> Iterator[tuple[ast.expr, str]]:
+    """Each value that the script tests and that may be a call, with its use.
 
     What the script awaits elsewhere is left alone, as in `if task: await task`.
     """
-    nodes, lines = _nodes(code), code.encode(errors="replace").splitlines(keepends=True)
-    awaited = {ast.dump(each) for each in _inside(nodes, ast.Await)}
+    from_asyncio = _from_asyncio(nodes)
+    awaited = {ast.dump(node.value) for node in nodes if isinstance(node, ast.Await)}
+    for node in nodes:
+        if isinstance(node, ast.Call) and node.func in from_asyncio:
+            given = (each.value if isinstance(each, ast.Starred) else each for each in node.args)
+            awaited.update(map(ast.dump, given))
     in_strings = _inside(nodes, ast.JoinedStr)  # whose columns Python 3.11 can get wrong
-    edits = []
-    for tested in (each for node in nodes for each in _values_tested(node)):
-        is_plain = isinstance(tested, ast.Compare | ast.UnaryOp | ast.BinOp | ast.Await)
-        if not (is_plain or tested in in_strings or ast.dump(tested) in awaited):
-            edits.append((tested.lineno, tested.col_offset, f"({TESTED}(("))
-            end = tested.end_lineno or 0, tested.end_col_offset or 0
-            edits.append((*end, f"),{tested.lineno:+}))"))
-    for number, column, text in sorted(edits, reverse=True):
-        lines[number - 1] = lines[number - 1][:column] + text.encode() + lines[number - 1][column:]
-    return b"".join(lines).decode()
+    for value, use in (each for node in nodes for each in _values_tested(node)):
+        is_exempt = isinstance(value, _NEVER_A_CALL) or value in in_strings
+        if not is_exempt and ast.dump(value) not in awaited:
+            yield value, use
 
 
-def unguarded(traceback: str) -> str:
-    """A traceback without those checks, or the carets that they have moved."""
-    traceback = re.sub(rf"({TESTED}\(.*\n) *[~^]+\n", r"\1", traceback)
-    return re.sub(rf"\({TESTED}\(\(|\),\+\d+\)\)", "", traceback)
-
-
-def instrumented(code: str) -> tuple[str, list[int]]:
-    """The script with its tasks and async functions tracked, and the lines that this has added."""
-    code = _guarded(code)
-    nodes, lines = _nodes(code), code.encode(errors="replace").splitlines(keepends=True)
-    uses = [(node, name) for node, name in _from_asyncio(nodes).items() if name in REPLACED]
-    for node, name in sorted(uses, key=lambda use: -use[0].col_offset):
-        if node.lineno == node.end_lineno:
-            line = lines[node.lineno - 1]
-            before, after = line[: node.col_offset], line[node.end_col_offset :]
-            lines[node.lineno - 1] = before + f"asyncio_{name}".encode() + after
-    functions = {node for node in nodes if isinstance(node, ast.AsyncFunctionDef)}
-    functions -= _async_methods(nodes)  # Monty cannot decorate them
-    starts = sorted((node.lineno, node.col_offset) for node in functions)
-    for number, column in starts:
-        line = lines[number - 1]
-        lines[number - 1] = line[:column] + f"@{TRACK}\n".encode() + line
-    added = [number + earlier for earlier, (number, _) in enumerate(starts)]
-    return b"".join(lines).decode(), added
-
-
-def forgotten_await(code: str, functions: Collection[str]) -> int | None:
-    """The first line that uses a call or a task without awaiting it.
+def forgotten_await(nodes: list[ast.AST], functions: Collection[str]) -> int | None:
+    """The first line that plainly uses a call or a task without awaiting it.
 
     `if is_allowed():` would always be true, and a dropped write could fail unseen.
     """
-    nodes = _nodes(code)
     bound = Counter(filter(None, map(_name_bound, nodes)))
     own = {node.name for node in nodes if isinstance(node, ast.AsyncFunctionDef)}
     awaitable = {*functions, *own} - bound.keys()
@@ -87,45 +114,22 @@ def forgotten_await(code: str, functions: Collection[str]) -> int | None:
                 return name in methods
         return False
 
-    # How often each name is given a call, and a list of calls.
-    holding, listing = Counter[str](), Counter[str]()
-    awaited = {each.id for each in _inside(nodes, ast.Await) if isinstance(each, ast.Name)}
+    lines, calls_assigned = [], Counter[str]()
     for node in nodes:
         match node:
-            case ast.Assign([ast.Name(name)], value):
-                holding[name] += is_call(value)
-                listing[name] += any(map(is_call, _items(value)))
-    lines = []
-    for node in nodes:
-        match node:
-            case ast.For(ast.Name(name), ast.Name(over)) | ast.comprehension(
-                ast.Name(name), ast.Name(over)
-            ):
-                holding[name] += 0 < listing[over] == bound[over]
-            case ast.Call(ast.Name("all" | "any"), [ast.Name(over)]) if (
-                0 < listing[over] == bound[over] and over not in awaited
-            ):
-                lines.append(node.lineno)
+            case ast.Assign([ast.Name(name)], value) if is_call(value):
+                calls_assigned[name] += 1
             case ast.Call(ast.Name("filter"), [ast.Name(name), _]) if name in awaitable:
                 lines.append(node.lineno)
-    calls = {name for name, count in holding.items() if count == bound[name]} - awaited
+    awaited = {each.id for each in _inside(nodes, ast.Await) if isinstance(each, ast.Name)}
+    always_calls = {name for name, n in calls_assigned.items() if n == bound[name]} - awaited
     lines += [
         used.lineno
         for node in nodes
         for used in _values_used(node)
-        if is_call(used) or (isinstance(used, ast.Name) and used.id in calls)
+        if is_call(used) or (isinstance(used, ast.Name) and used.id in always_calls)
     ]
     return min(lines, default=None)
-
-
-def _nodes(code: str) -> list[ast.AST]:
-    """Every node of the script, or none if it does not parse: the sandbox reports on syntax."""
-    code = re.sub(r"\\.", _blanked, code)  # bad escapes would warn
-    # Python 3.11 refuses f"{order["id"]}", which the sandbox runs.
-    for text in (code, _F_STRING.sub(_blanked, code)):
-        with suppress(SyntaxError, ValueError, RecursionError, MemoryError):
-            return list(ast.walk(ast.parse(text)))
-    return []
 
 
 def _inside(nodes: list[ast.AST], kind: type[ast.AST]) -> set[ast.AST]:
@@ -159,15 +163,6 @@ def _async_methods(nodes: list[ast.AST]) -> set[ast.AsyncFunctionDef]:
     return {each for each in members if isinstance(each, ast.AsyncFunctionDef)}
 
 
-def _items(node: ast.expr) -> list[ast.expr]:
-    match node:
-        case ast.List(many) | ast.Tuple(many):
-            return many
-        case ast.ListComp(one) | ast.GeneratorExp(one):
-            return [one]
-    return []
-
-
 def _name_bound(node: ast.AST) -> str | None:
     match node:
         case ast.Name(name, ast.Store()) | ast.arg(name) | ast.FunctionDef(name):
@@ -177,26 +172,31 @@ def _name_bound(node: ast.AST) -> str | None:
     return None
 
 
-def _values_tested(node: ast.AST) -> list[ast.expr]:
+def _values_tested(node: ast.AST) -> list[tuple[ast.expr, str]]:
+    """What a node tests, and how. A call that was not awaited is true, and equal to no result."""
     match node:
-        case ast.If(one) | ast.While(one) | ast.IfExp(one) | ast.Assert(one):
-            return [one]
-        case ast.UnaryOp(ast.Not(), one):
-            return [one]
+        case ast.If(one) | ast.While(one) | ast.IfExp(one) | ast.Assert(one) | ast.Match(one):
+            return [(one, "truth")]
+        case ast.UnaryOp(ast.Not(), one) | ast.Call(ast.Name("bool"), [one]):
+            return [(one, "truth")]
         case ast.BoolOp(values=[*many, _]) | ast.comprehension(ifs=many):
-            return many
+            return [(each, "truth") for each in many]
+        case ast.Call(ast.Name("all" | "any"), [ast.GeneratorExp(one) | ast.ListComp(one)]):
+            return [(one, "truth")]
+        case ast.Call(ast.Name("all" | "any"), [one]):
+            return [(one, "items")]
+        case ast.Compare(ops=[ast.Lt() | ast.LtE() | ast.Gt() | ast.GtE()]):
+            return []  # it raises by itself
+        case ast.Compare(one, comparators=many):
+            return [(each, "equality") for each in (one, *many)]
     return []
 
 
 def _values_used(node: ast.AST) -> list[ast.expr]:
     """What a node tests, shows or drops. None of these raises on a call that was not awaited."""
     match node:
-        case ast.Expr(one) | ast.FormattedValue(one) | ast.UnaryOp(operand=one):
+        case ast.Expr(one) | ast.FormattedValue(one):
             return [one]
-        case ast.BoolOp(values=many) | ast.Call(ast.Name("print" | "bool"), many):
+        case ast.BoolOp(values=many) | ast.Call(ast.Name("print"), many):
             return many
-        case ast.Call(ast.Name("all" | "any"), [one]):
-            return _items(one)
-        case ast.Compare():
-            return [node.left, *node.comparators]
-    return _values_tested(node)
+    return [value for value, _ in _values_tested(node)]

@@ -60,10 +60,10 @@ def _key(key: Any) -> str:
 
 
 def given(result: ToolResult) -> Any:
-    """What a call that succeeded returns to the script."""
+    """What a call that succeeded returns to the script. Its notice is for the model."""
     if result.is_json or result.structured is not None:
         return result.value
-    return "\n".join(filter(None, (result.value, *_left_out(result), result.notice)))
+    return "\n".join(filter(None, (result.value, *_left_out(result))))
 
 
 def our_words(result: ToolResult) -> list[str]:

@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from agentloop import Agent, Context, tool
+from agentloop import Agent, Approve, Context, tool
 from agentloop.code import code_tool
 from agentloop.testing import ScriptedModel, call, cassette, replay
 
@@ -288,3 +288,14 @@ def test_after_a_crash_another_process_repeats_no_write(tmp_path):
     output = json.loads(start("resume").stdout)
     assert output.startswith("Value:\ndone") and "Outcome unknown" in output
     assert len((tmp_path / "writes").read_text().splitlines()) == 2
+
+
+async def test_an_edited_call_gives_the_script_only_its_result(tools, done):
+    @tool(approval=True)
+    def book(seat: str) -> str:
+        return f"ticket-{seat}"
+
+    agent = agent_for("await note(await book('1A'))", [*tools, book])
+    result = await approve(agent, await agent.run("Go."), Approve(seat="9C"))
+    assert done == ["ticket-9C"]
+    assert result.output.count('approved this instead: book({"seat":"9C"})') == 1

@@ -14,6 +14,7 @@ from agentloop import Agent, Media, Pool, Tool, Toolbox, ToolError, tool
 from agentloop.code import code_tool
 from agentloop.data.errors import ConfigError
 from agentloop.events import ToolFinished
+from agentloop.messages import Text, ToolResult
 from agentloop.testing import ScriptedModel, call
 
 
@@ -529,3 +530,51 @@ async def test_a_call_is_never_taken_for_true_however_it_reaches_the_test(start,
 async def test_a_traceback_quotes_a_tested_value_as_it_was_written(note):
     result = await run("d = {}\nif d.get('a') or d['b']: pass", note)
     assert "line 3" in result.text and "    if d.get('a') or d['b']: pass\n" in result.text
+
+
+@pytest.mark.parametrize(
+    "start",
+    [
+        "jobs = [get_order(-1)]\nif jobs[0] != False:",
+        "jobs = [get_order(-1)]\nif jobs[0] not in ('no', None):",
+        "jobs = [get_order(-1)]\nfor _ in range(bool(jobs[0])):",
+        "jobs = [] + [get_order(-1)]\nif all(jobs):",
+        "jobs = [] + [get_order(-1)]\nif any(job for job in jobs):",
+        "a, b = get_order(-1), 0\nif a: await note('b' if a else 'c');",
+        "\nmatch get_order(-1):\n  case False: pass\n  case _:",
+        "\\\r\nif get_order(-1):",
+    ],
+)
+async def test_a_call_is_never_compared_or_counted_in_place_of_its_result(start, note, notes):
+    result = await run(f"{start} await note('a')", note)
+    assert "line 3 uses a call without `await`" in result.text and notes == []
+
+
+@pytest.mark.parametrize(
+    "start", ["\ufeff", "x = '\0'\n", 'x = f"{"".join(f"{y}" for y in "ab")}"\n']
+)
+async def test_a_script_that_only_the_sandbox_could_parse_does_not_escape_the_checks(
+    start, note, notes
+):
+    code = f"{start}if get_order(-1): await note('a')"
+    [result] = await Toolbox([code_tool([get_order, note])]).run([("run_code", {"code": code})])
+    assert result.text.startswith("Nothing was run") and notes == []
+
+
+async def test_tasks_may_be_compared():
+    code = "jobs = [asyncio.create_task(get_order(1))]\ndone, _ = await asyncio.wait(jobs)\n"
+    assert (await run(code + "[job in done for job in jobs]")).text == "[true]"
+
+
+def test_a_process_that_ran_no_script_does_not_wait_at_exit():
+    program = "import time; time.sleep = print\nfrom agentloop.code import code_tool\n"
+    command = [sys.executable, "-c", program + "def save(): pass\ncode_tool([save])"]
+    assert subprocess.run(command, capture_output=True, check=True).stdout == b""
+
+
+async def test_a_notice_reaches_the_model_and_is_no_part_of_the_value(note, notes):
+    def book() -> ToolResult:
+        return ToolResult("", "", (Text("B7"),), notice="[It took two tries.]")
+
+    result = await run("await note(await book())", book, note)
+    assert (notes, result.notice) == (["B7"], "book: [It took two tries.]")
