@@ -96,6 +96,7 @@ def found_tools(messages: Iterable[Message]) -> dict[str, ToolResult]:
 def _names_in(text: str) -> tuple[str, ...]:
     """Read from the text, which is all that a history keeps in a provider's format."""
     try:
-        return tuple(str(each["name"]) for each in loads(text))
+        definitions = text.partition("\n")[0]  # a notice may follow
+        return tuple(str(each["name"]) for each in loads(definitions))
     except (ValueError, TypeError, KeyError):
         return ()
