@@ -7,8 +7,8 @@ transport: a message counts as sent once it is in the log, so no crash or ending
 import asyncio
 import os
 import time
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, suppress
+from collections.abc import Callable
+from contextlib import suppress
 from typing import Any, cast
 
 from agentloop.data.errors import (
@@ -18,10 +18,12 @@ from agentloop.data.errors import (
     SessionBusyError,
     StoreError,
 )
-from agentloop.data.events import Received
+from agentloop.data.events import Event, Received, RunEnded
 from agentloop.data.messages import UserMessage
+from agentloop.runtime.decisions import pending
 from agentloop.runtime.live import CANCEL, POLL_SECONDS, Live
 from agentloop.runtime.run import Run
+from agentloop.runtime.sessions import close_run
 from agentloop.runtime.tail import Tail
 from agentloop.stores import Mailbox, Store
 from agentloop.stores.sessions import guarded, open_log, read_entries, supports
@@ -36,9 +38,16 @@ async def start(run: Run) -> str:
     live = run.live = Live()
     news = asyncio.Event()
 
+    def listen(event: Event) -> None:
+        is_end = isinstance(event, RunEnded) and event.status == "cancelled" and not event.parent
+        if is_end and not live.is_cancelled:
+            # Nobody asked for that: the process is shutting down. With no end stored, the session
+            # is "crashed", and so another worker takes it over.
+            run.log.journal = None
+
     async def execute() -> None:
         holding.set(None)  # it may outlive the tool that started it, so it borrows none of its keys
-        await run.execute(lambda event: None)
+        await run.execute(listen)
 
     def ended(task: asyncio.Task[None]) -> None:
         _tasks.discard(task)
@@ -46,7 +55,7 @@ async def start(run: Run) -> str:
         error = None if task.cancelled() else task.exception()
         if live.is_stored and task.cancelled():
             logger.warning(
-                "The run of the session %r was cancelled, as the event loop that started it has "
+                "The run of the session %r has stopped, as the event loop that started it has "
                 "ended. Resume the session, and call `start` on a loop that lasts.",
                 run.session,
             )
@@ -69,25 +78,18 @@ async def send(
     """It arrives once for each `id`. From `unread` on, another attempt may have logged it."""
     entry, label = Received(message, id or os.urandom(8).hex()), _new_label()
 
-    def is_sent(event: object) -> bool:
+    def is_sent(event: Event) -> bool:
         return isinstance(event, Received) and event.id == entry.id
 
     while True:
         async with Tail(store, session) as tail:
-            length = tail.info.length
-            if unread is not None and any(
-                map(is_sent, await read_entries(store, session, unread, length))
-            ):
+            since = [] if unread is None else await read_entries(store, session, unread, None)
+            if any(map(is_sent, since)):
                 return None
-            unread = length
+            unread = tail.info.length
             if tail.info.status == "running":
-                tail.position, nonce = length, tail.start.nonce
-                async with _mailed(tail, label, entry.to_json()):
-                    while (event := await tail.next()) and tail.start.nonce == nonce:
-                        if is_sent(event):
-                            return None
-                        if tail.ends_run(event):
-                            break
+                if await _offer(tail, label, entry.to_json(), is_sent):
+                    return None
                 continue
         if tail.info.status not in ("paused", "crashed"):
             break
@@ -96,7 +98,7 @@ async def send(
                 log = await open_log(store, session)
                 if any(map(is_sent, log.entries)):
                     return None
-                if log.state.status != "paused":
+                if log.state.status != "paused" and not pending(log):  # it may have died pausing
                     break
                 log.add(entry)
                 return await log.save()
@@ -108,14 +110,23 @@ async def send(
 
 
 async def cancel(store: Store, session: str) -> None:
-    async with Tail(store, session) as tail:
-        if tail.info.status == "running":
-            tail.position, nonce = tail.info.length, tail.start.nonce
-            async with _mailed(tail, _new_label(), CANCEL):
-                while (event := await tail.next()) and tail.start.nonce == nonce:
-                    if tail.ends_run(event):
-                        await tail.until_free()
-                        return
+    """A run whose process has died is ended too, or whatever resumes crashed runs would go on."""
+    run_id = ""
+    while True:
+        async with Tail(store, session) as tail:
+            run_id = run_id or tail.start.run_id
+            if tail.start.run_id != run_id or tail.info.status not in ("running", "crashed"):
+                return None
+            if tail.info.status == "running":
+                if await _offer(tail, _new_label(), CANCEL, tail.ends_run):
+                    return await tail.until_free()
+                continue
+        with suppress(SessionBusyError):
+            async with store.lock(session):
+                if (log := await open_log(store, session)).position == tail.info.length:
+                    close_run(log)
+                    return await log.save()
+        await asyncio.sleep(POLL_SECONDS)
 
 
 def _new_label() -> str:
@@ -123,23 +134,25 @@ def _new_label() -> str:
     return f"{time.time_ns()}:{os.urandom(4).hex()}"
 
 
-@asynccontextmanager
-async def _mailed(tail: Tail, label: str, text: str) -> AsyncIterator[None]:
-    """Offer `text` to the session's live run, for as long as the block lasts."""
-    name = f"{tail.start.nonce}:{label}"
-    if tail.live:
-        tail.live.deliver(name, text)
-        yield
-        return
-    if not supports(tail.store, "read_mail"):
+async def _offer(tail: Tail, label: str, text: str, is_receipt: Callable[[Event], bool]) -> bool:
+    """Mail `text` to the live run. Gives whether a receipt was logged before the run stopped."""
+    tail.position, nonce = tail.info.length, tail.start.nonce
+    name, mailbox = f"{nonce}:{label}", None if tail.live else cast(Mailbox, tail.store)
+    if mailbox is not None and not supports(tail.store, "read_mail"):
         raise ConfigError(
             f"The session {tail.session!r} is running in another process, and a "
             f"{type(tail.store).__name__} cannot reach it: it has no `post` and `read_mail`."
         )
-    mailbox = cast(Mailbox, tail.store)
     try:
-        await guarded(mailbox.post(tail.session, name, text), tail.session)
-        yield
+        if mailbox is not None:
+            await guarded(mailbox.post(tail.session, name, text), tail.session)
+        elif tail.live:
+            tail.live.deliver(name, text)
+        while (event := await tail.next()) and tail.start.nonce == nonce:
+            if is_receipt(event) or tail.ends_run(event):
+                return is_receipt(event)
+        return False
     finally:
-        with suppress(StoreError):
-            await guarded(mailbox.post(tail.session, name, None), tail.session)
+        if mailbox is not None:
+            with suppress(StoreError):
+                await guarded(mailbox.post(tail.session, name, None), tail.session)

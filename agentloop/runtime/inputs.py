@@ -8,7 +8,7 @@ from typing import Any
 from agentloop.core.answers import observe, unique_ids
 from agentloop.core.log import Log
 from agentloop.core.state import State
-from agentloop.data.errors import ConfigError, NoSessionError, PauseError, StoreError
+from agentloop.data.errors import ConfigError, PauseError, StoreError
 from agentloop.data.events import Configured, Decided, RunStarted, begins_run
 from agentloop.data.jsontext import dumps
 from agentloop.data.messages import (
@@ -23,6 +23,7 @@ from agentloop.data.messages import (
 )
 from agentloop.runtime.decisions import Decisions, entries, pending
 from agentloop.runtime.pause import STALE, Position, position_of
+from agentloop.stores.protocol import missing
 
 Prompt = str | Content | Sequence[str | Content] | None
 """Text, media, or a list of both. `None` goes on from a history that ends with a question."""
@@ -94,7 +95,7 @@ def admit(
         if log.state.messages and len(opening) > 1:
             raise ConfigError(f"The session {session!r} has a history: pass no other.")
     elif not log.position:
-        raise NoSessionError(f"There is no session {session!r} in the store.")
+        raise missing(session or "")
     elif log.state.status == "new":
         raise PauseError(f"The session {session!r} is a fork, with no run to resume. Run it.")
     elif position not in (None, position_of(log)):

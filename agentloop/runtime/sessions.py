@@ -5,13 +5,14 @@ from dataclasses import dataclass, field
 from agentloop.core.answers import observe
 from agentloop.core.log import Log
 from agentloop.core.state import Status
-from agentloop.data.errors import ConfigError, NoSessionError, StoreError
+from agentloop.data.errors import ConfigError, StoreError
 from agentloop.data.events import Forked, RunEnded, Snapshot, begins_run
 from agentloop.data.messages import Message, UserMessage
 from agentloop.data.usage import Usage
 from agentloop.runtime.inputs import check_name
 from agentloop.runtime.result import PendingCall, pending_calls
 from agentloop.stores import Store
+from agentloop.stores.protocol import missing
 from agentloop.stores.sessions import StoreJournal, open_log, read_log
 
 
@@ -44,12 +45,19 @@ class Session:
 
 def existing(log: Log, session: str) -> Log:
     if not log.position:
-        raise NoSessionError(f"There is no session {session!r} in the store.")
+        raise missing(session)
     return log
 
 
 async def read(store: Store, session: str, called: str) -> Session:
     return Session.of(existing(await open_log(store, check_name(session)), session), called)
+
+
+def close_run(log: Log) -> None:
+    """End a run that is paused or has lost its process, as if it had been cancelled."""
+    observe(log)
+    if log.state.status in ("running", "paused"):
+        log.add(RunEnded("cancelled"))
 
 
 def forked(
@@ -78,9 +86,7 @@ def forked(
             entries, seeded = entries[:position], start.messages  # its `history=`, and its prompt
             seeded = seeded[:-1] if isinstance(seeded[-1], UserMessage) else seeded
     log = Log(entries, snapshot)
-    observe(log)
-    if log.state.status in ("running", "paused"):
-        log.add(RunEnded("cancelled"))
+    close_run(log)
     log.add(Forked(session, seeded))
     return log
 

@@ -11,6 +11,7 @@ from agentloop.data.events import Entry, Event, RunEnded, RunStarted
 from agentloop.runtime.inputs import check_name
 from agentloop.runtime.live import Live, live_runs, subscribe
 from agentloop.stores import SessionInfo, Store
+from agentloop.stores.protocol import missing
 from agentloop.stores.sessions import describe, read_entries
 
 _PAGE = 64
@@ -155,8 +156,7 @@ class Tail:
         if isinstance(found, SessionInfo):
             self.info = found
         else:
-            missing = f"There is no session {self.session!r} in the store."
-            self._failure = found or NoSessionError(missing)
+            self._failure = found or missing(self.session)
         self._news.set()
 
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from contextlib import AbstractAsyncContextManager
 from typing import Literal, NamedTuple, Protocol, cast, get_args, runtime_checkable
 
-from agentloop.data.errors import ConfigError, SessionBusyError, StoreError
+from agentloop.data.errors import ConfigError, NoSessionError, SessionBusyError, StoreError
 
 
 @runtime_checkable
@@ -116,6 +116,10 @@ def busy(session: str) -> SessionBusyError:
     return SessionBusyError(
         f"The session {session!r} is busy: another run is using it. Try again when that has ended."
     )
+
+
+def missing(session: str) -> NoSessionError:
+    return NoSessionError(f"There is no session {session!r} in the store.")
 
 
 def check_status(status: Status | None) -> None:

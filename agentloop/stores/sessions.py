@@ -117,12 +117,13 @@ def _has_snapshots(store: Store) -> bool:
     return is_whole and supports(store, "read_range")
 
 
-async def read_entries(store: Store, session: str, start: int, stop: int) -> list[Entry]:
+async def read_entries(store: Store, session: str, start: int, stop: int | None) -> list[Entry]:
     if supports(store, "read_range"):
         lines = await guarded(cast(Snapshots, store).read_range(session, start, stop), session)
     else:
         lines = (await guarded(store.read(session), session))[start:stop]
-    return formats.entries_from_json(lines, f"the session {session!r}", start)
+    source = f"the session {session!r}"
+    return await _parsing(lambda: formats.entries_from_json(lines, source, start), lines)
 
 
 async def describe(store: Store, sessions: Sequence[str]) -> list[SessionInfo]:
@@ -171,7 +172,11 @@ async def _parsed(store: Store, session: str, lines: Sequence[str], snapshot: st
         except FormatError as error:
             raise StoreError(str(error)) from error
 
-    size = len(snapshot) + sum(map(len, lines))
+    return await _parsing(parse, [snapshot, *lines])
+
+
+async def _parsing(parse: Callable[[], T], texts: Sequence[str]) -> T:
+    size = sum(map(len, texts))
     is_quick = not size or (size < _INLINE_BYTES and formats.is_loaded())
     return parse() if is_quick else await asyncio.to_thread(parse)
 

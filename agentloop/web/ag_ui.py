@@ -82,12 +82,20 @@ class AgUi(Protocol):
         self._ids = {"thread_id": self.request.thread, "run_id": self.request.run_id or turn.id}
         self._open: tuple[Kind, str] | None = None
         self._open_calls: set[str] = set()
+        self._void_reasoning = ""
         self._send(ui.RunStartedEvent(**self._ids))  # type: ignore[arg-type]
 
-    def catch_up(self, turns: list[Turn]) -> None:
-        if len(turns) > 1 and not turns[-1].replies:  # what a client lacks, it puts at the end
-            self._snapshot(turns[:-1])
-        self._snapshot(turns)
+    async def catch_up(self) -> None:
+        await self.thread.read_earlier()
+        turns = self.thread.view.all_turns
+        messages = self.messages(turns, self.thread)
+        if self._void_reasoning and all(m["id"] != self._void_reasoning for m in messages):
+            # A client keeps its reasoning unless the snapshot has some.
+            messages.append({"id": self._void_reasoning, "role": "reasoning", "content": ""})
+        elif len(turns) > 1 and not turns[-1].replies:  # what a client lacks, it puts at the end
+            self.emit({"type": "MESSAGES_SNAPSHOT", "messages": messages[:-1]})
+        self.emit({"type": "MESSAGES_SNAPSHOT", "messages": messages})
+        self._void_reasoning = ""
 
     def write(self, reply: Reply, kind: Kind, delta: str) -> None:
         id = reply.id if kind == "text" else f"{reply.id}-reasoning"
@@ -127,13 +135,12 @@ class AgUi(Protocol):
                 )
             )
 
-    def retract(self, void: Reply, turns: list[Turn]) -> None:
+    def retract(self, void: Reply) -> None:
         self._close()
         for call in void.calls.values():
             self._end_call(call)
-        # A client keeps its reasoning unless the snapshot has some.
-        blank = {"id": f"{void.id}-reasoning", "role": "reasoning", "content": ""}
-        self._snapshot(turns + self.thread.view.waiting, *[blank] * bool(void.pieces["reasoning"]))
+        self.is_stale = True
+        self._void_reasoning = f"{void.id}-reasoning" if void.pieces["reasoning"] else ""
 
     def end_reply(self, reply: Reply) -> None:
         self._close()
@@ -159,10 +166,6 @@ class AgUi(Protocol):
 
     def _send(self, event: BaseModel) -> None:
         self.emit(event.model_dump(by_alias=True))
-
-    def _snapshot(self, turns: list[Turn], *more: Json) -> None:
-        messages = [*self.messages(turns, self.thread), *more]
-        self.emit({"type": "MESSAGES_SNAPSHOT", "messages": messages})
 
     def _close(self) -> None:
         match self._open:

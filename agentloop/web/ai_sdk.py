@@ -106,8 +106,8 @@ class AiSdk(Protocol):
         self._asked: set[str] = set()
         self.emit({"type": "start", "messageId": f"{turn.id}-reply"})
 
-    def catch_up(self, turns: list[Turn]) -> None:
-        for reply in turns[-1].replies:
+    async def catch_up(self) -> None:
+        for reply in self.thread.view.all_turns[-1].replies:
             self.begin_reply(reply)
             for kind in reply.pieces:
                 if written := reply.written(kind):
@@ -159,7 +159,7 @@ class AiSdk(Protocol):
         else:
             self._call(f"tool-{_state(call)}", call, **_outcome(call))
 
-    def retract(self, void: Reply, turns: list[Turn]) -> None:
+    def retract(self, void: Reply) -> None:
         self._close(void, "reasoning")
         self._void_text = self._void_text or void.written("text")
         self._mutes_reasoning |= bool(void.pieces["reasoning"])

@@ -88,20 +88,19 @@ class _Endpoints:
 
     async def messages(self, request: Request, caller: Caller) -> Response:
         thread = await self._thread(caller, request.path_params["thread"])
-        body = dumps(self.protocol.messages(thread.view.turns + thread.view.waiting, thread))
+        await thread.read_earlier()
+        body = dumps(self.protocol.messages(thread.view.all_turns, thread))
         return Response(body, 200, {"cache-control": "no-store"}, "application/json")
 
     async def reconnect(self, request: Request, caller: Caller) -> Response:
         thread = await self._thread(caller, request.path_params["thread"])
         if not thread.view.turns:
             return Response(status_code=204)
-        if thread.status == "crashed":
-            await thread.resume({})
         return EventStream(self.protocol(ChatRequest(thread.id), thread), catch_up=True)
 
     async def stop(self, request: Request, caller: Caller) -> Response:
-        thread = await self._thread(caller, request.path_params["thread"])
-        if thread.status == "running":
+        thread = Thread(self.agent, self.front_end_tools, caller, request.path_params["thread"])
+        if await thread.find():
             await self.agent.cancel(thread.session)
         return Response(status_code=204)
 

@@ -3,13 +3,14 @@
 import asyncio
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
-from typing import Any, ClassVar
+from contextlib import aclosing
+from typing import Any, ClassVar, cast
 
 from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
-from agentloop.data.errors import AgentError, RunCancelledError
-from agentloop.data.events import Delivered
+from agentloop.data import errors
+from agentloop.data.events import RunEnded
 from agentloop.data.jsontext import dumps
 from agentloop.data.messages import Json
 from agentloop.tools.attempts import logger
@@ -21,6 +22,8 @@ _KEEP_ALIVE_SECONDS = 15
 _BUFFER_BYTES = 64_000
 """Past this, no more events are read until the client has caught up. The run does not wait."""
 FAILED = "The agent could not finish. Try again."
+_SHOWN = {"done", "paused", "cancelled", *vars(errors)}
+"""The name of any other exception could say too much."""
 
 
 class Protocol(Writer, ABC):
@@ -31,6 +34,8 @@ class Protocol(Writer, ABC):
     def __init__(self, request: ChatRequest, thread: Thread) -> None:
         self.request, self.thread = request, thread
         self.buffer = bytearray()
+        self.is_stale = False
+        """The client shows something that is no longer so, and must catch up."""
 
     @staticmethod
     @abstractmethod
@@ -42,6 +47,10 @@ class Protocol(Writer, ABC):
 
     @abstractmethod
     def begin(self, turn: Turn) -> None: ...
+
+    @abstractmethod
+    async def catch_up(self) -> None:
+        """Send what the view has, to a client that may have missed some of it."""
 
     @abstractmethod
     def end(self, outcome: str) -> None:
@@ -102,47 +111,47 @@ class EventStream(Response):
 
     async def _fill(self) -> None:
         protocol, view = self._protocol, self._protocol.thread.view
+        protocol.begin(view.all_turns[-1])
         try:
-            try:
-                protocol.begin((view.turns + view.waiting)[-1])
-                outcome = await self._follow()
-            except RunCancelledError:
-                outcome = "cancelled"
-            except Exception as error:
-                outcome = type(error).__name__ if isinstance(error, AgentError) else "AgentError"
-                if not isinstance(error, AgentError):  # a run logs its own failure
-                    logger.exception("The stream of %r failed", protocol.thread.session)
-            view.close()
+            outcome = await self._follow()
             if view.writer is not protocol:
-                protocol.catch_up(view.turns + view.waiting)
-            protocol.end(outcome)
+                await protocol.catch_up()
+        except Exception as error:
+            logger.exception("The stream of %r failed", protocol.thread.session)
+            outcome = type(error).__name__
+        try:
+            view.close()
+            protocol.end(outcome if outcome in _SHOWN else "AgentError")
         finally:
             self._has_ended = True
             self._filled.set()
 
     async def _follow(self) -> str:
         """A message in mid-run moves the rest of the run to the response that it was sent with."""
-        protocol, thread = self._protocol, self._protocol.thread
-        view, buffer = thread.view, protocol.buffer
+        protocol, view = self._protocol, self._protocol.thread.view
         if not view.waiting:
             view.writer = protocol
             if self._catch_up:
-                protocol.catch_up(view.turns)
+                await protocol.catch_up()
         self._filled.set()
-        async with thread.agent.follow(thread.session, thread.length) as run:
-            async for event in run:
+        async with aclosing(protocol.thread.follow()) as events:
+            async for event in events:
+                turn = view.turns[-1]
                 view.take(event)
-                if isinstance(event, Delivered) and not event.parent:
+                if view.turns[-1] is not turn:
                     if view.writer is protocol and view.turns[-1].message.metadata:
                         return "done"
-                    view.writer = protocol
-                    protocol.catch_up(view.turns)
-                if buffer:
+                    view.writer, protocol.is_stale = protocol, True
+                if protocol.is_stale:
+                    protocol.is_stale = False
+                    await protocol.catch_up()
+                if protocol.buffer:
                     self._filled.set()
-                while len(buffer) > _BUFFER_BYTES:
+                while len(protocol.buffer) > _BUFFER_BYTES:
                     self._emptied.clear()
                     await self._emptied.wait()
-            return run.result.status
+        ended = cast(RunEnded, view.ended)
+        return ended.error or ended.status
 
 
 async def _disconnect(receive: Receive) -> None:

@@ -67,6 +67,9 @@ class Reply:
     calls: dict[str, Call] = field(default_factory=dict)
     notes: list[tuple[str, Json]] = field(default_factory=list)
     """Citations and hand-offs."""
+    has_writes: bool = False
+    end: int = 0
+    """The position after its calls' results, once they have all come."""
 
     def written(self, kind: Kind) -> str:
         return "".join(self.pieces[kind])
@@ -80,20 +83,24 @@ class Turn:
     message: UserMessage
     position: int
     """Of its entry in the session."""
+    delivered_at: int | None = None
+    """The position at which the model got it, which is later for a message in mid-run."""
     replies: list[Reply] = field(default_factory=list)
-    has_writes: bool = False
+
+    @property
+    def last_write(self) -> Reply | None:
+        return next((reply for reply in reversed(self.replies) if reply.has_writes), None)
 
 
 class Writer:
     """Is told of each change to a view. This one, which ignores them, is for reading the past."""
 
-    def catch_up(self, turns: list[Turn]) -> None: ...
     def begin_reply(self, reply: Reply) -> None: ...
     def write(self, reply: Reply, kind: Kind, delta: str) -> None: ...
     def begin_call(self, reply: Reply, call: Call) -> None: ...
     def write_call(self, call: Call, delta: str) -> None: ...
     def update_call(self, reply: Reply, call: Call, *, edited: bool = False) -> None: ...
-    def retract(self, void: Reply, turns: list[Turn]) -> None: ...
+    def retract(self, void: Reply) -> None: ...
     def end_reply(self, reply: Reply) -> None: ...
     def note(self, name: str, value: Json) -> None: ...
 
@@ -101,8 +108,12 @@ class Writer:
 class View:
     """What happens inside a sub-agent or a script is left out, but for the calls that wait."""
 
-    def __init__(self, entries: list[events.Entry], agent: str) -> None:
+    def __init__(self, entries: list[events.Entry], agent: str, first: int = 0) -> None:
+        """The entries begin at the position `first`, with the start of a run."""
         self.writer = Writer()
+        self.first = self.length = first
+        self.ended: events.RunEnded | None = None
+        """How the latest run ended, if it has."""
         self.turns: list[Turn] = []
         self.waiting: list[Turn] = []
         """Messages that were sent in mid-run, which the model has yet to get."""
@@ -112,19 +123,27 @@ class View:
         """Of the latest reply."""
         self._agent = self._holder = agent
         self._draft: Reply | None = None
-        self._position = 0
-        for self._position, entry in enumerate(entries):
+        for entry in entries:
             self.take(entry)
+
+    @property
+    def all_turns(self) -> list[Turn]:
+        return self.turns + self.waiting
 
     @property
     def pending(self) -> list[Call]:
         return [call for call in self.calls.values() if call.state in ("approval", "external")]
+
+    @property
+    def _latest(self) -> Reply:
+        return self.turns[-1].replies[-1]
 
     def take(self, event: events.Event) -> None:
         if isinstance(event, events.TextDelta):
             if not event.parent:
                 self._write("text", event.text)
             return
+        self.length += isinstance(event, events.Entry)
         self._take_about_call(event)
         match None if event.parent else event:
             case events.ReasoningDelta(text=text):
@@ -137,20 +156,26 @@ class View:
                 self._complete(message)
             case events.CutShort(text=text):
                 self._complete(AssistantMessage((Text(text),)))
-            case events.RunEnded():
+            case events.RunEnded() as ended:
+                self.ended = ended
                 self.close()
-            case events.RunStarted(resumed=False, messages=[*_, message]):
-                if isinstance(message, UserMessage):
-                    self.tools = (message.metadata or {}).get("tools", [])
-                self._receive(message if isinstance(message, UserMessage) else UserMessage(()))
+            case events.RunStarted(resumed=True):
+                self.ended = None
+            case events.RunStarted(messages=[*_, last], name=holder):
+                self._holder = holder
+                prompt = last if isinstance(last, UserMessage) else UserMessage(())
+                self.ended, self.tools = None, (prompt.metadata or {}).get("tools", [])
+                self._receive(prompt)
                 self._deliver()
             case events.Received(message=message):
                 self._receive(message)
             case events.Delivered():
                 self._deliver()
+            case events.Observed():
+                self._latest.end = self.length
             case events.HandedOff(to=agent):
-                self._holder = agent
-                self._note(self.turns[-1].replies[-1], "handoff", {"agent": agent})
+                self._holder, self._latest.end = agent, self.length
+                self._note(self._latest, "handoff", {"agent": agent})
 
     def close(self) -> None:
         """End the reply that is being written. No call that it began will be made."""
@@ -166,12 +191,12 @@ class View:
                 call_id = (*event.parent, event.call_id)[0]
                 self.writer.note("progress", {"toolCallId": call_id, "value": event.value})
             case events.ToolStarted(read_only=False):
-                self.turns[-1].has_writes = True
+                self._latest.has_writes = True
             case events.ApprovalAsked(call=asked) | events.AnswerAsked(call=asked):
                 if (id := path(asked.id)) not in self.calls:
-                    self._propose(self.turns[-1].replies[-1], id, asked)
+                    self._propose(self._latest, id, asked)
                 if isinstance(event, events.AnswerAsked):
-                    self.turns[-1].has_writes |= not event.read_only
+                    self._latest.has_writes |= not event.read_only
                     self._update(id, state="external", **_asking(event, id))
                 else:
                     approval = {"approval_id": f"{id}@{event.at}", "repeat": event.repeat}
@@ -187,14 +212,15 @@ class View:
         if call := self.calls.get(call_id):
             for name, value in changes.items():
                 setattr(call, name, value)
-            self.writer.update_call(self.turns[-1].replies[-1], call, edited="arguments" in changes)
+            self.writer.update_call(self._latest, call, edited="arguments" in changes)
 
     def _receive(self, message: UserMessage) -> None:
-        id = (message.metadata or {}).get("id") or f"user-{len(self.turns) + len(self.waiting) + 1}"
-        if all(turn.id != id for turn in self.waiting):
-            self.waiting.append(Turn(id, message, self._position))
+        id = (message.metadata or {}).get("id") or f"user-{self.length}"
+        self.waiting.append(Turn(id, message, self.length - 1))
 
     def _deliver(self) -> None:
+        for turn in self.waiting:
+            turn.delivered_at = self.length - 1
         self.turns += self.waiting
         self.waiting, self.calls = [], {}
 
@@ -221,7 +247,7 @@ class View:
     def _retract(self) -> None:
         if void := self._draft:
             self._draft = Reply(void.id)
-            self.writer.retract(void, self.turns)
+            self.writer.retract(void)
 
     def _complete(self, message: AssistantMessage) -> None:
         """Deltas may have brought all of a reply, its beginning, or on another worker nothing."""

@@ -67,6 +67,10 @@ class Desk:
 
         self.agent = Agent(ScriptedModel(script), tools=[wait, refund], store=store, **options)
 
+    async def finish(self, session):
+        self.go.set()
+        return await self.agent.resume(session)
+
     async def start(self):
         session = await self.agent.start("one")
         await self.waiting.wait()
@@ -353,10 +357,13 @@ async def test_a_resume_waits_for_a_send_to_the_paused_session():
     await sending
 
 
-def test_a_started_run_that_ends_with_its_event_loop_is_logged(caplog):
+def test_a_started_run_that_ends_with_its_event_loop_is_left_for_another_worker(caplog):
     desk = Desk(MemoryStore())
     session = asyncio.run(desk.start())
-    assert f"{session!r} was cancelled, as the event loop" in caplog.text
+    assert f"{session!r} has stopped, as the event loop" in caplog.text
+    [listed] = asyncio.run(desk.agent.spec.store.list_sessions())
+    assert listed.status == "crashed"
+    assert asyncio.run(Desk(desk.agent.spec.store).finish(session)).output == "one"
 
 
 async def test_a_misspelt_status_is_not_an_empty_list(tmp_path):

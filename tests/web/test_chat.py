@@ -134,7 +134,8 @@ async def test_edits_and_regenerations_fork_the_session(chat):
     for _ in range(9):
         await client.send(a, b, regenerate=True)
     assert (seen(client), len(client.model.requests)) == (["a", "Re a", "b"], 10)
-    await client.send(edited := client.message("user", "c", id="a"))
+    edited = client.message("user", "c", id="a")
+    await client.post(client.body(edited) | {"messageId": "a"})
     await client.send(edited, client.message("user", "d"))
     assert seen(client) == ["c", "Re c", "d"]
     assert len(await client.agent.spec.store.sessions()) == 10
@@ -180,16 +181,6 @@ async def test_a_run_outlives_its_connection_and_nothing_outlives_the_run(chat):
     assert (await client.agent.read("web/ana/t")).status == "done"
     if left := asyncio.all_tasks() - before:
         assert not (await asyncio.wait(left, timeout=10))[1]
-
-
-async def test_a_reconnect_resumes_a_run_whose_worker_died(chat):
-    client = await chat(["Lost.", "One."])
-    await client.send(client.message("user", "a"))
-    store = client.agent.spec.store
-    start = (await store.read("web/ana/t"))[:1]
-    await store.delete("web/ana/t")
-    await store.write("web/ana/t", 0, start, False)
-    assert client.text(await client.call("GET", "stream")) == "One."
 
 
 async def test_a_reader_that_stalls_holds_up_nothing_and_still_gets_every_word(chat):
@@ -261,3 +252,22 @@ async def test_a_running_tools_question_is_shown_and_answered(chat):
 
     assert (await answer(staff.acting_as("ana"))).status_code == 403
     assert "Booked." in (await answer(staff)).text
+
+
+async def test_a_message_reads_no_more_of_a_long_thread_than_its_run_does(chat, monkeypatch):
+    client = await chat(lambda request: f"Re {request.last_user}")
+    for number in range(60):
+        await client.agent.run(f"Old {number}.", session="web/ana/t")
+    last, store, starts = (await client.history())[-2], client.agent.spec.store, []
+    read_range = store.read_range
+    with monkeypatch.context() as patch:
+        patch.setattr(store, "read", None)
+        patch.setattr(store, "read_range", lambda *at: starts.append(at[1]) or read_range(*at))
+        assert client.text(await client.send(last, client.message("user", "a"))) == "Re a"
+        assert (await client.call("DELETE", "stream")).status_code == 204
+    assert min(starts) > 100
+    reconnected = (await client.call("GET", "stream")).text
+    assert ("Old 0." in reconnected) == isinstance(client, AgUiClient)  # its snapshot replaces all
+    first = (await client.history())[0]
+    assert client.text(await client.send(first, regenerate=True)) == "Re Old 0."
+    assert len(await client.history()) == 2

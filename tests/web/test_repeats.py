@@ -42,6 +42,7 @@ async def test_an_old_request_that_comes_again_undoes_nothing(chat, charge, char
     assert (len(charges), "Two." in str(await client.history())) == (1, True)
     edit = client.body(*said(client, "a"), regenerate=isinstance(client, AgUiClient))
     assert client.text(await client.post(edit | {"messageId": "a"})) == "Three."
+    assert seen(client) == ["a", "", "Charged."]
 
 
 async def test_a_tab_that_is_behind_drops_no_message_unless_it_goes_back(chat):
@@ -60,6 +61,49 @@ async def test_a_regeneration_that_is_sent_twice_runs_once(chat, charge, charges
     body = client.body(*said(client, "a"), regenerate=True)
     assert ["Two." in (await client.post(body)).text for _ in "12"] == [True, True]
     assert len(charges) == 1
+
+
+async def test_a_regeneration_keeps_its_writes_however_often_it_comes(chat, charge, charges):
+    def script(request):
+        return f"Take {len(client.model.requests)}." if request.results else CHARGE
+
+    client = await chat(script, [charge])
+    await client.send(*said(client, "a"))
+    body = client.body(*said(client, "a"), regenerate=True)
+    for take in ("Take 3.", "Take 4."):
+        response = await client.post(body)
+        assert (client.text(response), "Charged." in response.text) == (take, True)
+    assert (len(charges), str(await client.history()).count("Take")) == (1, 1)
+    await client.post(client.body(client.message("user", "b", id="a")) | {"messageId": "a"})
+    assert (seen(client), len(charges)) == (["b", "", "Charged."], 2)
+
+
+async def test_a_first_request_that_comes_again_does_not_undo_an_edit(chat):
+    client = await chat(["One.", "Two."])
+    if isinstance(client, AgUiClient):
+        pytest.skip("AG-UI does not mark an edit")
+    await client.post(first := client.body(*said(client, "a")))
+    await client.post(client.body(client.message("user", "b", id="a")) | {"messageId": "a"})
+    assert (await client.post(first)).status_code == 409
+
+
+@pytest.mark.parametrize("redone", ["a", "ab"])
+async def test_going_back_keeps_a_write_that_a_message_came_during(chat, redone):
+    started, go = asyncio.Event(), asyncio.Event()
+
+    async def charge() -> str:
+        started.set()
+        await go.wait()
+        return "Charged."
+
+    client = await chat([CHARGE, "One.", "Two."], [charge])
+    async with client.open(*said(client, "a")):
+        await started.wait()
+        async with client.open(*said(client, "ab")) as lines:
+            go.set()
+            assert "One." in "".join([line async for line in lines])
+    assert client.text(await client.send(*said(client, redone), regenerate=True)) == "Two."
+    assert seen(client) == ["a", "", "Charged.", *redone[1:]]
 
 
 async def test_retrying_a_failed_run_keeps_its_write(chat, charge):
