@@ -1,8 +1,7 @@
 """Writes a recording to disk."""
 
-import contextlib
-import os
 import shutil
+import tempfile
 from pathlib import Path
 
 from agentloop.data.errors import ConfigError
@@ -11,16 +10,12 @@ from agentloop.data.errors import ConfigError
 def replace_file(path: Path, data: bytes) -> None:
     """Replace a file, whole or not at all. It keeps its permissions, and links to it still work."""
     path = path.resolve()
-    draft = path.with_name(f".{os.urandom(8).hex()}.tmp")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        with draft.open("xb") as file:
+        with tempfile.TemporaryDirectory(dir=path.parent) as folder:
+            (draft := Path(folder, "draft")).write_bytes(data)
             if path.is_file():
                 shutil.copymode(path, draft)
-            file.write(data)
-        os.replace(draft, path)
+            draft.replace(path)
     except OSError as error:
         raise ConfigError(f"{path} cannot be written: {error.strerror}.") from None
-    finally:
-        with contextlib.suppress(OSError):
-            draft.unlink()

@@ -5,14 +5,11 @@ import os
 import socket
 import threading
 from concurrent.futures import Future
-from typing import TYPE_CHECKING, Self
+from typing import Self
 
 from agentloop.data.errors import ConfigError
 from agentloop.testing.received import Received
 from agentloop.testing.script import Script, ScriptRunner
-
-if TYPE_CHECKING:
-    from agentloop.testing.server import Server
 
 
 class FakeProvider:
@@ -56,32 +53,14 @@ class FakeProvider:
         from agentloop.testing.server import Server  # aiohttp is slow to import
 
         server = Server(self._script, self._window, self.requests, self.refusals)
-        listener = socket.create_server(("127.0.0.1", 0))
+        listener = socket.create_server(("127.0.0.1", 0), backlog=2048)  # clients queue meanwhile
         self._url = f"http://127.0.0.1:{listener.getsockname()[1]}"
         self._stop: Future[None] = Future()
-        started: Future[None] = Future()
-        self._thread = threading.Thread(
-            target=lambda: asyncio.run(self._serve(server, listener, started)),
-            name="FakeProvider",
-            daemon=True,
-        )
+        serving = server.serve(listener, self._stop)
+        self._thread = threading.Thread(None, asyncio.run, "FakeProvider", [serving], daemon=True)
         self._thread.start()
-        started.result()
         return self
 
     def __exit__(self, *_: object) -> None:
         self._stop.set_result(None)
         self._thread.join(timeout=5)  # a script function that blocks cannot be interrupted
-
-    async def _serve(
-        self, server: "Server", listener: socket.socket, started: Future[None]
-    ) -> None:
-        with listener:
-            try:
-                await server.start(listener)
-            except Exception as error:
-                started.set_exception(error)
-                return
-            started.set_result(None)
-            await asyncio.wrap_future(self._stop)
-            await server.stop()

@@ -145,24 +145,13 @@ def _shown(message: Message) -> str:
 def _error(fault: Fault) -> errors.AgentError:
     match fault:
         case HttpError():
-            return _kind(fault)(fault.message, status=fault.status, retry_after=fault.retry_after)
+            from agentloop.adapters.failures import classify
+
+            body = {"message": fault.message, "code": fault.code, "type": fault.type}
+            kind = type(classify(body, fault.status))
+            return kind(fault.message, status=fault.status, retry_after=fault.retry_after)
         case StreamError():
             return errors.UnavailableError(fault.message)
         case CutStream():
             return errors.UnavailableError("The reply broke off before its end.")
     return errors.ConfigError("ScriptedModel has no wire to send Raw on. Use FakeProvider.")
-
-
-def _kind(fault: HttpError) -> type[errors.ModelError]:
-    words = f"{fault.code} {fault.type}"
-    if fault.status == 402 or any(word in words for word in ("quota", "credit", "spend_limit")):
-        return errors.QuotaError
-    if fault.code == "context_length_exceeded":
-        return errors.ContextOverflowError
-    if fault.status in (401, 403):
-        return errors.AuthError
-    if fault.status == 429:
-        return errors.RateLimitError
-    if fault.status in (408, 409) or fault.status >= 500:
-        return errors.UnavailableError
-    return errors.RequestError

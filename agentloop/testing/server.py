@@ -3,7 +3,9 @@
 import asyncio
 import logging
 import socket
+from concurrent.futures import Future
 from contextlib import suppress
+from dataclasses import dataclass
 
 from aiohttp import web
 
@@ -31,44 +33,37 @@ _WIRES = {"chat/completions": "openai-chat", "responses": "openai", "messages": 
 _Written = Reply | StreamError | CutStream | Stall
 
 
+@dataclass(frozen=True, slots=True)
 class Server:
     """Answers requests from a script, and notes them in the lists that it is given."""
 
-    def __init__(
-        self,
-        script: ScriptRunner[Received],
-        window: int | None,
-        requests: list[Received],
-        refusals: list[str],
-    ) -> None:
-        self._script = script
-        self._window = window
-        self._requests = requests
-        self._refusals = refusals
+    script: ScriptRunner[Received]
+    window: int | None
+    requests: list[Received]
+    refusals: list[str]
 
-    async def start(self, listener: socket.socket) -> None:
-        """Begin to serve, under any prefix: Azure and proxies have their own."""
+    async def serve(self, listener: socket.socket, stop: Future[None]) -> None:
+        """Serve under any prefix, since Azure and proxies have their own."""
         app = web.Application(client_max_size=2**30)
         app.router.add_post("/{prefix:(?:.*/)?}{api:" + "|".join(_WIRES) + "}", self._handle)
-        self._runner = web.AppRunner(
+        runner = web.AppRunner(
             app, access_log=None, handler_cancellation=True, shutdown_timeout=0.01
         )
-        await self._runner.setup()
-        await web.SockSite(self._runner, listener, backlog=2048).start()
-
-    async def stop(self) -> None:
-        """Hang up on every client, stalled or not."""
-        await self._runner.cleanup()
+        with listener:
+            await runner.setup()
+            await web.SockSite(runner, listener, backlog=2048).start()
+            await asyncio.wrap_future(stop)
+            await runner.cleanup()  # it hangs up on every client, stalled or not
 
     async def _handle(self, http: web.Request) -> web.StreamResponse:
         wire = _WIRES[http.match_info["api"]]
         try:
             request = self._admit(wire, http, await http.read())
         except rules.Refused as refused:
-            self._refusals.append(refused.error.message)
+            self.refusals.append(refused.error.message)
             return _error(wire, refused.error)
         try:
-            step = await self._script.next(request)
+            step = await self.script.next(request)
         except AgentError as error:
             return _error(wire, HttpError(400, str(error)))
         except asyncio.CancelledError:
@@ -91,10 +86,10 @@ class Server:
             raise rules.Refused(f"The request body is not valid JSON: {error}") from None
         request = Received(wire, body, http.headers, http.path_qs)
         if isinstance(body, dict):
-            self._requests.append(request)
+            self.requests.append(request)
         rules.check(wire, body, http.headers.get("anthropic-version"))
-        if self._window is not None and request.tokens > self._window:
-            overflow = WRITERS[wire].overflow(request.tokens, self._window)
+        if self.window is not None and request.tokens > self.window:
+            overflow = WRITERS[wire].overflow(request.tokens, self.window)
             raise rules.Refused(overflow.message, code=overflow.code)
         return request
 

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from agentloop.testing.rules import refusal
-from agentloop.testing.seals import encrypted, sign
+from agentloop.testing.signatures import encrypted, sign
 
 OLD = "2023-06-01"
 CACHE = {"cache_control": {"type": "ephemeral"}}

@@ -4,7 +4,7 @@ import re
 from itertools import groupby
 
 from agentloop.data.messages import Json
-from agentloop.testing import seals
+from agentloop.testing import signatures
 from agentloop.testing.received import blocks
 from agentloop.testing.rules.claude import Limits
 from agentloop.testing.rules.refused import forbid, need
@@ -151,14 +151,16 @@ def _signatures(body: Json, refuses: Limits) -> None:
         return
     binding = (body.get("thinking") or {}).get("block_binding") or {}
     bound = refuses.changed_prefix and binding.get("prefix_mismatch_behavior") != "drop_block"
-    for where, block, due in seals.seals(body):
+    for where, block, due in signatures.expected(body):
         signature, invalid = block["signature"], f"{where}: Invalid `signature` in `thinking` block"
-        seal = seals.Seal.read(signature)
-        forged = signature.startswith((seals.THINKING, seals.REASONING)) and not seal
+        signed = signatures.Signature.read(signature)
+        forged = signature.startswith((signatures.THINKING, signatures.REASONING)) and not signed
         need(signature and not forged, invalid)
-        if seal is None or seal.model != due.model:  # another model's thinking is dropped unread
+        if (
+            signed is None or signed.model != due.model
+        ):  # another model's thinking is dropped unread
             continue
-        need(seal.text == due.text, f"{where}: `thinking` blocks cannot be modified.")
+        need(signed.text == due.text, f"{where}: `thinking` blocks cannot be modified.")
         # With no thinking before it, the block is the first that was kept, which is allowed.
-        intact = seal.prefix == due.prefix and due.previous in ("", seal.previous)
+        intact = signed.prefix == due.prefix and due.previous in ("", signed.previous)
         need(intact or not bound, f"{invalid}. The block is bound to a different conversation.")

@@ -3,7 +3,7 @@
 import re
 
 from agentloop.data.messages import Json
-from agentloop.testing import seals
+from agentloop.testing import signatures
 from agentloop.testing.received import input_items, is_from_model
 from agentloop.testing.rules import openai
 from agentloop.testing.rules.refused import forbid, need
@@ -127,9 +127,9 @@ def _readable(item_id: str, content: str | None, stored: bool) -> None:
         f"Item with id '{item_id}' not found. Items are not persisted when `store` is false.",
         status=404,
     )
-    ours = item_id.startswith("rs_fake") or (content or "").startswith(seals.THINKING)
+    ours = item_id.startswith("rs_fake") or (content or "").startswith(signatures.THINKING)
     need(
-        not (content and ours) or content == seals.encrypted(item_id),
+        not (content and ours) or content == signatures.encrypted(item_id),
         f"The encrypted content for item {item_id} could not be verified.",
         code="invalid_encrypted_content",
     )

@@ -7,7 +7,7 @@ from functools import cached_property
 from agentloop.data.jsontext import dumps, loads
 from agentloop.data.messages import Json
 from agentloop.testing.script import Call, HttpError, StreamError
-from agentloop.testing.seals import sign
+from agentloop.testing.signatures import sign
 from agentloop.testing.wires.writer import Writer
 
 _STOPS = {

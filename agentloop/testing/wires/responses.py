@@ -5,7 +5,7 @@ from functools import cached_property
 
 from agentloop.data.messages import Json
 from agentloop.testing.script import HttpError, StreamError
-from agentloop.testing.seals import encrypted
+from agentloop.testing.signatures import encrypted
 from agentloop.testing.wires.writer import CREATED, Writer
 
 _REASONS = {"length": "max_output_tokens", "refusal": "content_filter", "incomplete": "steered"}

@@ -7,7 +7,7 @@ from agentloop.data.jsontext import dumps
 from agentloop.data.messages import Json
 from agentloop.testing.received import Received
 from agentloop.testing.script import HttpError, Reply, StreamError, pause
-from agentloop.testing.seals import digest
+from agentloop.testing.signatures import digest
 
 CREATED = 1_800_000_000
 """A fixed time, so that the same request always gets the same bytes."""

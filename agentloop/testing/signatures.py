@@ -26,7 +26,7 @@ def encrypted(item_id: str) -> str:
     return REASONING + digest(item_id)
 
 
-class Seal(NamedTuple):
+class Signature(NamedTuple):
     """The digests in a thinking block's signature."""
 
     model: str
@@ -37,12 +37,12 @@ class Seal(NamedTuple):
     text: str
 
     @property
-    def signature(self) -> str:
+    def encoded(self) -> str:
         return THINKING + ".".join(self)
 
     @classmethod
-    def read(cls, signature: str) -> "Seal | None":
-        """The seal in a signature, if the fake made it."""
+    def read(cls, signature: str) -> "Signature | None":
+        """The parts of a signature, if the fake made it."""
         parts = signature.removeprefix(THINKING).split(".")
         return cls(*parts) if signature.startswith(THINKING) and len(parts) == 4 else None
 
@@ -56,16 +56,18 @@ def _bare(block: Json) -> Json:
     return bare
 
 
-def seals(body: Json) -> Iterator[tuple[str, Json, Seal]]:
-    """Each thinking block of a request: its path, itself, and the seal it would get there."""
+def expected(body: Json) -> Iterator[tuple[str, Json, Signature]]:
+    """Each thinking block of a request: its path, itself, and the signature it would get there."""
     tools = sorted(digest(_bare(tool)) for tool in body.get("tools") or [])
     prefix = hashlib.sha256(_canonical([[_bare(b) for b in blocks(body.get("system"))], tools]))
     model, previous = digest(body["model"]), ""
     for m, message in enumerate(body["messages"]):
         for b, block in enumerate(blocks(message["content"])):
             if block["type"] == "thinking":
-                seal = Seal(model, prefix.hexdigest()[:16], previous, digest(block["thinking"]))
-                yield f"messages.{m}.content.{b}", block, seal
+                signed = Signature(
+                    model, prefix.hexdigest()[:16], previous, digest(block["thinking"])
+                )
+                yield f"messages.{m}.content.{b}", block, signed
                 if block["signature"].startswith(THINKING + model):
                     previous = digest(block["signature"])
             elif block["type"] != "redacted_thinking":
@@ -76,5 +78,5 @@ def sign(body: Json, thinking: str) -> str:
     """The signature of a thinking block that opens the reply to a request."""
     block = {"type": "thinking", "thinking": thinking, "signature": ""}
     messages = [*body["messages"], {"role": "assistant", "content": [block]}]
-    *_, (_, _, seal) = seals({**body, "messages": messages})
-    return seal.signature
+    *_, (_, _, signed) = expected({**body, "messages": messages})
+    return signed.encoded
