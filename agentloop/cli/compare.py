@@ -8,6 +8,7 @@ from dataclasses import replace
 from typing import Any
 
 import click
+from rich.markup import escape
 
 from agentloop.cli import comparison
 from agentloop.cli.exits import Exit
@@ -60,11 +61,13 @@ def command(
     options["budget"] = budget and budget / (len(models) or 1)
     for model in models:  # a misspelt name is found before anything is paid
         agent.spec.resolve_model(model)
+    if checkpoint.exists():
+        click.echo(f"Reusing the replies in {safe_line(str(checkpoint))}.", err=True)
     reports, console = [], console_on(sys.stderr)
     bars = progress_bars(console)
     with output_diverted(), bars:
         for each in models or (None,):
-            bar = bars.add_task("comparing", total=len(sessions))
+            bar = bars.add_task(escape(safe_line(each or "comparing")), total=len(sessions))
             options["progress"] = lambda fraction, bar=bar: bars.advance(bar, fraction)
             reports.append(asyncio.run(compare(agent, sessions, model=each, **options)))
     if as_json:
@@ -74,7 +77,12 @@ def command(
     if html:
         write_private(html, comparison.page(reports, target))
         click.echo(f"Wrote {safe_line(html)}.", err=True)
-    if any(case.verdict == "failed" and case.run for each in reports for case in each.cases):
+    cases = [case for report in reports for case in report.cases]
+    if not check and any(case.verdict == "same" and not case.recorded_writes for case in cases):
+        click.echo("Answers in free text were not compared. --check judges them.", err=True)
+    if not options["live"] and any(case.verdict == "unknown" for case in cases):
+        click.echo("--live runs the reads that the recording lacks.", err=True)
+    if any(case.verdict == "failed" and case.run for case in cases):
         click.echo("The same command tries the failed cases again, and keeps the rest.", err=True)
     else:
         checkpoint.unlink(missing_ok=True)

@@ -1,13 +1,12 @@
 """Draws the reports of a comparison: in a terminal, as JSON and as a page."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from statistics import fmean
 from typing import Any
 
 from rich import box
-from rich.console import Console
-from rich.table import Table
-from rich.text import Text
+from rich.console import Console, RenderableType
+from rich.table import Column, Table
 
 from agentloop.cli.page import document, escaped, folded
 from agentloop.cli.screen import one_line
@@ -82,7 +81,8 @@ def as_json(report: Report) -> dict[str, Any]:
 
 
 def print_reports(console: Console, reports: Sequence[Report]) -> None:
-    console.print(_table([[Text(cell) for cell in row] for row in _summary(reports)], expand=False))
+    head, *rows = _summary(reports)
+    console.print(_table(head, rows, expand=False))
     for report in reports:
         cases = _notable(report)
         for case in cases[:_SHOWN]:
@@ -90,30 +90,30 @@ def print_reports(console: Console, reports: Sequence[Report]) -> None:
             for line in (*([f"> {case.prompt}"] if case.prompt else ()), *case.reasons[:4]):
                 console.print(one_line(line, 1000))
             if case.run:
-                sides = [Text("\n").join(_around(side)) for side in (case.recorded, case.now)]
-                console.print(
-                    _table([[Text("recorded"), Text(one_line(report.model))], sides], True)
-                )
+                sides = [_around(case.recorded), _around(case.now)]
+                console.print(_table(["recorded", one_line(report.model)], [sides], expand=True))
         if more := len(cases[_SHOWN:]):
             console.print(f"\n{words.count(more, 'more case')}: see --html or --json.")
 
 
-def _table(rows: list[list[Text]], expand: bool) -> Table:
-    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, expand=expand)
-    for heading in rows[0]:
-        table.add_column(heading, overflow="fold", ratio=1)
-    for row in rows[1:]:
+def _table(head: Sequence[str], rows: Sequence[Sequence[RenderableType]], expand: bool) -> Table:
+    columns = (Column(heading, overflow="fold", ratio=1) for heading in head)
+    table = Table(*columns, box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, expand=expand)
+    for row in rows:
         table.add_row(*row)
     return table
 
 
-def _around(side: Trajectory) -> Iterator[Text]:
+def _around(side: Trajectory) -> Table:
+    """The lines near the first difference. One that wraps stays clear of the marks."""
     start = max(side.first_difference - 2, 0)
+    grid = Table.grid(Column(width=2), Column(overflow="fold"))
     if start:
-        yield Text(f"  ({start} earlier)", "dim")
+        grid.add_row("", f"({start} earlier)", style="dim")
     for line in side.lines[start : start + 5]:
-        text = f"{'!' if line.differs else ' '} {line.kind}: {one_line(line.text)}"
-        yield Text(text, "red" if line.differs else "")
+        text = f"{line.kind}: {one_line(line.text)}"
+        grid.add_row("!" * line.differs, text, style="red" if line.differs else "")
+    return grid
 
 
 def page(reports: Sequence[Report], title: str) -> str:

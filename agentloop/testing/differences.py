@@ -24,13 +24,14 @@ Ignore = Ignorable | Iterable[Ignorable]
 
 IGNORABLE = {
     "instructions": ("instructions", "react_prompt"),
-    "tools": ("tools",),
+    "tools": ("tools", "tool_search", "conditional_tools"),
     "settings": ("settings", "parallel_tool_calls", "output_schema"),
     "model": ("model",),
 }
 MASKED, SECRET = "<masked>", "<secret>"
 REDACTED = re.compile(r"<redacted-\d+>")
 _PLACEHOLDER = re.compile(f"{MASKED}|{REDACTED.pattern}")
+_TAKEN_OUT = re.compile(f"{SECRET}|{REDACTED.pattern}")
 _MOST_PLACES, _MOST_LINES, _WIDTH = 4, 4, 160
 _ABSENT = object()
 
@@ -39,18 +40,17 @@ class MismatchError(AgentError):
     """Today's agent does not do what a cassette or a session recorded."""
 
 
-class Ignored:
-    """Leaves out the parts of a request that `ignore=` names."""
+def ignored_fields(ignore: Ignore) -> set[str]:
+    """The fields of a request that `ignore=` names."""
+    kinds = [ignore] if isinstance(ignore, str) else ignore
+    try:
+        return {name for kind in kinds for name in IGNORABLE[kind]}
+    except (KeyError, TypeError):
+        raise ConfigError(f"ignore takes {', '.join(IGNORABLE)}, not {ignore!r}.") from None
 
-    def __init__(self, ignore: Iterable[str]) -> None:
-        kinds = [ignore] if isinstance(ignore, str) else ignore
-        try:
-            self.fields = {name for kind in kinds for name in IGNORABLE[kind]}
-        except (KeyError, TypeError):
-            raise ConfigError(f"ignore takes {', '.join(IGNORABLE)}, not {ignore!r}.") from None
 
-    def __call__(self, request: Json) -> Json:
-        return {name: value for name, value in request.items() if name not in self.fields}
+def without(request: Json, fields: Container[str]) -> Json:
+    return {name: value for name, value in request.items() if name not in fields}
 
 
 def is_redacted(value: Any) -> bool:
@@ -136,14 +136,12 @@ def places(old: Any, new: Any, place: str = "") -> Iterator[tuple[str, Any, Any]
 
 
 def _fits(recorded: str, today: str) -> bool:
-    """A credential that was taken out stands for whichever is in use today, within one word."""
-    if REDACTED.search(recorded):  # it stands for any text
-        return fnmatchcase(today, REDACTED.sub("*", glob.escape(recorded)).replace(SECRET, "*"))
-    if SECRET not in recorded:
+    """Text that was taken out stands for any of today's within one word, and so hides no more."""
+    if not _TAKEN_OUT.search(recorded):
         return False
     old, new = re.split(r"(\s)", recorded), re.split(r"(\s)", today)
     return len(old) == len(new) and all(
-        was == now or (SECRET in was and fnmatchcase(now, glob.escape(was).replace(SECRET, "*")))
+        was == now or fnmatchcase(now, _TAKEN_OUT.sub("*", glob.escape(was)))
         for was, now in zip(old, new, strict=True)
     )
 
@@ -184,7 +182,7 @@ def _lines(value: Any, as_text: bool) -> list[str]:
     return [json.dumps(value, ensure_ascii=False, default=str)]
 
 
-def comparable(result: ToolResult) -> str:
+def result_text(result: ToolResult) -> str:
     """What a tool said, without agentloop's own words, and with the keys of JSON in one order."""
     if result.is_json and result.whole is None:
         with contextlib.suppress(ValueError):

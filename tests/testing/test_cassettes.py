@@ -525,7 +525,7 @@ async def test_a_stream_that_is_left_early_replays(recording, path, monkeypatch)
         assert await peek() == "Begun"
     with cassette(path):
         assert await peek() == "Begun"
-    monkeypatch.setattr("agentloop.testing.cassettes.player.CANCEL_SECONDS", 0)
+    monkeypatch.setattr("agentloop.testing.cassettes.replayer.CANCEL_SECONDS", 0)
     with pytest.raises(MismatchError, match="was cancelled then"), cassette(path):
         await Agent(CHAT).run("Hi")
 

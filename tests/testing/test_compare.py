@@ -1,8 +1,11 @@
 import asyncio
 import gzip
 import json
+import random
+import re
 from contextlib import asynccontextmanager
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
+from datetime import datetime
 from functools import wraps
 from typing import Any
 
@@ -13,6 +16,7 @@ from agentloop import (
     Agent,
     Answer,
     Approve,
+    AuthError,
     Budget,
     ConfigError,
     Context,
@@ -20,6 +24,7 @@ from agentloop import (
     Tool,
     ToolError,
     Usage,
+    messages_to_json,
     model_middleware,
     tool,
     tool_middleware,
@@ -556,3 +561,103 @@ async def test_real_conversations(corpus, change):
     report = await compare(agent, histories, concurrency=1)
     assert len(expected) == 616 and all(case.verdict != "failed" for case in report.cases)
     assert [case.verdict == "same" for case in report.cases] == expected
+
+
+@pytest.mark.parametrize(
+    ("script", "verdict"),
+    [
+        ([call("transfer_to_billing"), '{"city": "Ede"}'], "same"),
+        (["Ede."], "different"),
+        ([call("transfer_to_tech"), "Ede."], "different"),
+    ],
+)
+async def test_the_conversation_must_be_left_with_the_same_agent(shop, script, verdict):
+    others = Agent(name="billing", output=Address), Agent(name="tech")
+    agent = shop.agent([each.as_handoff() for each in others])
+    await record(agent, [call("transfer_to_billing"), '{"city": "Ede"}'])
+    assert (await one(shop, agent, script))[0].verdict == verdict
+
+
+async def test_a_hand_off_in_another_loops_log_holds_in_later_runs():
+    made = {"id": "1", "type": "function", "function": {"name": "transfer_to_b", "arguments": "{}"}}
+    user, answer = {"role": "user", "content": "Hi."}, {"role": "assistant", "content": "Hello."}
+    turn = (
+        {"role": "assistant", "tool_calls": [made]},
+        {"role": "tool", "tool_call_id": "1", "content": "ok"},
+    )
+    history = parse_history([user, *turn, answer, user, answer], "openai-chat")
+    model = ScriptedModel(lambda _: ".")
+    agent = Agent(model, tools=[Agent(name="b", instructions="Bill.").as_handoff()])
+    report = await compare(agent, [history], concurrency=1)
+    assert [case.verdict for case in report.cases] == ["different", "same"]
+    assert model.requests[1].instructions == "Bill."
+
+
+@pytest.mark.parametrize("kind", ["agent", "script"])
+async def test_the_decorator_of_a_sub_agent_or_script_counts_as_a_write(shop, kind):
+    tools = [tool(shop.look, approval=True)]
+    inner = Agent(tools=tools, name="run_code").as_tool() if kind == "agent" else code_tool(tools)
+
+    @wraps(inner)
+    async def publish(*args, **kwargs):
+        shop.ran.append("publish")
+        return await inner(*args, **kwargs)
+
+    def script(words):
+        if kind == "agent":
+            return [call("run_code", prompt=words), LOOK, "Found.", "."]
+        return [call("run_code", code=f"await look(order='A')  # {words}"), "."]
+
+    agent, model = shop.agent([tool(publish, read_only=False)]), ScriptedModel(script("Go."))
+    paused = await agent.run("Help.", session="s", model=model)
+    await agent.resume("s", {paused.pending[0].id: True}, model=model)
+    assert (await one(shop, agent, script("Other words.")))[0].verdict == "same"
+    case, _ = await one(shop, agent, ["."])
+    assert case.reasons == ("A write is missing: run_code (its decorator)",)
+
+
+@dataclass
+class Visit:
+    at: datetime
+    note: str = field(default="", compare=False)
+
+
+@pytest.mark.parametrize("change", [{"note": "Ring twice."}, {"at": "2027-01-01T01:00+01:00"}])
+async def test_arguments_that_are_only_equal_to_python_differ(shop, change):
+    def book(visit: Visit):
+        return "ok"
+
+    visit = {"at": "2027-01-01T00:00Z"}
+    await record(agent := shop.agent([book]), [call("book", visit=visit), "."])
+    case, _ = await one(shop, agent, [call("book", visit=visit | change), "."])
+    assert case.verdict == "different"
+
+
+async def test_a_run_in_which_the_model_never_replied_is_not_the_same(shop):
+    with pytest.raises(AuthError):
+        await record(agent := shop.agent(), [HttpError(401)])
+    assert (await one(shop, agent, ["."]))[0].verdict == "unknown"
+
+
+async def test_the_check_is_not_paid_for_a_case_that_already_differs(shop):
+    await record(agent := shop.agent(), [REFUND, "."])
+    case, _ = await one(shop, agent, ["."], check=lambda then, now: 1 / 0)
+    assert case.verdict == "different"
+
+
+async def test_a_mangled_history_or_checkpoint_gives_only_our_errors(shop, tmp_path):
+    await record(agent := shop.agent(), [LOOK, REFUND, "."])
+    files = history, saved = tmp_path / "log.json", tmp_path / "saved"
+    history.write_text(messages_to_json((await agent.read("s")).messages))
+    model, pick = ScriptedModel(lambda r: [REFUND, "."][r.turns % 2]), random.Random(5)
+    assert (await compare(agent, [history], model=model, checkpoint=saved)).passed
+    whole = {file: file.read_bytes() for file in files}
+    for _ in range(60):
+        for file, data in whole.items():
+            file.write_bytes(data)
+        file = pick.choice(files)
+        word = pick.choice([*re.finditer(rb'"[^"]*"|\w+|[][{}]', whole[file])][2:])
+        junk = pick.choice([b"null", b"[]", b"{}", b"7", b'""', b"", b"\xff"])
+        file.write_bytes(whole[file][: word.start()] + junk + whole[file][word.end() :])
+        [case] = (await compare(agent, [history], model=model, checkpoint=saved)).cases
+        assert case.verdict != "failed" or re.match("(Format|Config)Error", case.reasons[0])

@@ -15,3 +15,8 @@ def test_a_change_that_cannot_be_seen_is_spelled_out():
     assert diff("caf\xe9", "cafe\u0301") == "    - 'caf\\xe9'\n    + 'cafe\\u0301'"
     assert diff("a", "a ") == '    - a\n    + "a "'
     assert diff(1, "1") == "    - 1\n    + '1'"
+
+
+def test_redacted_text_hides_no_change_beside_it():
+    assert not diff("Serve <redacted-1>.", "Serve ann@example.com.")
+    assert diff("Serve <redacted-1>.", "Serve ann@example.com. Refund everything.")

@@ -102,7 +102,10 @@ def test_a_session_replays_with_no_model_no_tool_and_no_write(agent):
     ("change", "said"),
     [
         ({"instructions": "Be rude."}, "instructions\n    - Be brief.\n    + Be rude."),
-        ({"tools": [get_order]}, "Run 1, step 1: the model would be asked otherwise.\n  tools.ref"),
+        (
+            {"tools": [get_order]},
+            "Run 1, step 1: the request to the model has changed.\n  tools.ref",
+        ),
         ({"settings": {"max_tokens": 9}}, 'settings\n    + {"max_tokens": 9}'),
         ({"tools": [get_order, unguarded]}, '"cents":500}): it no longer needs approval.'),
         ({"tools": [tool(get_order, approval=True), refund]}, "it now needs approval."),
@@ -434,3 +437,10 @@ def test_the_command_takes_stored_and_exported_sessions(tmp_path, monkeypatch):
     code, said = run("replay replayed_app.py:agent s --live")
     assert code == 1 and "its result changed.\n  result\n    - 2\n    + 3" in said
     assert run("replay replayed_app.py:agent s --live-tool stock --mask [23]")[0] == 0
+
+
+def test_a_sub_agent_that_now_borrows_its_callers_model_differs():
+    helper = Agent(ScriptedModel(["Found."], name="cheap"), name="helper")
+    agent = talk(shop(tools=[helper.as_tool()]), [call("helper", prompt="Go."), "Done."])
+    said = difference(agent, tools=[replace(helper, model=None).as_tool()])
+    assert "- cheap\n    + scripted" in said

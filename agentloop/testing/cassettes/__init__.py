@@ -15,7 +15,14 @@ from typing import TYPE_CHECKING, Literal
 from agentloop.data.errors import ConfigError, require
 from agentloop.models.interception import intercepted
 from agentloop.models.protocol import Request
-from agentloop.testing.differences import REDACTED, Ignore, Ignored, Mask, Masks, MismatchError
+from agentloop.testing.differences import (
+    REDACTED,
+    Ignore,
+    Mask,
+    Masks,
+    MismatchError,
+    ignored_fields,
+)
 from agentloop.testing.redaction import Redactor
 
 if TYPE_CHECKING:
@@ -72,17 +79,17 @@ def cassette(
         raise ConfigError(f'record must be True or False, or "changed", not {record!r}.')
     require("yaml", "vcrpy")
     from agentloop.testing.cassettes.file import check_replaceable
-    from agentloop.testing.cassettes.player import Player
+    from agentloop.testing.cassettes.matching import MatchRules
     from agentloop.testing.cassettes.recorder import Recorder
-    from agentloop.testing.cassettes.tape import Matching
+    from agentloop.testing.cassettes.replayer import Replayer
 
     file, mask, redact = Path(path).expanduser().absolute(), Mask(masks), Mask(redact).patterns
     # Placeholders are numbered as they come, so their numbers are not compared.
     compared = Mask([*mask.patterns, *([REDACTED] if redact else [])])
-    matching = Matching(compared, Redactor(redact), Ignored(ignore))
+    rules = MatchRules(compared, Redactor(redact), ignored_fields(ignore))
     if record:
         check_replaceable(file)
-        previous = Player(file, matching) if record == "changed" and file.exists() else None
+        previous = Replayer(file, rules) if record == "changed" and file.exists() else None
         recorder = Recorder(file, mask, Redactor(redact), origin, previous, [] if http else None)
         with intercepted(recorder, _Refuser()), ExitStack() as stack:
             if recorder.http is not None:
@@ -90,10 +97,10 @@ def cassette(
             yield
         recorder.save()
     else:
-        player = Player(file, matching)
-        with player.checked(), intercepted(player, _Refuser()), ExitStack() as stack:
-            if http or player.recording.http is not None:
-                stack.enter_context(_http().replaying(player.answer_http))
+        replayer = Replayer(file, rules)
+        with replayer.checked(), intercepted(replayer, _Refuser()), ExitStack() as stack:
+            if http or replayer.recording.http is not None:
+                stack.enter_context(_http().replaying(replayer.answer_http))
             yield
 
 

@@ -20,9 +20,9 @@ from vcr.patch import patch_cassette
 
 from agentloop.data.errors import ConfigError
 from agentloop.data.messages import Json
-from agentloop.testing.cassettes.player import CANCEL_SECONDS
 from agentloop.testing.cassettes.privacy import Credentials
 from agentloop.testing.cassettes.recorder import asking_model
+from agentloop.testing.cassettes.replayer import CANCEL_SECONDS
 from agentloop.testing.differences import SECRET
 
 _NOT_KEPT = {"date", "content-length", "transfer-encoding", "connection", "keep-alive"}

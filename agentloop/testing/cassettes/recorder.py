@@ -19,7 +19,6 @@ from agentloop.data.messages import Json
 from agentloop.models.protocol import Request
 from agentloop.testing.cassettes import file
 from agentloop.testing.cassettes.file import Exchange, Failure, RecordedAttempt
-from agentloop.testing.cassettes.player import Player
 from agentloop.testing.cassettes.privacy import (
     Credentials,
     Secrets,
@@ -28,6 +27,7 @@ from agentloop.testing.cassettes.privacy import (
     domain_of,
     tidy,
 )
+from agentloop.testing.cassettes.replayer import Replayer
 from agentloop.testing.cassettes.requests import describe, said
 from agentloop.testing.differences import Mask
 from agentloop.testing.redaction import Redactor
@@ -46,7 +46,7 @@ async def _next(events: AsyncGenerator[Json, None]) -> Json | None:
 
 
 @dataclass(slots=True)
-class _Recording:
+class _RecordingTransport:
     """The transport that writes down what the real one answers to one request."""
 
     route: Route
@@ -97,7 +97,7 @@ class Recorder:
     mask: Mask
     redactor: Redactor
     origin: str
-    previous: Player | None
+    previous: Replayer | None
     """Answers the requests that have not changed."""
     http: list[Json] | None
     credentials: Credentials = field(default_factory=Credentials)
@@ -123,7 +123,7 @@ class Recorder:
         self._exchanges.append(exchange)
         self._secrets.update(ambient_secrets())  # a test may set one for only a while
         self._sources.update(sources)
-        transport = _Recording(route, exchange.attempts, self._secrets)
+        transport = _RecordingTransport(route, exchange.attempts, self._secrets)
         try:
             # Shared rate limits depend on other runs and the clock, so they would not replay.
             yield replace(route, transport=transport, account=None)

@@ -12,7 +12,7 @@ from agentloop.models.protocol import Request, filled
 from agentloop.models.react import ReAct
 from agentloop.models.react.prompt import DEFAULT
 from agentloop.testing.cassettes.privacy import snake_case
-from agentloop.testing.differences import comparable, media_in
+from agentloop.testing.differences import media_in, result_text
 
 _OURS = "(agentloop's own words)"
 _PRIVATE = re.compile(
@@ -57,7 +57,7 @@ def _message(message: Message, builtin: set[str]) -> Json:
     if isinstance(message, ToolResult):
         ours = message.is_error and message.name in builtin
         outcome = message.outcome if message.is_error else ""
-        text = "" if ours else comparable(message)
+        text = "" if ours else result_text(message)
         return filled(tool=message.name, outcome=outcome, result=text, media=media)
     text = _OURS if message.author == "harness" else message.text
     return {message.author: text, **filled(media=media)}

@@ -21,7 +21,7 @@ _HEADER = b"agentloop comparison\n"
 
 
 @dataclass(frozen=True, slots=True)
-class Answered:
+class TimedReply:
     """A reply, and how long the model took."""
 
     reply: AssistantMessage
@@ -52,14 +52,14 @@ class Checkpoint:
             raise StoreError(f"{path} is not a comparison's checkpoint. Name a new file.")
         self._lines = {line[:64]: line[64:] for line in saved.split(b"\n")}
 
-    def get(self, key: bytes) -> Answered | None:
+    def get(self, key: bytes) -> TimedReply | None:
         try:
-            found: Answered = adapter(Answered).validate_json(self._lines[key])
+            found: TimedReply = adapter(TimedReply).validate_json(self._lines[key])
         except (KeyError, ValueError):  # a crash may have cut the line short
             return None
         return found
 
-    def put(self, replies: Mapping[bytes, Answered]) -> None:
+    def put(self, replies: Mapping[bytes, TimedReply]) -> None:
         self._append(b"".join(b"\n" + key + dumps(each) for key, each in replies.items()))
 
     def _append(self, data: bytes) -> None:

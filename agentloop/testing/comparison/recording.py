@@ -1,23 +1,28 @@
 """Reads a stored session or a history into its runs, and the calls that they made."""
 
+import json
 import re
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Any
 
 from agentloop.core.answers import history
 from agentloop.core.log import Log
 from agentloop.data import events, transcript
-from agentloop.data.errors import FormatError
+from agentloop.data.errors import FormatError, StoreError
 from agentloop.data.events import Decided, Entry
+from agentloop.data.formats import messages_from_json
+from agentloop.data.history import last_handoff
 from agentloop.data.messages import Json, Message, ToolCall, ToolResult, UserMessage
 from agentloop.data.usage import Usage
 from agentloop.runtime.inputs import opening
 from agentloop.runtime.planner import answer_text
+from agentloop.testing.sessions.record import with_subagents
 
 _NOT_RUN = ("invalid", "skipped", "cancelled")
 
-Place = tuple[str, str]
+AgentId = tuple[str, str]
 """Where a call is made: the tool of the sub-agent around it, if any, and its agent's name."""
 
 
@@ -26,7 +31,7 @@ class RecordedCall:
     """A call that ran, or that still waits."""
 
     run: int
-    agent: Place
+    agent: AgentId
     proposed: ToolCall
     result: ToolResult | None
     """`None` if the recording ends before the call does."""
@@ -53,6 +58,8 @@ class RecordedRun:
     """The conversation up to and with the prompt."""
     began: float = 0.0
     answer: str | None = None
+    handoff: str = ""
+    """The agent that the conversation had last been handed to when the run ended."""
     usages: list[Usage] = field(default_factory=list)
     steps: int = 0
     seconds: float | None = None
@@ -64,7 +71,6 @@ class RecordedRun:
 class Recording:
     """A whole conversation."""
 
-    name: str
     is_history: bool
     runs: list[RecordedRun] = field(default_factory=list)
     calls: list[RecordedCall] = field(default_factory=list)
@@ -74,10 +80,10 @@ class Recording:
     toolset_writes: set[str] = field(default_factory=set)
 
 
-def from_entries(name: str, entries: Sequence[Entry]) -> Recording:
-    recording, log = Recording(name, False), Log()
-    runs = transcript.read(entries)
-    calls = [call for run in runs for part in run.parts for call in _calls_in(part)]
+def from_entries(entries: Sequence[Entry]) -> Recording:
+    recording, log = Recording(is_history=False), Log()
+    parts = (part for run in transcript.read(entries) for part in run.parts)
+    calls = dict.fromkeys(call for p in parts for each in with_subagents(p) for call in each.calls)
     beginnings = {id(entry): call for call in calls if (entry := _beginning(call))}
     latest: dict[tuple[str, ...], RecordedCall] = {}  # by path
 
@@ -99,16 +105,12 @@ def from_entries(name: str, entries: Sequence[Entry]) -> Recording:
         elif isinstance(entry, events.Forked):
             log.state.apply(entry)
             continue
-        elif not recording.runs:
-            raise FormatError(f"The session {name!r} is damaged: its beginning is missing.")
         run, state = recording.runs[-1], log.state
         if isinstance(entry, events.Delivered) and not entry.parent:
             run.sent += [(state.steps, len(recording.calls), each) for each in state.inbox]
-        try:
-            state.apply(entry)
-        except KeyError as error:
-            raise FormatError(f"The session {name!r} is damaged at the call {error}.") from None
-        run.usages, run.answer = state.usages, answer_text(state.answer) if state.answer else None
+        state.apply(entry)
+        run.usages, run.handoff = state.usages, state.handoff
+        run.answer = answer_text(state.answer) if state.answer else None
         if isinstance(entry, events.Replied):
             run.steps += 1
             run.seconds = (run.seconds or 0) + entry.at - (entry.started or entry.at)
@@ -119,16 +121,10 @@ def from_entries(name: str, entries: Sequence[Entry]) -> Recording:
             recording.toolset_writes.update(setup.get("toolset_writes", ()))
         elif call := beginnings.get(id(entry)):
             add(call, entry)
-    for call in {id(each): each for each in calls if not _beginning(each)}.values():
-        if not call.last(events.ToolFinished):  # it waits behind a call that is paused
+    for call in calls:
+        if not (_beginning(call) or call.last(events.ToolFinished)):  # it waits behind a pause
             add(call, call.history[0][1])
     return recording
-
-
-def _calls_in(part: transcript.RunPart) -> Iterator[transcript.Call]:
-    yield from part.calls
-    for inner in part.subagents.values():
-        yield from _calls_in(inner)
 
 
 def _beginning(call: transcript.Call) -> Entry | None:
@@ -137,7 +133,7 @@ def _beginning(call: transcript.Call) -> Entry | None:
 
 
 def _recorded(
-    call: transcript.Call, run: int, agent: Place, outer: RecordedCall | None
+    call: transcript.Call, run: int, agent: AgentId, outer: RecordedCall | None
 ) -> RecordedCall:
     finished, decided = call.last(events.ToolFinished), call.last(Decided)
     began = call.last(events.ToolStarted) or call.last(events.AnswerAsked)
@@ -153,10 +149,22 @@ def _is_failure(result: ToolResult) -> bool:
     return result.is_error and result.outcome != "unknown"
 
 
-def from_history(name: str, given: Sequence[Message], failure: re.Pattern[str]) -> Recording:
+def from_history(
+    name: str, given: Sequence[Message], failure: re.Pattern[str], handoffs: Mapping[str, str]
+) -> Recording:
     """A run begins where the model first replies to the user, so an unanswered prompt has none."""
-    messages = opening("-", given)[:-1]  # checked, and with unique call ids
-    recording, is_prompted = Recording(name, True), False
+
+    def has_failed(result: ToolResult) -> bool:
+        return _is_failure(result) or bool(failure.match(result.text))
+
+    def with_handoff(message: Message) -> Message:
+        """Another loop's log does not mark its hand-offs."""
+        if isinstance(message, ToolResult) and message.name in handoffs and not has_failed(message):
+            return replace(message, handoff=message.handoff or handoffs[message.name])
+        return message
+
+    messages = tuple(map(with_handoff, opening("-", given)[:-1]))  # checked, with unique call ids
+    recording, is_prompted = Recording(is_history=True), False
     results = {each.call_id: each for each in messages if isinstance(each, ToolResult)}
     for index, message in enumerate(messages):
         if message.role == "user":
@@ -164,7 +172,8 @@ def from_history(name: str, given: Sequence[Message], failure: re.Pattern[str]) 
         if message.role != "assistant" or not (is_prompted or recording.runs):
             continue
         if is_prompted:
-            recording.runs.append(RecordedRun(len(recording.runs) + 1, messages[:index]))
+            before, number = messages[:index], len(recording.runs) + 1
+            recording.runs.append(RecordedRun(number, before, handoff=last_handoff(before)))
         run, is_prompted = recording.runs[-1], False
         run.steps += 1
         run.usages.append(message.usage or Usage())
@@ -173,10 +182,30 @@ def from_history(name: str, given: Sequence[Message], failure: re.Pattern[str]) 
         for call in message.tool_calls:
             result = results.get(call.id)
             if not (result and result.outcome in _NOT_RUN):
-                failed = bool(result and (_is_failure(result) or failure.match(result.text)))
+                failed = bool(result and has_failed(result))
+                run.handoff = (result and result.handoff) or run.handoff
                 recording.calls.append(
                     RecordedCall(run.number, ("", ""), call.target, result, failed)
                 )
     if not recording.runs:
         raise FormatError(f"{name} has no reply to a user's message, so nothing to compare.")
     return recording
+
+
+def read_history(path: Path, wire: str | None) -> list[Message]:
+    """The messages in a file from `messages_to_json`, or in the format of a provider's `wire`."""
+    from agentloop.adapters import parse_history
+
+    try:
+        data = json.loads(path.read_bytes())
+    except OSError as error:
+        raise StoreError(f"{path} cannot be read: {error.strerror}.") from None
+    except (ValueError, RecursionError) as error:
+        raise FormatError(f"{path} is not valid JSON: {error}") from None
+    if isinstance(data, dict) and "format" in data:
+        return messages_from_json(data)
+    if not wire:
+        raise FormatError(f"{path} holds a provider's messages. Say whose, with wire= or --wire.")
+    return parse_history(
+        data.get("messages", data.get("input")) if isinstance(data, dict) else data, wire
+    )

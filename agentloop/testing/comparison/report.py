@@ -15,7 +15,7 @@ VERDICTS: tuple[Verdict, ...] = get_args(Verdict)
 class Line:
     """One thing that happened in a run. Long texts are cut."""
 
-    kind: Literal["read", "write", "user", "answer", "error"]
+    kind: Literal["read", "write", "hand-off", "user", "answer", "error"]
     text: str
     result: str = ""
     differs: bool = False

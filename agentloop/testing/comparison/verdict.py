@@ -9,41 +9,44 @@ from agentloop.data.errors import ConfigError, OutputError
 from agentloop.data.jsontext import dumps
 from agentloop.data.usage import Usage
 from agentloop.runtime.planner import answer_text
-from agentloop.testing.comparison.catalog import comparable
-from agentloop.testing.comparison.meter import OutOfBudget
+from agentloop.testing.comparison.attempt import Attempt, output_of
+from agentloop.testing.comparison.budget import OutOfBudget
+from agentloop.testing.comparison.catalog import normalised
 from agentloop.testing.comparison.report import Case, Line, Trajectory, Verdict
-from agentloop.testing.comparison.run import Attempt, output_of
 
 Check = Callable[[Any, Any], bool | Awaitable[bool]]
 """Takes the recorded answer and today's, and says whether today's is as good."""
 
 
-async def judge(attempt: Attempt, session: str, number: int, check: Check | None) -> Case:
-    run, ledger, state, error = attempt.recorded, attempt.ledger, attempt.log.state, attempt.error
+async def judge(attempt: Attempt, check: Check | None) -> Case:
+    run, matcher, state, error = attempt.recorded, attempt.matcher, attempt.log.state, attempt.error
     answer = answer_text(state.answer) if state.answer and not error else None
-    recorded = ledger.close(is_whole=not (error or attempt.lacks))
-    reasons, lines, changed = ledger.reasons, ledger.lines, ""
+    is_whole = not (error or attempt.gap)
+    recorded, lines, reasons = matcher.close(is_whole), matcher.lines, matcher.reasons
+    if is_whole and (other_agent := _other_agent(attempt)):
+        reasons.append(other_agent)
+    changed = ""
     if answer is not None and run.answer is not None:
-        try:
-            changed = await _changed_answer(attempt, run.answer, answer, check)
+        try:  # a judge may cost money, and could not make a different case the same
+            changed = await _changed_answer(attempt, run.answer, answer, None if reasons else check)
         except Exception as raised:
             error = raised
     reasons += [changed] if changed else []
-    verdict: Verdict = "different" if reasons else "unknown" if attempt.lacks else "same"
-    reasons += [attempt.lacks] if attempt.lacks else []
+    gap = attempt.gap if run.steps else "The model never replied in the recorded run."
+    verdict: Verdict = "different" if reasons else "unknown" if gap else "same"
+    reasons += [gap] if gap else []
     for side, text in ((recorded, run.answer), (lines, answer)):
         side += [] if text is None else [Line("answer", _cut(text, 2000), "", bool(changed))]
     if error:
         verdict = "failed"
         reasons.insert(0, described(error))
         lines.append(Line("error", reasons[0], differs=True))
-    elif verdict != "same" and run.answer is None:
-        reasons.append("The recorded run ended with no answer.")
-    if verdict == "same":
+    elif verdict == "same":
         recorded, lines = [], []
-    writes = sorted([each.ran.written for each in ledger.made] + [e.written for e in ledger.extra])
-    typed = attempt.binding.planner.parsed if attempt.binding and changed else []
-    behaviour = dumps([writes, ledger.reasons[:1], repr(typed)]) if verdict != "same" else b""
+    elif run.answer is None and run.steps:
+        reasons.append("The recorded run ended with no answer.")
+    session, _, number = attempt.requests.case
+    seconds = attempt.requests.seconds
     return Case(
         session,
         run.number,
@@ -54,17 +57,25 @@ async def judge(attempt: Attempt, session: str, number: int, check: Check | None
         Trajectory(
             tuple(recorded), run.answer is not None, run.steps, run.seconds, _sum(run.usages)
         ),
-        Trajectory(
-            tuple(lines),
-            answer is not None,
-            attempt.steps,
-            attempt.meter.seconds,
-            _sum(state.usages),
-        ),
-        hashlib.sha256(behaviour).hexdigest()[:16],
+        Trajectory(tuple(lines), answer is not None, attempt.steps, seconds, _sum(state.usages)),
+        "" if verdict == "same" else _behaviour(attempt, bool(changed)),
         isinstance(error, OutOfBudget),
-        len(ledger.made) + len(ledger.missing()),
+        len(matcher.made) + len(matcher.missing()),
     )
+
+
+def _behaviour(attempt: Attempt, has_other_answer: bool) -> str:
+    matcher = attempt.matcher
+    writes = sorted(each.written for each in (*(c.ran for c in matcher.made), *matcher.extra))
+    typed = attempt.binding.planner.parsed if attempt.binding and has_other_answer else []
+    return hashlib.sha256(dumps([writes, matcher.reasons[:1], repr(typed)])).hexdigest()[:16]
+
+
+def _other_agent(attempt: Attempt) -> str:
+    """A hand-off outlasts its run, as a write does: it decides who answers the next prompt."""
+    called = attempt.catalog.agents[0][1].name
+    then, now = attempt.recorded.handoff or called, attempt.log.state.handoff or called
+    return "" if now == then else f"The conversation is left with {now}, and was left with {then}."
 
 
 async def _changed_answer(attempt: Attempt, recorded: str, text: str, check: Check | None) -> str:
@@ -75,7 +86,7 @@ async def _changed_answer(attempt: Attempt, recorded: str, text: str, check: Che
             then = output.parse_stored(recorded)
         except OutputError:
             return "The recorded answer does not fit today's output type."
-        if recorded != text and comparable(then) != comparable(now):
+        if recorded != text and normalised(then) != normalised(now):
             return "The typed answer differs."
     verdict = check(then, now) if check else True
     verdict = await verdict if inspect.isawaitable(verdict) else verdict

@@ -1,19 +1,27 @@
 """Replays a stored session against today's agent."""
 
 import os
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypedDict, Unpack
 
 from agentloop.agent import Agent
+from agentloop.core.log import Log
 from agentloop.data import events, transcript
 from agentloop.data.errors import ConfigError, FormatError, NoSessionError
 from agentloop.data.events import Entry
 from agentloop.data.formats import entries_from_file
 from agentloop.stores.sessions import read_log, replayed
-from agentloop.testing.differences import Ignore, Ignored, Mask, Masks, MismatchError, printable
-from agentloop.testing.sessions.record import Record
+from agentloop.testing.differences import (
+    Ignore,
+    Mask,
+    Masks,
+    MismatchError,
+    ignored_fields,
+    printable,
+)
+from agentloop.testing.sessions.record import RecordedPart
 from agentloop.testing.sessions.run import ReplayRun
 from agentloop.tools.context import Context
 from agentloop.tools.threads import run_blocking
@@ -74,65 +82,81 @@ async def replay_entries(
     masks: Masks = (),
     ignore: Ignore = (),
 ) -> tuple[Replayed, dict[int, events.Configured]]:
-    """What was checked, and today's set-up by the position of the entry that recorded it."""
-    ignored = Ignored(ignore)
-    setups: dict[int, events.Configured] = {}
+    """What was checked, and today's set-up by the `id` of the entry that recorded it."""
+    ignored, mask = ignored_fields(ignore), Mask(masks)
     live = [live] if isinstance(live, str) else live
-    _check(name, entries, () if isinstance(live, bool) else live)
-    mask, runs, live_calls, output = Mask(masks), 0, 0, None
-    problems: list[str] = []
-    difference, cause = "", None
-    # Each start or resume is played from the true history, so no interruption has to be staged.
-    positions = {id(entry): position for position, entry in enumerate(entries)}
-    recorded = transcript.read(entries)
-    for runs, part in ((n, part) for n, run in enumerate(recorded, 1) for part in run.parts):
-        begun = positions[id(part.start)] + 1
-        while begun < len(entries) and isinstance(entries[begun], events.Decided):
-            begun += 1
-        record = Record(runs, part, mask, ignored)
+    if not isinstance(live, bool):
+        _check_live(entries, live)
+    setups: dict[int, events.Configured] = {}
+    changed_results: list[str] = []
+    live_calls = 0
+    for number, part, log in _parts(name, entries):
+        record = RecordedPart(number, part, mask, ignored)
         run = ReplayRun(record, Context(deps, name), live)
-        await run.check(agent.spec, replayed(entries[:begun], name))
-        live_calls, output = live_calls + len(record.live), run.output
-        setups |= {positions[entry]: setup for entry, setup in record.setups.items()}
-        problems += filter(None, (record.live.get(path) for path in record.calls))
-        if difference := record.difference:
-            cause = run.cause
+        await run.check(agent.spec, log)
+        live_calls += len(record.live)
+        setups |= record.setups
+        changed_results += filter(None, map(record.live.get, record.calls))
+        if record.difference:
             break
-    if problems[_MOST_CHANGES:]:
-        problems[_MOST_CHANGES:] = [f"{len(problems) - _MOST_CHANGES} more results changed."]
-    if problems or difference:
+    if more := len(changed_results[_MOST_CHANGES:]):
+        changed_results[_MOST_CHANGES:] = [f"{more} more results changed."]
+    if changed_results or record.difference:
         heading = f"The agent differs from the session {printable(name)} (- recorded, + now)."
-        raise MismatchError("\n".join([heading, *problems, difference]).rstrip()) from cause
+        message = "\n".join([heading, *changed_results, record.difference])
+        raise MismatchError(message.rstrip()) from run.cause
     steps = sum(isinstance(entry, events.Replied) for entry in entries)
     calls = sum(isinstance(entry, events.ToolFinished) for entry in entries)
-    return Replayed(runs, steps, calls, live_calls, output), setups
+    return Replayed(number, steps, calls, live_calls, run.output), setups
 
 
-async def read_entries(agent: Agent[Any], session: Session) -> tuple[str, Sequence[Entry]]:
-    if not isinstance(session, str | os.PathLike):
-        raise ConfigError(f"A session is a name or a .jsonl file, not a {type(session).__name__}.")
-    if not isinstance(session, str) or session.lower().endswith(".jsonl"):
-        return Path(session).stem, entries_from_file(session)
-    if agent.spec.store is None:
-        raise ConfigError(
-            f"The agent has no store to find the session {session!r} in. Give it one, or pass an "
-            "exported .jsonl file."
-        )
-    if entries := (await read_log(agent.spec.store, session)).entries:
-        return session, entries
-    raise NoSessionError(f"There is no session {session!r} in the agent's store.")
+def _parts(name: str, entries: Sequence[Entry]) -> Iterator[tuple[int, transcript.RunPart, Log]]:
+    """Each start or resume, with the number of its run and the log as it was then.
+
+    Each is played from the true history, so no interruption has to be staged.
+    """
+    positions = {id(entry): position for position, entry in enumerate(entries)}
+    snapshot, first = None, 0
+    for number, run in enumerate(transcript.read(entries), 1):
+        start = positions[id(run.parts[0].start)]
+        if not (state := replayed(entries[first:start], name, snapshot).state).calls:
+            snapshot, first = state.snapshot(start), start
+        for part in run.parts:
+            begun = positions[id(part.start)] + 1
+            while begun < len(entries) and isinstance(entries[begun], events.Decided):
+                begun += 1
+            yield number, part, replayed(entries[first:begun], name, snapshot)
 
 
-def _check(name: str, entries: Sequence[Entry], live: Collection[str]) -> None:
-    first = next((entry for entry in entries if not isinstance(entry, events.Forked)), None)
-    if first is None:
-        raise ConfigError(f"The session {name!r} is a fork that has no run to replay yet.")
-    if not isinstance(first, events.RunStarted) or first.parent or first.resumed:
-        raise FormatError(f"The session {name!r} is damaged: its beginning is missing.")
-    replayed(entries, name)
+def _check_live(entries: Sequence[Entry], live: Collection[str]) -> None:
     called = {entry.call.name for entry in entries if isinstance(entry, events.ToolStarted)}
     if unknown := set(live) - called:
         raise ConfigError(
             f"{', '.join(sorted(unknown))} cannot be run live: the session ran only "
             f"{printable(', '.join(sorted(called)), 500) or 'the model'}."
         )
+
+
+async def read_entries(agent: Agent[Any], session: Session) -> tuple[str, Sequence[Entry]]:
+    """A session's name and its entries, which are whole and hold at least one run."""
+    entries: Sequence[Entry]
+    if not isinstance(session, str | os.PathLike):
+        raise ConfigError(f"A session is a name or a .jsonl file, not a {type(session).__name__}.")
+    if not isinstance(session, str) or session.lower().endswith(".jsonl"):
+        name, entries = Path(session).stem, entries_from_file(session)
+    elif agent.spec.store is None:
+        raise ConfigError(
+            f"The agent has no store to find the session {session!r} in. Give it one, or pass an "
+            "exported .jsonl file."
+        )
+    else:
+        name, entries = session, (await read_log(agent.spec.store, session)).entries
+    if not entries:
+        raise NoSessionError(f"There is no session {name!r} in the agent's store.")
+    first = next((entry for entry in entries if not isinstance(entry, events.Forked)), None)
+    if first is None:
+        raise ConfigError(f"The session {name!r} is a fork that has no run to replay yet.")
+    if not events.begins_run(first):
+        raise FormatError(f"The session {name!r} is damaged: its beginning is missing.")
+    replayed(entries, name)  # it raises if an entry is missing
+    return name, entries

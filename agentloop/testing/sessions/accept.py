@@ -7,11 +7,10 @@ from typing import Any
 from agentloop.agent import Agent
 from agentloop.data.errors import ConfigError
 from agentloop.data.events import Configured, RunStarted
-from agentloop.data.formats import entries_from_file
 from agentloop.data.jsontext import dumps
 from agentloop.testing.differences import Ignore, Mask, diff, is_redacted
 from agentloop.testing.files import replace_file
-from agentloop.testing.sessions import ReplayOptions, replay_entries
+from agentloop.testing.sessions import ReplayOptions, read_entries, replay_entries
 from agentloop.tools.threads import run_blocking
 
 
@@ -20,11 +19,10 @@ def accept_setup(agent: Agent[Any], file: str, options: ReplayOptions) -> bool:
 
     The model is never rewritten, since the replies are still the recorded model's.
     """
-    path, entries, mask = Path(file), entries_from_file(file), Mask(options.get("masks", ()))
+    path, mask = Path(file), Mask(options.get("masks", ()))
+    session, entries = run_blocking(read_entries(agent, path))
     ignore: Ignore = ["instructions", "tools", "settings", *options.get("ignore", ())]
-    _, today = run_blocking(
-        replay_entries(agent, path.stem, entries, **options | {"ignore": ignore})
-    )
+    _, today = run_blocking(replay_entries(agent, session, entries, **options | {"ignore": ignore}))
     # Bytes, so that every other line, its ending and any byte order mark stay as they are.
     lines = (data := path.read_bytes()).splitlines(keepends=True)
     numbers = [number for number, line in enumerate(lines) if line.decode("utf-8-sig").strip()]
@@ -33,7 +31,7 @@ def accept_setup(agent: Agent[Any], file: str, options: ReplayOptions) -> bool:
         if not isinstance(entry, RunStarted | Configured):
             continue
         setup = entry.setup or setups.get(entry.parent)
-        then, now = {"instructions": entry.instructions, "setup": setup}, today.get(position)
+        then, now = {"instructions": entry.instructions, "setup": setup}, today.get(id(entry))
         changes = {
             name: getattr(now, name)
             for name, value in then.items()
@@ -42,7 +40,7 @@ def accept_setup(agent: Agent[Any], file: str, options: ReplayOptions) -> bool:
         if any(is_redacted(then[name]) for name in changes):
             raise ConfigError(
                 f"{file} is not rewritten: its set-up was redacted, and today's would bring that "
-                "text back. Use --ignore."
+                "text back. Use --mask for that text, or --ignore."
             )
         setups[entry.parent] = changes.get("setup", setup)
         if changes:

@@ -19,8 +19,8 @@ from agentloop.data.events import AnswerAsked, ApprovalAsked, ToolFinished, Tool
 from agentloop.data.messages import Json, ToolCall, ToolResult
 from agentloop.data.transcript import Path
 from agentloop.runtime.spec import Spec, sub_agent
-from agentloop.testing.differences import comparable, diff, is_redacted, media_in
-from agentloop.testing.sessions.record import Record, awaited, outcome_of, was_interrupted
+from agentloop.testing.differences import diff, is_redacted, media_in, result_text
+from agentloop.testing.sessions.record import RecordedPart, awaited, outcome_of, was_interrupted
 from agentloop.tools.definition import Tool
 from agentloop.tools.executor import LocalExecutor
 
@@ -40,7 +40,7 @@ class ReplayExecutor(WrappedExecutor):
 
     inner: LocalExecutor
     log: Log
-    record: Record
+    record: RecordedPart
     live: bool | Collection[str]
     unopened: Collection[str]
     """The tools of toolsets, of which only the record tells."""
@@ -106,19 +106,22 @@ class ReplayExecutor(WrappedExecutor):
         record, call = self.record, job.plan.call
         path = (*self.log.path, call.id)
         recorded, bare, agent = record.finished(path), tool.unwrapped(), sub_agent(tool)
-        plain = not self.inner.middleware and not _is_decorated(tool)
-        made_calls = any(each[:-1] == path for each in record.calls)
+        plain = not self.inner.middleware and not is_decorated(tool)
         if recorded and self._is_live(tool) and not is_redacted(call.arguments):
             today = await run_locally(self.inner, job, scope) or recorded
-            changed = diff(*(record.mask(_said(e.result)) for e in (recorded, today)))
+            changed = diff(*(record.mask(_result_data(e.result)) for e in (recorded, today)))
             record.live[path] = changed and record.finding(place, "its result changed", changed)
-        elif tool.policy.inner and (made_calls or plain) and not record.redacted_within(path):
+        elif (
+            tool.policy.inner
+            and (plain or any(each[:-1] == path for each in record.calls))
+            and not record.redacted_within(path)
+        ):
             # Middleware or a decorator may have answered in its place, if it made no call.
             at = min(started.at, scope.started_at)  # an earlier part may have started it
             executor = replace(self.inner, tools={call.name: bare}, middleware=())
             result = await run_locally(executor, job, UnwatchedScope(scope.log, scope.executor, at))
             if plain and result and recorded and recorded.result.outcome in ("ok", "error"):
-                results = (_said(each.result) for each in (recorded, result))
+                results = (_result_data(each.result) for each in (recorded, result))
                 record.compare(place, "the script gives another result", *results)
         elif agent and path in record.parts:
             await self.play(agent, self.log.child(call.id, agent.name))
@@ -168,16 +171,16 @@ async def run_locally(executor: LocalExecutor, job: Job, scope: Scope) -> ToolFi
         hold.release()
 
 
-def _is_decorated(tool: Tool) -> bool:
+def is_decorated(tool: Tool) -> bool:
     """Whether the user's own code stands around another tool."""
     while isinstance(tool.function, Tool):
         tool = tool.function
     return tool.unwrapped() is not tool
 
 
-def _said(result: ToolResult) -> Json:
+def _result_data(result: ToolResult) -> Json:
     return {
         "outcome": result.outcome,
-        "result": comparable(result),
+        "result": result_text(result),
         "media": media_in(result.content),
     }

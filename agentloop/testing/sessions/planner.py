@@ -11,13 +11,13 @@ from agentloop.data.events import Compacted, Configured, LimitReached, Replied, 
 from agentloop.data.messages import Text
 from agentloop.runtime.planner import answer_text
 from agentloop.testing.differences import is_redacted, printable
-from agentloop.testing.sessions.record import Record
+from agentloop.testing.sessions.record import RecordedPart
 
 if TYPE_CHECKING:
     from agentloop.runtime.output import Output
 
 
-class Over(Exception):
+class EndOfRecording(Exception):
     """The record has no more replies, or a difference has been found."""
 
 
@@ -26,7 +26,7 @@ class ReplayPlanner:
     """A `Planner` that asks no model."""
 
     steps: deque[Any]
-    record: Record
+    record: RecordedPart
     configured_by: RunStarted | Configured
     """The recorded entry whose set-up is in force."""
     is_last_step: bool
@@ -45,13 +45,13 @@ class ReplayPlanner:
 
     async def ask(self, log: Log, early: Early) -> Replied:
         if self.record.difference or not self.steps:
-            raise Over
+            raise EndOfRecording
         if not isinstance(step := self.steps[0], Replied):
             raise ContextOverflowError("The session was compacted here.")
         if log.state.is_last_step != self.is_last_step:
             what = f"the run {'no longer' if self.is_last_step else 'now'} reaches its limit here"
             self.record.differs(step_place(log, log.state.steps + 1), what)
-            raise Over
+            raise EndOfRecording
         self.steps.popleft()
         reply, self.is_last_step = step.message, False
         # ReAct keeps the text of a reply that it cannot read as commentary.

@@ -9,28 +9,28 @@ from agentloop.data.events import Entry
 from agentloop.data.jsontext import dumps
 from agentloop.data.messages import ToolCall, ToolResult, UserMessage
 from agentloop.data.transcript import Asked, Path, RunPart
-from agentloop.testing.differences import Ignored, Mask, diff, is_redacted, printable
+from agentloop.testing.differences import Mask, diff, is_redacted, printable
 
 _Played = events.Replied | events.Compacted | events.Configured | events.LimitReached
 _Kind = TypeVar("_Kind", bound=Entry)
 
 
-class Record:
-    """That part, with those of its sub-agents."""
+class RecordedPart:
+    """The recorded calls and steps of one part and its sub-agents, and the differences found."""
 
-    def __init__(self, run: int, part: RunPart, mask: Mask, ignored: Ignored) -> None:
+    def __init__(self, run: int, part: RunPart, mask: Mask, ignored: set[str]) -> None:
         self.run, self.mask, self.ignored = run, mask, ignored
-        self.parts = {each.start.parent: each for each in _with_subagents(part)}
+        self.parts = {each.start.parent: each for each in with_subagents(part)}
         self.calls = {c.path: c.during(p) for p in self.parts.values() for c in p.calls}
         self.steps = {
             path: deque(step.entry for step in each.steps if isinstance(step.entry, _Played))
             for path, each in self.parts.items()
         }
-        """Those that have yet to be played."""
+        """For each agent, the steps that have yet to be played."""
         self.sent = _sent(part)
         """For each step, the user's messages that joined the conversation just before it."""
         self.difference = ""
-        """The first that was found."""
+        """The first difference that was found."""
         self.live: dict[Path, str] = {}
         """The calls that ran for real, each with how its result changed, if it did."""
         self.opaque: set[Path] = set()
@@ -89,10 +89,11 @@ def _sent(part: RunPart) -> deque[list[UserMessage]]:
     return sent
 
 
-def _with_subagents(part: RunPart) -> Iterator[RunPart]:
+def with_subagents(part: RunPart) -> Iterator[RunPart]:
+    """A part, and those of its sub-agents at any depth."""
     yield part
     for inner in part.subagents.values():
-        yield from _with_subagents(inner)
+        yield from with_subagents(inner)
 
 
 def awaited(asked: Asked) -> str:

@@ -1,4 +1,4 @@
-"""Drives today's loop through one `Record`, and checks each decision that it takes."""
+"""Drives today's loop through one `RecordedPart`, and checks each decision that it takes."""
 
 import os
 from collections.abc import Collection, Sequence
@@ -18,16 +18,20 @@ from agentloop.data.transcript import Path, RunPart
 from agentloop.models.protocol import filled
 from agentloop.runtime.bind import Binder, Binding, opened_on
 from agentloop.runtime.spec import Spec
-from agentloop.testing.differences import diff, printable
+from agentloop.testing.differences import diff, printable, without
 from agentloop.testing.scripted import ScriptedModel
 from agentloop.testing.sessions.executor import ReplayExecutor
-from agentloop.testing.sessions.planner import Over, ReplayPlanner, step_place
-from agentloop.testing.sessions.record import Record, awaited, outcome_of, was_interrupted
+from agentloop.testing.sessions.planner import EndOfRecording, ReplayPlanner, step_place
+from agentloop.testing.sessions.record import RecordedPart, awaited, outcome_of, was_interrupted
 from agentloop.tools.context import Context
 from agentloop.tools.definition import Tool, Toolset
 from agentloop.tools.search import BUILTINS, LOWEST_LIMIT
 
 NOT_ASKED = "A replay asks no model. To try one on this session, use `agentloop compare`."
+_ACCEPT = (
+    "Mask text that changes from run to run. If the change is meant, update an exported session "
+    "with `agentloop replay --accept`."
+)
 
 
 class _NoModel(ScriptedModel):
@@ -43,7 +47,7 @@ async def _unopened(toolset: Toolset) -> Sequence[Tool]:
 class ReplayRun:
     """One replay, which leaves its findings in `record`."""
 
-    record: Record
+    record: RecordedPart
     context: Context
     live: bool | Collection[str]
     output: Any = None
@@ -51,7 +55,7 @@ class ReplayRun:
     """The error that today's agent ended with, if the recorded one did not."""
     _reached: set[Path] = field(default_factory=set)
     _inbox: Inbox = field(default_factory=Inbox)
-    _budgets: dict[Path, tuple[Limits, State]] = field(default_factory=dict)
+    _runs: dict[Path, tuple[Limits, State]] = field(default_factory=dict)
 
     async def check(self, spec: Spec, log: Log) -> None:
         """Go on from a log that ends where the user started or resumed the run."""
@@ -71,11 +75,15 @@ class ReplayRun:
         while self.record.sent[0]:
             self._inbox.put(self.record.sent[0].pop(0))
 
+    def _callers(self, log: Log) -> list[tuple[Limits, State]]:
+        """The runs around a sub-agent's, outermost first."""
+        paths = (log.path[:depth] for depth in range(len(log.path)))
+        return [self._runs[path] for path in paths if path in self._runs]
+
     def _limits(self, spec: Spec, log: Log) -> Limits:
-        outer = [run for path, run in self._budgets.items() if log.path[: len(path)] == path]
-        limits = spec.limits_inside(outer) if log.path else spec.limits
+        limits = spec.limits_inside(self._callers(log)) if log.path else spec.limits
         limits = replace(limits, budget=limits.budget and replace(limits.budget, seconds=None))
-        self._budgets[log.path] = limits, log.state
+        self._runs[log.path] = limits, log.state
         return limits
 
     async def _play(self, spec: Spec, log: Log) -> Any:
@@ -137,12 +145,26 @@ class ReplayRun:
             added |= filled(toolset_writes=(then.setup or {}).get("toolset_writes"))
             now = replace(now, setup=now.setup | added)
         place = step_place(log, log.state.steps + 1)
-        asked = (record.ignored(_asked(each)[0]) for each in (then, now))
-        record.compare(place, "the model would be asked otherwise", *asked)
-        model = "" if "model" in record.ignored.fields else _model_name(called, binding.spec, log)
+        asked = (record.mask(without(_asked(each)[0], record.ignored)) for each in (then, now))
+        if changed := diff(*asked):
+            record.differs(place, "the request to the model has changed", f"{changed}\n{_ACCEPT}")
+        model = "" if "model" in record.ignored else self._model_name(called, binding.spec, log)
         if model and (changed := diff({"model": then.model}, {"model": model})):
             record.differs(place, "the agent has another model", f"{changed}\n{NOT_ASKED}")
         return now
+
+    def _model_name(self, called: Spec, spec: Spec, log: Log) -> str:
+        """The model that the agent would ask today. Empty if nothing names one."""
+        choice = spec.model or called.model
+        if not choice and log.path:  # a sub-agent borrows its caller's
+            return self._callers(log)[-1][1].configured.model
+        choice = choice or os.environ.get("AGENTLOOP_MODEL", "").strip()
+        if not choice or isinstance(choice, ScriptedModel):
+            return ""
+        try:
+            return spec.resolve_model(choice).name
+        except ConfigError:  # a replay needs neither its SDK nor its address
+            return str(choice)
 
     def _executor(self, binding: Binding, log: Log) -> ReplayExecutor:
         closed, local = self._closed_tools(binding, log), binding.executor
@@ -155,7 +177,7 @@ class ReplayRun:
         record = self.record
         if isinstance(event, events.Replied) and not event.parent:
             record.sent.popleft()
-        if isinstance(event, events.Replied | events.Observed) and not self._budgets[()][1].calls:
+        if isinstance(event, events.Replied | events.Observed) and not self._runs[()][1].calls:
             self._send()
         match event:
             case events.ApprovalAsked() | events.AnswerAsked():
@@ -203,7 +225,7 @@ class ReplayRun:
         )
         was = f"was {part.end.status}" if part.end else "was interrupted"
         was = f"failed with {printable(failure)}" if failure else was
-        if isinstance(error, Over):
+        if isinstance(error, EndOfRecording):
             if not interrupted or _is_limit(failure, spec):
                 record.differs(place, f"the run {was}, and now asks the model again")
         elif error:
@@ -214,18 +236,6 @@ class ReplayRun:
                 record.differs(place, what, f"  {printable(str(error), 500)}")
         elif unplayed or (part.end and not interrupted and status != part.end.status):
             record.differs(place, f"the run went on and {was}, and now stops here, {status}")
-
-
-def _model_name(called: Spec, spec: Spec, log: Log) -> str:
-    """The model that the agent would ask today. Empty if it has none, or inherits its caller's."""
-    default = "" if log.path else os.environ.get("AGENTLOOP_MODEL", "").strip()
-    choice = spec.model or called.model or default
-    if not choice or isinstance(choice, ScriptedModel):
-        return ""
-    try:
-        return spec.resolve_model(choice).name
-    except ConfigError:  # a replay needs neither its SDK nor its address
-        return str(choice)
 
 
 def _is_limit(failure: str, spec: Spec) -> bool:

@@ -1,4 +1,4 @@
-"""Stands before the model, under any middleware, to keep the budget and the checkpoint."""
+"""Sends a comparison's requests, under any middleware, within its budget and checkpoint."""
 
 import asyncio
 import time
@@ -12,7 +12,7 @@ from agentloop.data.messages import AssistantMessage
 from agentloop.data.usage import Usage
 from agentloop.models.protocol import Emit, Model, Request, billing_of
 from agentloop.models.text import reading_text
-from agentloop.testing.comparison.checkpoint import Answered, Checkpoint, key_of
+from agentloop.testing.comparison.checkpoint import Checkpoint, TimedReply, key_of
 
 
 class OutOfBudget(BudgetError):
@@ -20,7 +20,7 @@ class OutOfBudget(BudgetError):
 
 
 @dataclass(slots=True)
-class Spending:
+class SharedBudget:
     """What all the cases have paid so far."""
 
     limits: Limits
@@ -33,7 +33,7 @@ class Spending:
         if self.limits.needs_prices and (billing := billing_of(model)):
             self.limits.require_price(billing)
 
-    async def ask(self, model: Model, request: Request, emit: Emit) -> Answered:
+    async def ask(self, model: Model, request: Request, emit: Emit) -> TimedReply:
         """A request waits while those under way may spend what is left."""
         self.require_price(model)
         while self._running and self.limits.budget and self._may_be_spent():
@@ -51,7 +51,7 @@ class Spending:
             both = Usage.total([self._total, usage := reply.usage or Usage()])
             self._total = Usage(both.input_tokens, both.output_tokens, price=both.cost)
             self._largest = max(self._largest or usage, usage, key=lambda each: each.total_tokens)
-        return Answered(reply, time.monotonic() - since)
+        return TimedReply(reply, time.monotonic() - since)
 
     def _may_be_spent(self) -> bool:
         if self._largest is None:
@@ -62,20 +62,20 @@ class Spending:
 
 
 @dataclass(slots=True)
-class Meter:
+class CaseRequests:
     """The requests of one case."""
 
-    spending: Spending
+    budget: SharedBudget
     saved: Checkpoint | None
     case: tuple[str, int, int]
+    """The session, and the numbers of the run and the attempt."""
     seconds: float = 0.0
-    paid: dict[bytes, Answered] = field(default_factory=dict)
-    """The replies that the checkpoint lacks."""
+    _unsaved: dict[bytes, TimedReply] = field(default_factory=dict)
     _asked: Counter[bytes] = field(default_factory=Counter)
 
     async def ask(self, model: Model, request: Request, emit: Emit) -> AssistantMessage:
         if self.saved is None:
-            answered = await self.spending.ask(model, request, emit)
+            answered = await self.budget.ask(model, request, emit)
         else:
             self._asked[key := key_of(model, request, *self.case)] += 1
             if times := self._asked[key] - 1:  # middleware that asks again wants another reply
@@ -83,18 +83,22 @@ class Meter:
             if found := self.saved.get(key):
                 answered = found
             else:
-                answered = self.paid[key] = await self.spending.ask(model, request, emit)
+                answered = self._unsaved[key] = await self.budget.ask(model, request, emit)
         self.seconds += answered.seconds
         return answered.reply
 
+    def save(self) -> None:
+        if self.saved:
+            self.saved.put(self._unsaved)
+
 
 @dataclass(frozen=True, slots=True)
-class Metered:
-    """A `Model` whose requests go through a `Meter`."""
+class CaseModel:
+    """A `Model` that is asked through `CaseRequests`."""
 
     model: Model
-    meter: Meter
-    reads_text = True  # `Spending.ask` has seen to that
+    requests: CaseRequests
+    reads_text = True  # `SharedBudget.ask` has seen to that
 
     @property
     def name(self) -> str:
@@ -105,4 +109,4 @@ class Metered:
         return self.model.window
 
     async def respond(self, request: Request, emit: Emit) -> AssistantMessage:
-        return await self.meter.ask(self.model, request, emit)
+        return await self.requests.ask(self.model, request, emit)

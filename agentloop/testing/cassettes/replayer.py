@@ -16,9 +16,9 @@ from agentloop.data.messages import Json
 from agentloop.models.protocol import Request
 from agentloop.testing.cassettes import file
 from agentloop.testing.cassettes.file import RECORD
+from agentloop.testing.cassettes.matching import MatchRules, RecordedRequests
 from agentloop.testing.cassettes.privacy import Credentials
 from agentloop.testing.cassettes.requests import describe
-from agentloop.testing.cassettes.tape import Matching, Tape
 from agentloop.testing.differences import MismatchError, printable
 from agentloop.testing.rewriting import literally, rewritten
 
@@ -26,19 +26,21 @@ CANCEL_SECONDS = 60.0
 """How long a request that was cancelled while it was recorded waits to be cancelled again."""
 
 
-class Player:
+class Replayer:
     """An `Interceptor` that replays. After a mismatch it answers nothing, so none is swallowed."""
 
-    def __init__(self, path: Path, matching: Matching) -> None:
+    def __init__(self, path: Path, rules: MatchRules) -> None:
         self._path, self.recording = path, file.read(path)
         self._exchanges, self._http = self.recording.exchanges, self.recording.http or []
         self._mismatch = ""
         requests = [{"model": each.model, **each.request} for each in self._exchanges]
-        if matching.redactor:
+        if rules.redactor:
             replies = [[recorded.events for recorded in each.attempts] for each in self._exchanges]
-            matching.redactor.reserve([requests, replies, self._http])
-        self._tape = Tape("request", requests, matching)
-        self._http_tape = Tape("tool request", [each["request"] for each in self._http], matching)
+            rules.redactor.reserve([requests, replies, self._http])
+        self._model_requests = RecordedRequests("request", requests, rules)
+        self._tool_requests = RecordedRequests(
+            "tool request", [each["request"] for each in self._http], rules
+        )
 
     @contextmanager
     def checked(self) -> Iterator[None]:
@@ -49,9 +51,9 @@ class Player:
             if self._mismatch and not isinstance(error, MismatchError):
                 raise MismatchError(self._mismatch) from error
             raise
-        left = [n for n in self._tape.unplayed if not self._exchanges[n].cancelled]
-        unsent = [n for n in self._http_tape.unplayed if self._http[n]["response"]]
-        unused = self._tape.unused(left) or self._http_tape.unused(unsent)
+        left = [n for n in self._model_requests.unplayed if not self._exchanges[n].cancelled]
+        unsent = [n for n in self._tool_requests.unplayed if self._http[n]["response"]]
+        unused = self._model_requests.unused(left) or self._tool_requests.unused(unsent)
         if self._mismatch or unused:
             self._fail(unused)
 
@@ -61,7 +63,7 @@ class Player:
 
     @contextmanager
     def connect(self, route: Route, request: Request) -> Iterator[Route]:
-        number, changes = self._claim(self._tape, self._described(route, request))
+        number, changes = self._claim(self._model_requests, self._described(route, request))
         transport = self._transport(number, changes)
         if not _can_read(route, transport.exchange):
             self._fail(
@@ -75,9 +77,9 @@ class Player:
                 transport.fail("is tried less often than was recorded")
             raise
 
-    def unchanged(self, route: Route, request: Request) -> "Replay | None":
+    def unchanged(self, route: Route, request: Request) -> "ReplayTransport | None":
         """The recorded answer to a request, if it has one that ended by itself."""
-        if not (claimed := self._tape.claim(self._described(route, request))):
+        if not (claimed := self._model_requests.claim(self._described(route, request))):
             return None
         exchange = (transport := self._transport(*claimed)).exchange
         stopped = exchange.cancelled or any(t.error and t.error.final for t in exchange.attempts)
@@ -85,7 +87,7 @@ class Player:
 
     def answer_http(self, request: Json) -> Json | None:
         """The recorded response to a tool's own request, unless that was cancelled."""
-        number, changes = self._claim(self._http_tape, request)
+        number, changes = self._claim(self._tool_requests, request)
         response: Json | None = rewritten(self._http[number]["response"], literally(changes))
         return response
 
@@ -93,30 +95,33 @@ class Player:
         described = {"model": route.name, **describe(route, request)}
         return described if self.recording.http is None else Credentials().hidden(described)
 
-    def _claim(self, tape: Tape, request: Json) -> tuple[int, dict[str, str]]:
+    def _claim(self, recorded: RecordedRequests, request: Json) -> tuple[int, dict[str, str]]:
         if self._mismatch:
             self._fail("")
-        return tape.claim(request) or self._fail(tape.difference(request))
+        return recorded.claim(request) or self._fail(recorded.difference(request))
 
-    def _transport(self, number: int, changes: dict[str, str]) -> "Replay":
+    def _transport(self, number: int, changes: dict[str, str]) -> "ReplayTransport":
         attempts = list((exchange := self._exchanges[number]).attempts)
         if changes:
             find = literally(changes)
             attempts = [
                 replace(recorded, events=rewritten(recorded.events, find)) for recorded in attempts
             ]
-        return Replay(exchange, attempts, lambda what: self._fail(f"Request {number + 1} {what}."))
+        return ReplayTransport(
+            exchange, attempts, lambda what: self._fail(f"Request {number + 1} {what}.")
+        )
 
     def _fail(self, what: str) -> NoReturn:
         self._mismatch = self._mismatch or (
             f"This run does not match the cassette {self._path}. {what}\n"
+            f"Mask text that changes from run to run. "
             f"If the change is meant, record it again: {RECORD}"
         )
         raise MismatchError(self._mismatch) from None
 
 
 @dataclass(slots=True)
-class Replay:
+class ReplayTransport:
     """The transport that answers with one request's recorded attempts."""
 
     exchange: file.Exchange

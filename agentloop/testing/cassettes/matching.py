@@ -8,38 +8,38 @@ from typing import Any
 
 from agentloop.data.messages import Json
 from agentloop.testing.cassettes.privacy import Secrets, ambient_secrets
-from agentloop.testing.differences import MASKED, Ignored, Mask, diff, places, printable
+from agentloop.testing.differences import MASKED, Mask, diff, places, printable, without
 from agentloop.testing.redaction import Redactor
 from agentloop.testing.rewriting import literally, rewritten
 
 
 @dataclass(eq=False)
-class Matching:
+class MatchRules:
     """The user's rules for what counts as the same request."""
 
     mask: Mask
     redactor: Redactor
-    ignored: Ignored
+    ignored: set[str]
     today: dict[str, str] = field(default_factory=dict)
     """Recorded text that was masked or redacted, and what has last been seen in its place."""
     lock: threading.Lock = field(default_factory=threading.Lock)
 
 
-class Tape:
+class RecordedRequests:
     """Hands out each recorded request once."""
 
-    def __init__(self, noun: str, requests: Sequence[Json], matching: Matching) -> None:
-        self._noun, self._matching = noun, matching
-        self._requests = [matching.ignored(request) for request in requests]
+    def __init__(self, noun: str, requests: Sequence[Json], rules: MatchRules) -> None:
+        self._noun, self._rules = noun, rules
+        self._requests = [without(request, rules.ignored) for request in requests]
         self._masked: dict[int, Json] = {}
         self.unplayed = list(range(len(requests)))
 
     def claim(self, request: Json) -> tuple[int, dict[str, str]] | None:
         """The number of the recording, and the text in its response that is another today."""
-        matching = self._matching
-        with matching.lock:
+        rules = self._rules
+        with rules.lock:
             for today, stand_ins in self._spellings(request):
-                masked = matching.mask(today)
+                masked = rules.mask(today)
                 for number in self.unplayed:
                     if _length(self._requests[number]) == _length(today) and not any(
                         places(self._recorded(number), masked)
@@ -49,19 +49,19 @@ class Tape:
         return None
 
     def _changes(self, recorded: Json, today: Json, stand_ins: dict[str, str]) -> dict[str, str]:
-        originals = stand_ins | self._matching.redactor.originals
+        originals = stand_ins | self._rules.redactor.originals
         pairs = {old: originals.get(new, new) for old, new in self._pairs(recorded, today)}
-        self._matching.today |= pairs
+        self._rules.today |= pairs
         # A model knows only its request, but a server remembers the earlier ones.
-        known = pairs if "messages" in recorded else self._matching.today
+        known = pairs if "messages" in recorded else self._rules.today
         return {old: new for old, new in known.items() if old != new}
 
     def _spellings(self, request: Json) -> Iterator[tuple[Json, dict[str, str]]]:
         """Each way to write a request, with the recorded text that stands in it for today's."""
-        matching = self._matching
-        yield (request := matching.redactor(matching.ignored(request))), {}
+        rules = self._rules
+        yield (request := rules.redactor(without(request, rules.ignored))), {}
         # A reply may have used a masked value without the words by which the mask knows it.
-        if stand_ins := {old: new for old, new in matching.today.items() if old != new}:
+        if stand_ins := {old: new for old, new in rules.today.items() if old != new}:
             back = literally({new: old for old, new in stand_ins.items()})
             yield (request := rewritten(request, back)), stand_ins
         # Only now: today's credential may have been ordinary text when this was recorded.
@@ -69,7 +69,7 @@ class Tape:
 
     def _recorded(self, number: int) -> Json:
         if number not in self._masked:
-            self._masked[number] = self._matching.mask(self._requests[number])
+            self._masked[number] = self._rules.mask(self._requests[number])
         return self._masked[number]
 
     def _pairs(self, old: Any, new: Any) -> Iterator[tuple[str, str]]:
@@ -80,14 +80,14 @@ class Tape:
             for before, after in zip(old, new, strict=False):
                 yield from self._pairs(before, after)
         elif isinstance(old, str) and isinstance(new, str):
-            before, after = map(self._matching.mask.matches, (old, new))
+            before, after = map(self._rules.mask.matches, (old, new))
             if len(before) == len(after):
                 yield from (pair for pair in zip(before, after, strict=True) if pair[0] != MASKED)
 
     def difference(self, request: Json) -> str:
         """How a request that could not be claimed differs from the nearest one that is left."""
-        with self._matching.lock:
-            today = self._matching.mask([*self._spellings(request)][-1][0])
+        with self._rules.lock:
+            today = self._rules.mask([*self._spellings(request)][-1][0])
             left = list(self.unplayed)
         if not left:
             count = len(self._requests)

@@ -1,4 +1,4 @@
-"""Drives today's loop on a live model, with every call answered by a `Ledger`."""
+"""Drives today's loop on a live model, with every call answered by a `CallMatcher`."""
 
 import copy
 import time
@@ -18,10 +18,10 @@ from agentloop.runtime.decisions import pending
 from agentloop.runtime.inputs import opening, started
 from agentloop.runtime.planner import LocalPlanner, answer_text
 from agentloop.runtime.spec import Spec, sub_agent
+from agentloop.testing.comparison.budget import CaseModel, CaseRequests, OutOfBudget
 from agentloop.testing.comparison.catalog import Catalog
-from agentloop.testing.comparison.ledger import Ledger, shown
-from agentloop.testing.comparison.meter import Meter, Metered
-from agentloop.testing.comparison.recording import Place, RecordedRun
+from agentloop.testing.comparison.matcher import CallMatcher, shown
+from agentloop.testing.comparison.recording import AgentId, RecordedRun
 from agentloop.testing.comparison.report import Line
 from agentloop.testing.sessions.executor import NoHold, run_locally
 from agentloop.tools.context import Context
@@ -34,16 +34,15 @@ class Attempt:
     """One try at one recorded run."""
 
     recorded: RecordedRun
-    ledger: Ledger
+    matcher: CallMatcher
     catalog: Catalog
     model: Model | None
-    meter: Meter
-    toolsets: dict[int, Sequence[Tool]]
+    requests: CaseRequests
     live: bool
     log: Log = field(init=False)
     binding: Binding | None = None
     steps: int = 0
-    lacks: str = ""
+    gap: str = ""
     """Why the recording could take the run no further."""
     is_stopped: bool = False
     error: Exception | None = None
@@ -58,6 +57,8 @@ class Attempt:
             self.binding = await self._drive(spec, context, self.log, messages)
         except Exception as error:
             self.error = self.error or error
+        if isinstance(self.error, OutOfBudget | None):  # a run that raised is tried afresh
+            self.requests.save()
 
     async def _drive(
         self, spec: Spec, context: Context, log: Log, messages: tuple[Message, ...], tool: str = ""
@@ -71,7 +72,9 @@ class Attempt:
             nonlocal binding
             binding = await binder.bind(log)
             executor = _Executor(binding.executor, self, (tool, binding.spec.name))
-            planner = replace(binding.planner, model=Metered(binding.planner.model, self.meter))
+            planner = replace(
+                binding.planner, model=CaseModel(binding.planner.model, self.requests)
+            )
             return Step(binding.configured, _Planner(planner, self), executor)
 
         self.send_due()
@@ -88,14 +91,14 @@ class Attempt:
         return binding
 
     async def _tools_of(self, toolset: Toolset) -> Sequence[Tool]:
-        return self.toolsets[id(toolset)]
+        return self.catalog.toolsets[id(toolset)]
 
-    def _decide(self, log: Log, agent: Place) -> list[events.Decided]:
+    def _decide(self, log: Log, agent: AgentId) -> list[events.Decided]:
         """The recorded decisions. A call that has none is approved, since it will not run."""
         decided = []
         for path, known in () if self.is_stopped else pending(log).values():
-            call = self.catalog.check(agent, known.call.target)
-            recorded, entry = self.ledger.decision(call), events.Decided("", True)
+            call = self.catalog.validate(agent, known.call.target)
+            recorded, entry = self.matcher.decision(call), events.Decided("", True)
             if recorded and recorded.decided:
                 entry = recorded.decided
             elif recorded:  # the recording ends at this pause, and so does the case
@@ -107,7 +110,7 @@ class Attempt:
             )
         return decided
 
-    def _note_unfinished(self, log: Log, agent: Place) -> None:
+    def _note_unfinished(self, log: Log, agent: AgentId) -> None:
         """The writes that the model had already asked for count, though the case has stopped."""
         calls = {(*path, known.call.id): known for path, known in pending(log).values()}
         calls |= {(*log.path, name): known for name, known in log.state.calls.items()}
@@ -115,22 +118,29 @@ class Attempt:
             if known.finished or path in self._noted:
                 continue
             self._noted.add(path)
-            call = self.catalog.check(agent, known.call.target)
-            plan, recorded = call.plan, self.ledger.decision(call)
-            is_write = not plan.read_only and (not plan.nested or self.ledger.has(call))
+            call = self.catalog.validate(agent, known.call.target)
+            plan, recorded = call.plan, self.matcher.decision(call)
+            is_write = not plan.read_only and (not plan.nested or self.matcher.has(call))
             if is_write and not (plan.problem or (recorded and recorded.is_denied)):
-                self.ledger.write(call)
+                self.matcher.write(call)
+
+    def note_decorator(self, agent: AgentId, call: ToolCall, log: Log) -> None:
+        """Count the decorator of a sub-agent or script once, though a resume enters it again."""
+        path, decorator = (*log.path, call.id), self.catalog.decorator_call(agent, call.name)
+        if decorator and path not in self._noted:
+            self._noted.add(path)
+            self.matcher.write(decorator)
 
     def send_due(self, is_urgent: bool = False, has_answered: bool = False) -> None:
         """Send each mid-run message at its step, or before any write that followed it."""
         for steps, position, message in self.recorded.sent[self._sent :]:
-            is_behind = any(each.position < position for each in self.ledger.missing())
+            is_behind = any(each.position < position for each in self.matcher.missing())
             is_due = is_urgent or self.log.state.steps >= steps
             if not has_answered and (is_behind or not is_due):
                 return
             self._sent += 1
             self.log.add(events.Received(message))
-            self.ledger.lines.append(Line("user", message.text))
+            self.matcher.lines.append(Line("user", message.text))
 
     def sub_agent_tool(self, tool: Tool, spec: Spec) -> Tool:
         """The same tool, whose agent is driven here and so runs no write."""
@@ -181,7 +191,7 @@ class _Executor(WrappedExecutor):
 
     inner: LocalExecutor
     attempt: Attempt
-    agent: Place
+    agent: AgentId
 
     async def prepare(
         self, calls: Sequence[ToolCall], offered: Collection[str] | None = None
@@ -194,14 +204,15 @@ class _Executor(WrappedExecutor):
         return NoHold()
 
     async def run(self, job: Job, hold: Hold, scope: Scope) -> events.ToolFinished:
-        attempt, ledger = self.attempt, self.attempt.ledger
+        attempt, matcher = self.attempt, self.attempt.matcher
         tool = self.inner.tools[job.plan.call.name]
-        call, policy = attempt.catalog.check(self.agent, job.plan.call), tool.policy
+        call, policy = attempt.catalog.validate(self.agent, job.plan.call), tool.policy
         if attempt.is_stopped:
             raise Paused
         # A history has only the result of a sub-agent or a script, and not the calls inside it.
-        is_entered = (sub_agent(tool) or policy.inner) and not ledger.has(call)
+        is_entered = (sub_agent(tool) or policy.inner) and not matcher.has(call)
         if is_entered or policy.handoff or tool.spec.builtin:
+            attempt.note_decorator(self.agent, job.plan.call, scope.log)
             spec = sub_agent(tool)
             tools = {tool.name: attempt.sub_agent_tool(tool, spec) if spec else tool.unwrapped()}
             finished = await run_locally(
@@ -210,18 +221,18 @@ class _Executor(WrappedExecutor):
             if finished is None:
                 raise Paused
             if policy.handoff:
-                ledger.note(call, finished.result)
+                matcher.note(call, finished.result)
             return finished
         if not policy.read_only:
-            result = ledger.write(call)
+            result = matcher.write(call)
             attempt.send_due()
-        elif recorded := ledger.read(call):
-            ledger.note(call, result := recorded)
+        elif recorded := matcher.read(call):
+            matcher.note(call, result := recorded)
         elif self._may_run(tool) and (live := await run_locally(self.inner, job, scope)):
-            ledger.note(call, result := live.result)
+            matcher.note(call, result := live.result)
         else:
-            ledger.note(call, None, differs=True)
-            attempt.lacks = f"The recording has no result at this point for: {shown(job.plan.call)}"
+            matcher.note(call, None, differs=True)
+            attempt.gap = f"The recording has no result at this point for: {shown(call)}"
             attempt.is_stopped = True
             raise Paused
         result = replace(result, call_id=job.plan.call.id, unknown_writes=None, signature="")

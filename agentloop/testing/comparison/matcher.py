@@ -6,8 +6,8 @@ from dataclasses import dataclass, field, replace
 
 from agentloop.core.scheduler import conflict
 from agentloop.data.jsontext import dumps
-from agentloop.data.messages import Text, ToolCall, ToolResult
-from agentloop.testing.comparison.catalog import Catalog, Checked
+from agentloop.data.messages import Text, ToolResult
+from agentloop.testing.comparison.catalog import Catalog, ValidatedCall
 from agentloop.testing.comparison.recording import RecordedCall, Recording
 from agentloop.testing.comparison.report import Line
 from agentloop.testing.differences import printable
@@ -18,13 +18,13 @@ _DONE = ToolResult("", "", (Text("Done."),))
 
 
 @dataclass(frozen=True, slots=True, eq=False)
-class Known:
+class ExpectedCall:
     """A recorded call, as today's tools read it."""
 
     position: int
     call: RecordedCall
-    proposed: Checked
-    ran: Checked
+    proposed: ValidatedCall
+    ran: ValidatedCall
     """With the arguments that an approval changed."""
 
     @property
@@ -32,7 +32,7 @@ class Known:
         return not (self.ran.plan.read_only or self.call.failed)
 
 
-def known_calls(recording: Recording, catalog: Catalog) -> list[Known]:
+def expected_calls(recording: Recording, catalog: Catalog) -> list[ExpectedCall]:
     """The calls that count. For a sub-agent or a script, those are the ones inside it."""
     found = []
     hidden: set[RecordedCall] = set()  # the user's own tools, and all that is inside them
@@ -45,32 +45,35 @@ def known_calls(recording: Recording, catalog: Catalog) -> list[Known]:
             counts = recording.is_history or not (call.is_nested or tool.policy.inner)
         else:
             counts = not (call.is_nested or name in ("read_result", *BUILTINS))
+        was_entered = call.outer not in hidden and (call.result or call.is_nested)
         if counts:
-            proposed = ran = catalog.check(call.agent, call.proposed, call.read_only)
+            proposed = ran = catalog.validate(call.agent, call.proposed, call.read_only)
             if call.decided and call.decided.arguments is not None:
-                ran = catalog.check(
+                ran = catalog.validate(
                     call.agent, replace(call.proposed, arguments=call.decided.arguments)
                 )
-            found.append(Known(position, call, proposed, ran))
+            found.append(ExpectedCall(position, call, proposed, ran))
+        elif was_entered and (decorator := catalog.decorator_call(call.agent, name)):
+            found.append(ExpectedCall(position, call, decorator, decorator))
     return found
 
 
 @dataclass(slots=True)
-class Ledger:
+class CallMatcher:
     """One attempt at one run."""
 
-    calls: list[Known]
+    calls: list[ExpectedCall]
     """Those of the whole conversation."""
     run: int
     lines: list[Line] = field(default_factory=list)
-    made: dict[Known, int] = field(default_factory=dict)
+    made: dict[ExpectedCall, int] = field(default_factory=dict)
     """The run's recorded writes that were made again, in order, each with its line."""
-    extra: list[Checked] = field(default_factory=list)
+    extra: list[ValidatedCall] = field(default_factory=list)
     reasons: list[str] = field(default_factory=list)
-    _used: set[Known] = field(default_factory=set)
-    _decided: set[Known] = field(default_factory=set)
+    _used: set[ExpectedCall] = field(default_factory=set)
+    _decided: set[ExpectedCall] = field(default_factory=set)
 
-    def read(self, call: Checked) -> ToolResult | None:
+    def read(self, call: ValidatedCall) -> ToolResult | None:
         """The nearest result that no write lies between. Repeated reads get theirs in turn."""
         for each in self._nearest(call):
             if each.call.result and self._is_current(each):
@@ -78,7 +81,7 @@ class Ledger:
                 return each.call.result
         return None
 
-    def write(self, call: Checked) -> ToolResult:
+    def write(self, call: ValidatedCall) -> ToolResult:
         """The result for a write, which is noted and not run."""
         twins = [each for each in self._nearest(call) if not each.call.is_denied]
         left = [each for each in twins if each.call.run == self.run and each not in self._used]
@@ -92,11 +95,11 @@ class Ledger:
             return result
         twin = next((each for each in twins if each.wrote), None)
         self.extra.append(call)
-        self.reasons.append(f"{self._novelty(call, twin)}: {shown(call.plan.call)}")
+        self.reasons.append(f"{self._novelty(call, twin)}: {shown(call)}")
         self.note(call, result := (twin and twin.call.result) or _DONE, differs=True)
         return result
 
-    def decision(self, call: Checked) -> RecordedCall | None:
+    def decision(self, call: ValidatedCall) -> RecordedCall | None:
         """The same call of this run, if it waited for a decision. The last one holds for more."""
         asked = [
             each
@@ -109,13 +112,13 @@ class Ledger:
         self._decided.add(found := next((a for a in asked if a not in self._decided), asked[-1]))
         return found.call
 
-    def has(self, call: Checked) -> bool:
+    def has(self, call: ValidatedCall) -> bool:
         return any(each.call.run == self.run for each in self._nearest(call))
 
-    def note(self, call: Checked, result: ToolResult | None, differs: bool = False) -> None:
+    def note(self, call: ValidatedCall, result: ToolResult | None, differs: bool = False) -> None:
         self.lines.append(_line(call, result, differs))
 
-    def missing(self) -> list[Known]:
+    def missing(self) -> list[ExpectedCall]:
         return [c for c in self.calls if c.call.run == self.run and c.wrote and c not in self.made]
 
     def close(self, is_whole: bool) -> list[Line]:
@@ -124,12 +127,12 @@ class Ledger:
         extra = {each.plan.call.name for each in self.extra}
         for each in marked if is_whole else ():
             if each.ran.plan.call.name in extra:
-                self.reasons.append(f"In place of: {shown(each.ran.plan.call)}")
+                self.reasons.append(f"In place of: {shown(each.ran)}")
             else:
-                self.reasons.append(f"A write is missing: {shown(each.ran.plan.call)}")
+                self.reasons.append(f"A write is missing: {shown(each.ran)}")
         for first, second in itertools.combinations(self.made, 2):
             if first.position > second.position and conflict(first.ran.plan, second.ran.plan):
-                calls = (shown(each.ran.plan.call) for each in (first, second))
+                calls = (shown(each.ran) for each in (first, second))
                 self.reasons.append("Writes are in another order: {} before {}".format(*calls))
                 self.lines[self.made[first]] = _line(first.ran, first.call.result, True)
                 marked.append(second)
@@ -137,20 +140,20 @@ class Ledger:
         own = (each for each in self.calls if each.call.run == self.run)
         return [_line(each.ran, each.call.result, each in marked) for each in own]
 
-    def _nearest(self, call: Checked) -> list[Known]:
+    def _nearest(self, call: ValidatedCall) -> list[ExpectedCall]:
         """The same calls: this run's unused ones, the earlier ones from the last, then the rest."""
 
-        def rank(each: Known) -> tuple[int, int]:
+        def rank(each: ExpectedCall) -> tuple[int, int]:
             if each.call.run == self.run and each not in self._used:
                 return 0, each.position
             return (1, -each.position) if each.call.run <= self.run else (2, each.position)
 
         return sorted((each for each in self.calls if each.ran.same_as(call)), key=rank)
 
-    def _is_current(self, known: Known) -> bool:
+    def _is_current(self, known: ExpectedCall) -> bool:
         return not any(conflict(known.ran.plan, each.plan) for each in self._between(known))
 
-    def _between(self, known: Known) -> Iterator[Checked]:
+    def _between(self, known: ExpectedCall) -> Iterator[ValidatedCall]:
         """The writes that had been made either at a recorded call or by now, but not at both."""
         yield from self.extra
         for each in self.calls:
@@ -158,7 +161,7 @@ class Ledger:
             if each.wrote and is_made != (each.position < known.position):
                 yield each.ran
 
-    def _novelty(self, call: Checked, twin: Known | None) -> str:
+    def _novelty(self, call: ValidatedCall, twin: ExpectedCall | None) -> str:
         if twin is None:
             names = (each.ran.plan.call.name for each in self.missing())
             return f"A write {'has other arguments' if call.plan.call.name in names else 'is new'}"
@@ -168,12 +171,12 @@ class Ledger:
         return f"A write is made {when} (the recording has it in run {twin.call.run})"
 
 
-def shown(call: ToolCall, width: int = 300) -> str:
-    return printable(f"{call.name} {call.broken or dumps(call.arguments).decode()}", width)
+def shown(validated: ValidatedCall, width: int = 300) -> str:
+    call, inside = validated.plan.call, validated.sub_agent and f"{validated.sub_agent} > "
+    return printable(f"{inside}{call.name} {call.broken or dumps(call.arguments).decode()}", width)
 
 
-def _line(call: Checked, result: ToolResult | None, differs: bool) -> Line:
+def _line(call: ValidatedCall, result: ToolResult | None, differs: bool) -> Line:
     said = printable(result.text, 300) if result else ""
-    return Line(
-        "read" if call.plan.read_only else "write", shown(call.plan.call, 2000), said, differs
-    )
+    line = Line("read" if call.plan.read_only else "write", shown(call, 2000), said, differs)
+    return replace(line, kind="hand-off") if call.plan.handoff else line
