@@ -4,7 +4,7 @@ import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import NamedTuple
 
 from agentloop.adapters.caching import SHORTEST_BYTES, with_last_marked
@@ -104,7 +104,9 @@ class _EncodedHistory:
         self.cache_key = hashlib.sha256(start[:SHORTEST_BYTES]).hexdigest()[:24]
         self._digest = hashlib.sha256(tools_digest + dumps([self.system, setup.raw_tools]))
         distrusted = len(request.messages) if afresh else 0
-        self._preparation = Preparation(target, self.names, self._fingerprint, distrusted)
+        self._preparation = Preparation(
+            target, self.names, partial(_fingerprint, self._digest), distrusted
+        )
         self._seen: list[Message] = []
         self._chunks: list[bytes] = []
         self.media_surplus = 0
@@ -125,7 +127,7 @@ class _EncodedHistory:
                 if isinstance(part, Media) and part.data and "text/" not in part.media_type:
                     self.media_surplus += max(len(part.data) - _MEDIA_TOKENS * BYTES_PER_TOKEN, 0)
         ending = [self._encode(prepared) for prepared in self._preparation.ending()]
-        return self._chunks + ending, self._fingerprint(b"".join(ending))
+        return self._chunks + ending, _fingerprint(self._digest, b"".join(ending))
 
     def container(self) -> str | None:
         """The id of Claude's sandbox, if its code is waiting or its files are still there."""
@@ -137,10 +139,11 @@ class _EncodedHistory:
     def _encode(self, prepared: Prepared) -> bytes:
         return dumps(self._wire.write.messages(prepared, self._target))[1:-1]
 
-    def _fingerprint(self, more: bytes = b"") -> str:
-        digest = self._digest.copy()
-        digest.update(more)
-        return digest.hexdigest()[:24]
+
+def _fingerprint(so_far: "hashlib._Hash", more: bytes = b"") -> str:
+    digest = so_far.copy()
+    digest.update(more)
+    return digest.hexdigest()[:24]
 
 
 def write_body(wire: Wire, target: Target, request: Request, *, afresh: bool = False) -> Body:

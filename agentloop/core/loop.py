@@ -36,17 +36,17 @@ class Loop:
                 if not state.calls:  # a resumed run may have a turn open
                     await self._plan(step.planner, turn)  # plan
                 messages = len(state.inbox)
-                is_over = await turn.act()  # act
-            if is_over:
-                observe(log, turn.digest())  # observe
-            elif len(state.inbox) == messages:  # a new message may make the pause needless
-                return
+                if await turn.act():  # act
+                    observe(log, turn.digest())  # observe
+                elif len(state.inbox) == messages:  # a new message may make the pause needless
+                    return
 
     async def run(self) -> None:
         """However this ends, every call has been answered or is waiting for a decision."""
         log = self.log
         try:
-            await self._until_deadline()
+            seconds = self.limits.budget and self.limits.budget.seconds
+            await (self._steps() if seconds is None else self._steps_within(seconds))
         except BaseException as error:
             observe(log)
             failed = isinstance(error, Exception)
@@ -61,10 +61,7 @@ class Loop:
         self.log.add(ended)
         await self.log.save()
 
-    async def _until_deadline(self) -> None:
-        seconds = self.limits.budget.seconds if self.limits.budget else None
-        if seconds is None:
-            return await self._steps()
+    async def _steps_within(self, seconds: float) -> None:
         try:
             async with asyncio.timeout(seconds - self.log.state.seconds) as deadline:
                 return await self._steps()

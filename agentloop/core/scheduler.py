@@ -103,6 +103,7 @@ class Turn:
         if kind is not GeneratorExit and not all(task.done() for task in self._tasks):
             self._cancel()
             await asyncio.gather(*self._tasks, return_exceptions=True)
+        self._calls, self._writes, self._handoff = {}, {}, None  # they refer back to the turn
 
     def _cancel(self) -> None:
         for task in self._tasks:
