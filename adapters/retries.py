@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from agentloop.tools.locks import Pool
 
 _TRANSIENT = (UnavailableError, RateLimitError)
-_PATIENCE = 10
+_GIVE_UP_FACTOR = 10
 """While others are served, a request gives up after this many times its retries and `max_wait`."""
 
 Attempt = Callable[[], Awaitable[AssistantMessage]]
@@ -61,22 +61,8 @@ class Retries:
         try:
             return await attempts.next()  # tenacity is slow to set up, so it waits for a failure
         except _TRANSIENT as error:
-            first = [error]
-
-        async def again() -> AssistantMessage:
-            if first:
-                raise first.pop()
-            return await attempts.next()
-
-        retrying = AsyncRetrying(
-            sleep=(lambda _: sleep(0)) if instant else sleep,
-            stop=lambda _: attempts.exhausted,
-            wait=lambda _: attempts.wait,
-            retry=retry_if_exception_type(_TRANSIENT),
-            before_sleep=lambda state: announce(_failure(state), state.upcoming_sleep),
-            reraise=True,
-        )
-        return await retrying(again)
+            first = error
+        return await attempts.retry_after(first)
 
 
 class _Attempts:
@@ -94,7 +80,7 @@ class _Attempts:
         self.wait, self.exhausted = 0.0, False
         self._retries, self._attempt, self._announce = retries, attempt, announce
         self._pool, self._throttle = None if instant else pool, throttle_of(account)
-        self._shares = account is not None
+        self._shares, self._instant = account is not None, instant
         self._began, self._began_in = now(), self._throttle.round
         self._announced = -1
         self._failures = self._counted = 0
@@ -114,6 +100,25 @@ class _Attempts:
                 self._failed(error, start)
                 raise
             return reply
+
+    async def retry_after(self, first: ModelError) -> AssistantMessage:
+        """Go on from the first failure, until an attempt succeeds or they are exhausted."""
+        untold = [first]
+
+        async def again() -> AssistantMessage:
+            if untold:
+                raise untold.pop()
+            return await self.next()
+
+        retrying = AsyncRetrying(
+            sleep=(lambda _: sleep(0)) if self._instant else sleep,
+            stop=lambda _: self.exhausted,
+            wait=lambda _: self.wait,
+            retry=retry_if_exception_type(_TRANSIENT),
+            before_sleep=lambda state: self._announce(_failure(state), state.upcoming_sleep),
+            reraise=True,
+        )
+        return await retrying(again)
 
     async def _queue(self) -> None:
         throttle = self._throttle
@@ -147,10 +152,10 @@ class _Attempts:
         else:
             self.wait = self._wait(error, self._counted)
         self._counted += not excused
-        late = now() - self._began >= _PATIENCE * retries.max_wait or not retries.times
+        late = now() - self._began >= _GIVE_UP_FACTOR * retries.max_wait or not retries.times
         self.exhausted = (
             self._counted > retries.times
-            or (late and self._failures > _PATIENCE * retries.times)
+            or (late and self._failures > _GIVE_UP_FACTOR * retries.times)
             or self._is_hopeless()
         )
 
@@ -165,8 +170,8 @@ class _Attempts:
             return False
         # Others may just have spent a minute's allowance, even if the provider names a second.
         named = throttle.refusal.retry_after if throttle.refusal else None
-        patience = retries.max_wait if named is None else min(60 * named, retries.max_wait)
-        return throttle.served_at < max(self._began, throttle.refused_at - patience)
+        window = retries.max_wait if named is None else min(60 * named, retries.max_wait)
+        return throttle.served_at < max(self._began, throttle.refused_at - window)
 
     def _wait(self, error: ModelError, earlier: int) -> float:
         retries, jitter = self._retries, random.random() if self._shares else 0

@@ -144,6 +144,7 @@ class SdkTransport:
                 "POST", url, headers=headers, stream=stream, extensions=extensions
             )
             request.read()
+            request.headers.encoding = headers.encoding  # or it is worked out again
             if traced := trace_headers():
                 request.headers.update(traced)
             return await held.http.send(request, stream=True)

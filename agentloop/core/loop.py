@@ -45,7 +45,7 @@ class Loop:
         """However this ends, every call has been answered or is waiting for a decision."""
         log = self.log
         try:
-            seconds = self.limits.budget and self.limits.budget.seconds
+            seconds = self.limits.budget.seconds if self.limits.budget else None
             await (self._steps() if seconds is None else self._steps_within(seconds))
         except BaseException as error:
             observe(log)

@@ -243,6 +243,10 @@ def _described(spec: Spec, request: Request, tools: list[Tool]) -> Json:
     described = {"tools": {}, **request.users_part()}
     plain = {item.name for item in spec.tools if isinstance(item, Tool)}
     described |= filled(from_toolsets=sorted(described["tools"].keys() - plain))
+    described |= filled(
+        tool_search=None if spec.tool_search == "auto" else "on" if spec.tool_search else "off",
+        conditional_tools=sorted(t.name for t in tools if t.policy.enabled and t.name in plain),
+    )
     given = [tool for tool in tools if tool.name not in plain]
     given += [inner for tool in given for inner in (tool.policy.inner or {}).values()]
     described |= filled(toolset_writes=sorted({t.name for t in given if not t.policy.read_only}))

@@ -1,8 +1,9 @@
 """Asks the model from this process, through the agent's middleware."""
 
 import asyncio
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from agentloop.core.answers import unique_ids
@@ -40,6 +41,35 @@ def answer_text(reply: AssistantMessage) -> str:
     """A reply's text without its commentary, unless that is all there is."""
     parts = [p.text for p in reply.content if isinstance(p, Text) and not p.commentary]
     return "".join(parts) if parts else reply.text
+
+
+@dataclass(slots=True)
+class _EarlyStarter:
+    """Gives the scheduler each call as soon as the model has written it."""
+
+    state: State
+    executor: LocalExecutor
+    offered: tuple[str, ...] | None
+    search: Search | None
+    found: Collection[str]
+    early: Early
+    _with_id: Callable[[ToolCall], ToolCall] | None = None
+
+    def take(self, item: Emitted) -> None:
+        if isinstance(item, ToolCall):
+            call = self.search.routed(item, self.found, ()) if self.search else item
+            self._with_id = self._with_id or unique_ids(self.state)
+            self.early(self.executor.plan(self._with_id(call), self.offered))
+        elif isinstance(item, Retrying):
+            self._with_id = None
+            self.early(None)
+
+
+def _tell(announcer: Announcer | None, starter: _EarlyStarter | None, item: Emitted) -> None:
+    if announcer:
+        announcer.take(item)
+    if starter:
+        starter.take(item)
 
 
 @dataclass(slots=True)
@@ -87,21 +117,12 @@ class LocalPlanner:
         request = await self._request(state, log.is_watched)
         search = self.search
         found = found_tools(state.messages).keys() if search else ()
-        name, offered = unique_ids(state), self._offered(request, found)
         announcer = Announcer(log, self.model.name, bool(self.output)) if log.is_watched else None
-
-        def emit(item: Emitted) -> None:
-            nonlocal name
-            if announcer:
-                announcer.take(item)
-            if isinstance(item, ToolCall):
-                if not self.middleware:  # which could still stop the call
-                    call = search.routed(item, found, ()) if search else item
-                    early(self.executor.plan(name(call), offered))
-            elif isinstance(item, Retrying):
-                name = unique_ids(state)
-                early(None)
-
+        starter = None  # middleware could still stop a call, so then none starts early
+        if not self.middleware:
+            offered = self._offered(request, found)
+            starter = _EarlyStarter(state, self.executor, offered, search, found, early)
+        emit = partial(_tell, announcer, starter)
         try:
             reply, request = await self._respond(request, emit)
         except asyncio.CancelledError:
@@ -117,7 +138,7 @@ class LocalPlanner:
             announcer.finish(reply)
         if search:
             hidden = sorted(search.hidden(request)) if self.middleware else []
-            reply = with_calls(reply, lambda call: search.routed(call, found, hidden))
+            reply = with_calls(reply, partial(search.routed, found=found, hidden=hidden))
         return Replied(reply, offered=self._offered(request, found))
 
     def _offered(self, request: Request, found: Collection[str]) -> tuple[str, ...] | None:
@@ -137,8 +158,13 @@ class LocalPlanner:
     async def _respond(self, request: Request, emit: Emit) -> tuple[AssistantMessage, Request]:
         """The reply, and the request that it answers, which middleware may have changed."""
         model = reading_text(self.model)
-        if not self.middleware:
-            return await model.respond(self._as_sent(request), emit), request
+        if self.middleware:
+            return await self._through_middleware(model, request, emit)
+        return await model.respond(self._as_sent(request), emit), request
+
+    async def _through_middleware(
+        self, model: Model, request: Request, emit: Emit
+    ) -> tuple[AssistantMessage, Request]:
         requests: list[Request] = []
         replies: list[AssistantMessage] = []
         answered: list[Request] = []

@@ -10,13 +10,16 @@ import time
 import types
 from collections.abc import Awaitable, Callable, Coroutine, Generator
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from agentloop.core.answers import UNKNOWN, timed_out
-from agentloop.core.effects import Paused
+from agentloop.core.effects import Asking, Paused
 from agentloop.data.errors import HarnessToolError, ToolError
+from agentloop.data.events import Question
 from agentloop.data.jsontext import dumps
 from agentloop.data.messages import Content, Json, Media, Outcome, Text, ToolCall, ToolResult
+from agentloop.tools.context import Context
 from agentloop.tools.definition import Tool
 from agentloop.tools.failures import is_transient, may_have_landed
 from agentloop.tools.iterators import Reader, needs_reading
@@ -35,35 +38,34 @@ class Attempts:
     """The running of one call. Its claim is held for as long as any of its code runs."""
 
     def __init__(
-        self, tool: Tool, call: ToolCall, claim: Claim, has_lapsed: Callable[[], bool] | None = None
+        self,
+        tool: Tool,
+        call: ToolCall,
+        context: Context,
+        claim: Claim,
+        has_lapsed: Callable[[], bool] | None,
     ) -> None:
-        self._tool, self._call, self._claim = tool, call, claim
+        self._tool, self._call, self._context, self._claim = tool, call, context, claim
         self._has_lapsed, self._lost_keys = has_lapsed, False
         self.count = 0
+        self.raised = ""
+        """The type of the exception that ended it."""
+        self.question: Question | None = None
+        """What it has paused to ask."""
         self._in_thread = self._stopping = self._may_have_landed = self._cut_short = False
         self._has_returned = False
         self._deadline = math.inf
-        self._offloaded = Offloaded()
+        self._offloaded = None if tool.policy.read_only or tool.policy.nested else Offloaded()
         self._outside = sys.exception()
+        self._woken: asyncio.Future[None] = asyncio.get_running_loop().create_future()
 
     async def supervise(self, work: Callable[[], Awaitable[Any]]) -> ToolResult | None:
         """Wait for `work` until the timeout. It has its own task, so it can be left behind."""
-        loop, timeout = asyncio.get_running_loop(), self._tool.policy.timeout
-        woken = loop.create_future()
-
-        def ended(_: object) -> None:
-            result = None if worker.cancelled() or worker.exception() else worker.result()
-            in_doubt = self._stopping or result is None or result.outcome == "unknown"
-            for job in self._offloaded.close(in_doubt=in_doubt):
-                self._claim.hold()
-                job.add_done_callback(lambda _: self._claim.release())
-            self._claim.release()
-            settle(woken)
-
+        loop, timeout, woken = asyncio.get_running_loop(), self._tool.policy.timeout, self._woken
         self._deadline = time.monotonic() + (timeout or math.inf)
         self._claim.hold()
         worker = loop.create_task(self._work(work))
-        worker.add_done_callback(ended)
+        worker.add_done_callback(self._ended)
         timer = None if timeout is None else loop.call_later(timeout, settle, woken)
         try:
             await woken
@@ -85,6 +87,16 @@ class Attempts:
         worker.cancel()
         return timed_out(self._call, timeout, self._tool.policy.read_only)
 
+    def _ended(self, worker: asyncio.Task[ToolResult | None]) -> None:
+        if self._offloaded:
+            result = None if worker.cancelled() or worker.exception() else worker.result()
+            in_doubt = self._stopping or result is None or result.outcome == "unknown"
+            for job in self._offloaded.close(in_doubt=in_doubt):
+                self._claim.hold()
+                job.add_done_callback(lambda _: self._claim.release())
+        self._claim.release()
+        settle(self._woken)
+
     async def _stop(self, worker: asyncio.Task[ToolResult | None]) -> None:
         """Cancel the work. A thread cannot be, so it gets a moment to finish with its result."""
         self._stopping = True
@@ -103,13 +115,15 @@ class Attempts:
     async def _work(self, work: Callable[[], Awaitable[Any]]) -> ToolResult | None:
         if not self._tool.policy.nested:
             holding.set(self._claim)
-            if not self._tool.policy.read_only:
-                self._offloaded.watch()
+        if self._offloaded:
+            self._offloaded.watch()
         try:
             value = await work()
-        except Paused:
+        except Paused as paused:
+            self.question = paused.question if isinstance(paused, Asking) else None
             return None
         except (Exception, SystemExit, BaseExceptionGroup) as error:
+            self.raised = type(error).__name__
             return self._failed(error)
         result = self._succeeded(value)
         if self._may_have_landed and not (self._has_returned or self._tool.policy.read_only):
@@ -117,16 +131,19 @@ class Attempts:
             return replace(result, outcome="unknown", notice=_NO_ANSWER)
         return result
 
-    async def call(self, bind: Callable[[], Json]) -> Any:
+    async def call(self, arguments: Json) -> Any:
         """Call the function, and again after a transient error if that is safe."""
-        policy = self._tool.policy
+        policy, parameters = self._tool.policy, self._tool.parameters
         repeatable = (policy.read_only or policy.idempotent) and not policy.nested
-        delays = list(RETRY_DELAYS if repeatable else ())
+        delays: tuple[float, ...] = RETRY_DELAYS if repeatable else ()
         if self._may_have_landed and not (policy.read_only or policy.idempotent):
             raise HarnessToolError("It was not run a second time.")  # as middleware has asked
         while True:
             try:
-                value = await self._once(bind())
+                bound = parameters.bind(arguments)  # anew, since an attempt may have changed them
+                if parameters.context_name:
+                    bound[parameters.context_name] = self._context
+                value = await self._once(bound)
                 self._has_returned = True
                 return value
             except asyncio.CancelledError:  # perhaps by middleware's own timeout
@@ -137,7 +154,8 @@ class Attempts:
                 if not delays or self._stopping or not is_transient(error):
                     raise
                 logger.info("Retrying the tool %s after %s", self._tool.name, type(error).__name__)
-            await asyncio.sleep(delays.pop(0) * random.uniform(0.5, 1))
+            delay, delays = delays[0], delays[1:]
+            await asyncio.sleep(delay * random.uniform(0.5, 1))
             if policy.pool:
                 await asyncio.sleep(policy.pool.pace())
             if self._loses_keys():
@@ -161,24 +179,24 @@ class Attempts:
     async def _once(self, arguments: Json) -> Any:
         self.count += 1
         reader = Reader(self._is_over)
-
-        def call_and_read() -> Any:  # on one thread, which a database's cursor may insist on
-            value = self._tool.invoke(arguments)
-            return reader.read(value) if needs_reading(value) else value
-
         if self._tool.is_async:
             value = self._tool.invoke(arguments)
         else:
-            value = await self._on_thread(call_and_read)
-        if inspect.isawaitable(value) or self._tool.is_async:
+            value = await self._on_thread(partial(self._call_and_read, arguments, reader))
+        if self._tool.is_async or inspect.isawaitable(value):
             while inspect.isawaitable(value):
                 is_coroutine = isinstance(value, types.CoroutineType)
                 value = await (self._stoppable(value) if is_coroutine else value)  # type: ignore[arg-type]
             if needs_reading(value):
-                value = await self._on_thread(lambda: reader.read(value))
+                value = await self._on_thread(partial(reader.read, value))
         if reader.unread:
             await self._stoppable(reader.finish())
         return value
+
+    def _call_and_read(self, arguments: Json, reader: Reader) -> Any:
+        """Both on one thread, which a database's cursor may insist on."""
+        value = self._tool.invoke(arguments)
+        return reader.read(value) if needs_reading(value) else value
 
     async def _on_thread(self, function: Callable[[], Any]) -> Any:
         self._claim.hold()
@@ -224,7 +242,9 @@ class Attempts:
     def _failed(self, error: BaseException) -> ToolResult:
         self._note(error)
         writes = not self._tool.policy.read_only
-        unknown = writes and (self._may_have_landed or self._offloaded.has_jobs())
+        unknown = writes and (
+            self._may_have_landed or bool(self._offloaded and self._offloaded.has_jobs())
+        )
         if isinstance(error, ToolError):
             ours = isinstance(error, HarnessToolError) or not str(error)
             said = Text(str(error) or "The tool failed.", commentary=ours)

@@ -9,11 +9,12 @@ import json
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from decimal import Decimal
+from functools import partial
 from typing import Any
 
 from pydantic_core import to_jsonable_python
 
-from agentloop.core.effects import Asking, Hold, Job, Paused, Plan, Scope
+from agentloop.core.effects import Hold, Job, Paused, Plan, Scope
 from agentloop.data.errors import ConfigError, HarnessToolError, ToolError
 from agentloop.data.events import ToolFinished, Wait
 from agentloop.data.history import SEARCH_TOOLS
@@ -193,48 +194,35 @@ class LocalExecutor:
         if hold.shared and not await hold.shared.is_held():
             notice = "Not run: its hold on what it touches was lost. Call it again."
             return ToolFinished(ToolResult(call.id, call.name, (), "skipped", notice), 1)
-        has_lapsed = hold.shared.lapse_test() if hold.shared else None
-        attempts, raised = Attempts(tool, call, hold.claim, has_lapsed), ""
         key = job.idempotency_key
         context = Context(outer.deps, outer.session, call.id, key, scope, outer.inherited)
         if call.routing or job.answered:
             hidden = call.routing.hidden if call.routing else ()
             context = replace(context, hidden_tools=hidden, answered=job.answered)
-        question = None
-
-        async def work() -> Any:
-            nonlocal raised, question
-            try:
-                return await self._call(plan, context, attempts)
-            except Asking as asking:
-                question = asking.question
-                raise
-            except (Exception, SystemExit) as error:
-                raised = type(error).__name__
-                raise
-
+        has_lapsed = hold.shared.lapse_test() if hold.shared else None
+        attempts = Attempts(tool, call, context, hold.claim, has_lapsed)
+        if self.middleware:
+            work = partial(self._through_middleware, plan, context, attempts)
+        else:
+            work = partial(attempts.call, call.arguments)
         if (result := await attempts.supervise(work)) is None:
-            if question is None:
+            if attempts.question is None:
                 raise Paused
             waiting = ToolResult(call.id, call.name, notice="It waits for the user's answer.")
-            return ToolFinished(waiting, attempts.count, question=question)
+            return ToolFinished(waiting, attempts.count, question=attempts.question)
         if tool.policy.pinned and not result.is_error:
             result = replace(result, pinned=True)
-        return ToolFinished(result, attempts.count or 1, tool.policy.max_result_tokens, raised)
+        cap = tool.policy.max_result_tokens
+        return ToolFinished(result, attempts.count or 1, cap, attempts.raised)
 
-    async def _call(self, plan: Plan, context: Context, attempts: Attempts) -> Any:
-        parameters = self.tools[plan.call.name].parameters
-        injected = {parameters.context_name: context} if parameters.context_name else {}
-
+    async def _through_middleware(self, plan: Plan, context: Context, attempts: Attempts) -> Any:
         async def proceed(call: ToolCall) -> Any:
-            if call is not plan.call and call != plan.call:
+            if call != plan.call:
                 await self._check_change(plan, call)
             if plan.approval and attempts.count and not (plan.read_only or plan.idempotent):
                 raise HarnessToolError("It has run once, as approved, and was not run again.")
-            return await attempts.call(lambda: parameters.bind(call.arguments) | injected)
+            return await attempts.call(call.arguments)
 
-        if not self.middleware:
-            return await proceed(plan.call)
         return await chain(self.middleware, context, proceed)(copy.deepcopy(plan.call))
 
     async def _check_change(self, plan: Plan, call: ToolCall) -> None:

@@ -170,12 +170,15 @@ class Claim:
                 return []
             loop, left = asyncio.get_running_loop(), timeout
             self._future = loop.create_future()
+        # Only a key or a user's pool can be kept by an abandoned call.
+        may_stick = unknown_writes or self._queued_keys or set(map(type, self._pools)) != {Slots}
         while True:
-            timer = loop.call_later(left, settle, self._future)
+            timer = loop.call_later(left, settle, self._future) if may_stick else None
             try:
                 await self._future
             finally:
-                timer.cancel()
+                if timer:
+                    timer.cancel()
             with _lock:
                 if self._granted:
                     break

@@ -12,7 +12,7 @@ from tests.adapters.exchanges import ADAPTERS, Bench
 @pytest.fixture(autouse=True)
 def nothing_learned(monkeypatch):
     """What one test's server refused must not spare the next test a refusal."""
-    monkeypatch.setattr("agentloop.adapters.adapter._learned", {})
+    monkeypatch.setattr("agentloop.adapters.exchange._learned", {})
 
 
 @pytest.fixture(params=ADAPTERS)

@@ -1,4 +1,6 @@
 import asyncio
+import gc
+import weakref
 
 import pytest
 
@@ -129,3 +131,23 @@ async def test_a_number_beyond_any_float_is_refused():
     model = ScriptedModel([Call("take", '{"data": [-1e999]}'), "done"])
     result = await Agent(model, tools=[tool(lambda data: 1, name="take")]).run("go")
     assert outcomes(result.messages) == ["invalid"]
+
+
+@pytest.mark.parametrize("wire", ["openai", "openai-chat", "anthropic"])
+async def test_a_finished_run_is_freed_without_the_cycle_collector(serve, wire):
+    class Deps:
+        pass
+
+    serve([call("look"), "done"] * 2)
+    agent = Agent(f"{wire}:m", tools=[look])
+    await agent.run("go")  # imports leave cycles of their own
+    deps = Deps()
+    watched = weakref.ref(deps)
+    gc.disable()
+    try:
+        await agent.run("go", deps=deps)
+        del deps
+        await asyncio.sleep(0)  # the event loop still holds the handle that woke this task
+        assert watched() is None
+    finally:
+        gc.enable()
