@@ -12,9 +12,9 @@ from agentloop.data.errors import PauseError, ToolError
 from agentloop.data.events import AnswerAsked, Decided, Question, ToolFinished
 from agentloop.data.jsontext import dumps, loads
 from agentloop.data.messages import Json, Text, ToolCall, ToolResult
-from agentloop.tools.attempts import as_result
 from agentloop.tools.definition import Tool
 from agentloop.tools.executor import LocalExecutor
+from agentloop.tools.results import as_result
 
 
 @dataclass(frozen=True, slots=True, init=False)

@@ -13,9 +13,10 @@ from agentloop.runtime.inputs import opening
 from agentloop.runtime.result import Result
 from agentloop.runtime.run import Run
 from agentloop.runtime.spec import Spec
-from agentloop.tools.attempts import as_result, logger
+from agentloop.tools.attempts import logger
 from agentloop.tools.context import Context
 from agentloop.tools.definition import Options, Tool
+from agentloop.tools.results import as_result
 
 
 @dataclass(eq=False)

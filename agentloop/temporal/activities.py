@@ -42,8 +42,8 @@ from agentloop.temporal.protocol import (
 )
 from agentloop.temporal.script import advance
 from agentloop.temporal.transfer import receive, send, send_bytes
-from agentloop.tools.attempts import as_result
 from agentloop.tools.definition import DEFAULT_TIMEOUT, Tool
+from agentloop.tools.results import as_result
 from agentloop.tracing import remote
 from agentloop.tracing.hook import Trace, installed
 

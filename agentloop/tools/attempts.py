@@ -17,14 +17,14 @@ from agentloop.core.answers import UNKNOWN, timed_out
 from agentloop.core.effects import Asking, Paused
 from agentloop.data.errors import HarnessToolError, ToolError
 from agentloop.data.events import Question
-from agentloop.data.jsontext import dumps
-from agentloop.data.messages import Content, Json, Media, Outcome, Text, ToolCall, ToolResult
+from agentloop.data.messages import Content, Json, Outcome, Text, ToolCall, ToolResult
 from agentloop.tools.context import Context
 from agentloop.tools.definition import Tool
 from agentloop.tools.failures import is_transient, may_have_landed
 from agentloop.tools.iterators import Reader, needs_reading
 from agentloop.tools.locks import Claim, holding
 from agentloop.tools.offloaded import Offloaded
+from agentloop.tools.results import as_result
 from agentloop.tools.threads import in_thread, settle
 
 logger = logging.getLogger("agentloop")
@@ -191,6 +191,8 @@ class Attempts:
                 value = await self._on_thread(partial(reader.read, value))
         if reader.unread:
             await self._stoppable(reader.finish())
+        if isinstance(value, Exception):  # `return ToolError(...)` is no success
+            raise value
         return value
 
     def _call_and_read(self, arguments: Json, reader: Reader) -> Any:
@@ -259,19 +261,3 @@ class Attempts:
 
     def _result(self, outcome: Outcome, *content: Content, notice: str = "") -> ToolResult:
         return ToolResult(self._call.id, self._call.name, content, outcome, notice)
-
-
-def as_result(call: ToolCall, value: Any) -> ToolResult:
-    """What a tool returned, as the answer to a call. It raises for what has no JSON form."""
-    if isinstance(value, ToolResult):
-        return replace(value, call_id=call.id, name=call.name)
-    if isinstance(value, list | tuple) and any(isinstance(item, Media) for item in value):
-        return ToolResult(call.id, call.name, tuple(map(_part, value)))
-    is_json = not isinstance(value, str | Media)
-    return ToolResult(call.id, call.name, (_part(value),), is_json=is_json)
-
-
-def _part(value: Any) -> Content:
-    if isinstance(value, Media):
-        return value
-    return Text(str.__str__(value) if isinstance(value, str) else dumps(value).decode())

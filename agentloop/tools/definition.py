@@ -113,16 +113,21 @@ class Tool(Generic[P, R]):
             else parameters.SchemaParameters(function, name, schema)
         )
         self.spec: ToolSpec = ToolSpec(name, description, self.parameters.schema, **flags)
-        self.stated_defaults: Json = {
-            name: item.get("default")
-            for name, item in self.spec.parameters.get("properties", {}).items()
-            if isinstance(item, dict)
-        }
         self.is_async = any(map(inspect.iscoroutinefunction, (function, type(function).__call__)))
         self.receiver = functions.receiver_of(function)
         """`self` or `cls`, while it is a method that is not bound."""
-        self._declared = list(functions.parameters_of(function).values())[bool(self.receiver) :]
-        self._positional = [p for p in self._declared if p.kind <= p.VAR_POSITIONAL]
+        declared = list(functions.parameters_of(function).values())[bool(self.receiver) :]
+        stated = self.spec.parameters.get("properties", {})
+        self.defaults: Json = {
+            name: item["default"]
+            for name, item in stated.items()
+            if isinstance(item, dict) and "default" in item
+        }
+        """The value of each argument that a call leaves out, where that is known."""
+        for item in () if schema is None else declared:
+            if item.name in stated and item.default is not item.empty:
+                self.defaults[item.name] = item.default
+        self._positional = [p for p in declared if p.kind <= p.VAR_POSITIONAL]
         if all(item.kind is item.POSITIONAL_OR_KEYWORD for item in self._positional):
             self._positional = []
         self.keys_of = self._rule("resource_key", self.policy.resource_key)
@@ -231,12 +236,6 @@ class Tool(Generic[P, R]):
                     f"The {option} of the tool {self.name} asks for {each.name!r}, "
                     f"but the tool's arguments are: {', '.join(names) or 'none'}."
                 )
-        defaults = {name: item for name, item in self.stated_defaults.items() if item is not None}
-        defaults |= {
-            p.name: p.default
-            for p in self._declared
-            if p.name in names and p.default is not p.empty
-        }
         chosen = [each.name for each in named if each.name in (*names, *contexts)]
         own = {each.name for each in named} - set(chosen)
 
@@ -245,7 +244,7 @@ class Tool(Generic[P, R]):
                 # The tool's **kwargs has one of the rule's own names, as in `limit=100`. It may
                 # be meant for the rule, or not: ask for approval, and touch everything.
                 return True if option == "approval" else None
-            known = defaults | arguments | fixed
+            known = self.defaults | arguments | fixed
             given = known | dict.fromkeys(contexts, context)
             return rule(**(known if takes_all else {}) | {n: given.get(n) for n in chosen})
 

@@ -3,22 +3,17 @@
 import asyncio
 import copy
 import difflib
-import hashlib
 import inspect
-import json
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from decimal import Decimal
 from functools import partial
 from typing import Any
-
-from pydantic_core import to_jsonable_python
 
 from agentloop.core.effects import Hold, Job, Paused, Plan, Scope
 from agentloop.data.errors import ConfigError, HarnessToolError, ToolError
 from agentloop.data.events import ToolFinished, Wait
 from agentloop.data.history import SEARCH_TOOLS
-from agentloop.data.jsontext import dumps, mend_all
+from agentloop.data.jsontext import dumps
 from agentloop.data.keys import SharedKeys, as_keys
 from agentloop.data.messages import Json, ToolCall, ToolResult
 from agentloop.tools.attempts import Attempts, logger
@@ -27,6 +22,7 @@ from agentloop.tools.definition import DEFAULT_TIMEOUT, Tool
 from agentloop.tools.locks import Claim, Pool, Slots, Stuck
 from agentloop.tools.middleware import Around, chain
 from agentloop.tools.shared import SharedClaim
+from agentloop.tools.signature import signature
 
 
 @dataclass(slots=True)
@@ -99,7 +95,7 @@ class LocalExecutor:
                 not callable(policy.approval) and bool(policy.approval),
                 policy.idempotent,
                 policy.nested,
-                "" if policy.read_only else _signature(tool, call, arguments),
+                "" if policy.read_only else signature(tool, call.arguments, arguments),
                 provisional=True,
                 conditional=callable(policy.approval)
                 or bool(policy.enabled and not self.has_steps),
@@ -210,6 +206,9 @@ class LocalExecutor:
                 raise Paused
             waiting = ToolResult(call.id, call.name, notice="It waits for the user's answer.")
             return ToolFinished(waiting, attempts.count, question=attempts.question)
+        if tool.policy.handoff and not (attempts.count or result.is_error):
+            # Middleware has answered in its place, so the conversation stays where it is.
+            result = replace(result, outcome="skipped", notice="Not handed over.")
         if tool.policy.pinned and not result.is_error:
             result = replace(result, pinned=True)
         cap = tool.policy.max_result_tokens
@@ -236,21 +235,3 @@ class LocalExecutor:
             or (call.name, changed.keys) != (plan.call.name, plan.keys)
         ):
             raise HarnessToolError("Not run: middleware changed what was approved or scheduled.")
-
-
-def _signature(tool: Tool, call: ToolCall, bound: Json) -> str:
-    """The same for a repeat of a call, in any process, even if it spells a default out."""
-    from agentloop.tools.schemas import coerce
-
-    written = coerce(call.arguments, tool.spec.parameters)
-    # A validated object will not do: it may hold a fresh id, a set's order or a masked secret.
-    chosen = {
-        name: bound[name] if type(bound.get(name)) in (str, int, float, bool) else value
-        for name, value in written.items()
-        if value != tool.stated_defaults.get(name)
-    }
-    for name in chosen:
-        if isinstance(amount := bound.get(name), Decimal):  # 1.5, "1.5" and "1.50" are one amount
-            chosen[name] = format(amount.normalize(), "f")
-    plain = to_jsonable_python(mend_all(chosen), fallback=repr, bytes_mode="base64")
-    return hashlib.sha256(json.dumps([tool.name, plain], sort_keys=True).encode()).hexdigest()[:32]

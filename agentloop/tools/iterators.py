@@ -23,13 +23,20 @@ MAX_BYTES = 256 * 2**20
 _SCALARS = frozenset([str, int, float, bool, bytes, type(None)])
 _SEQUENCES = (list, tuple, set, frozenset, deque)
 _LAZY = (Iterator, range, MappingView)
-_UNFINISHED = (*_LAZY, AsyncIterator, CoroutineType)
 
 
 def needs_reading(value: Any) -> bool:
     """Whether there is anything for a `Reader` to do, at any depth."""
-    if isinstance(value, CoroutineType):  # the call awaits it first
-        return False
+    is_awaited = isinstance(value, CoroutineType)  # by the call, before anything is read
+    return not is_awaited and holds(value, _is_unfinished)
+
+
+def _is_unfinished(kind: type) -> bool:
+    return issubclass(kind, (*_LAZY, AsyncIterator, CoroutineType)) or _is_no_time(kind)
+
+
+def holds(value: Any, is_wanted: Callable[[type], bool]) -> bool:
+    """Whether data has a value of a wanted type in it, at any depth."""
     level, depth = [value], 0
     seen: set[int] = set()
     while kinds := set(map(type, level)) - _SCALARS:
@@ -37,7 +44,7 @@ def needs_reading(value: Any) -> bool:
         if kinds <= {dict, list, tuple} and (depth := depth + 1) <= 4:
             level = gc.get_referents(*level)
             continue
-        if any(issubclass(kind, _UNFINISHED) or _is_no_time(kind) for kind in kinds):
+        if any(map(is_wanted, kinds)):
             return True
         boxes = {id(item): item for item in level if type(item) in kinds and id(item) not in seen}
         seen.update(boxes)

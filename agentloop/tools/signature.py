@@ -1,0 +1,47 @@
+"""A digest of a write, by which a repeat of it is recognised in any process."""
+
+import hashlib
+import json
+from decimal import Decimal
+from typing import Any
+
+from pydantic_core import to_jsonable_python
+
+from agentloop.data.jsontext import mend_all
+from agentloop.data.messages import Json
+from agentloop.tools.definition import Tool
+from agentloop.tools.schemas import branches, coerce, members
+
+
+def signature(tool: Tool, arguments: Json, bound: Json) -> str:
+    """The same for two calls that differ only in spelling a default out, or in 1.5 and "1.50".
+
+    `bound` holds the validated arguments. Only its scalars are used, since a validated object may
+    hold a fresh id, a set's order or a masked secret.
+    """
+    schema, chosen = tool.spec.parameters, {}
+    for name, value in coerce(arguments, schema).items():
+        if name in tool.defaults and value == tool.defaults[name]:
+            continue
+        if type(checked := bound.get(name)) in (str, int, float, bool):
+            chosen[name] = checked
+        elif isinstance(checked, Decimal):
+            chosen[name] = format(checked.normalize(), "f")
+        elif value is not None or name not in schema.get("required", ()):
+            chosen[name] = _without_defaults(value, members([schema], name), schema)
+    plain = to_jsonable_python(mend_all(chosen), fallback=repr, bytes_mode="base64")
+    return hashlib.sha256(json.dumps([tool.name, plain], sort_keys=True).encode()).hexdigest()[:32]
+
+
+def _without_defaults(value: Any, schemas: list[Any], root: Json) -> Any:
+    """A null is kept, even if it is the default: in a patch, it clears the field."""
+    if not (isinstance(value, dict | list) and (options := branches(schemas, root))):
+        return value
+    if isinstance(value, list):
+        return [_without_defaults(v, members(options, at), root) for at, v in enumerate(value)]
+    kept = {}
+    for name, item in value.items():
+        fields = [field for field in members(options, name) if isinstance(field, dict)]
+        if item is None or not fields or any(field.get("default") != item for field in fields):
+            kept[name] = _without_defaults(item, fields, root)
+    return kept
