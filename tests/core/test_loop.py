@@ -133,13 +133,13 @@ async def test_a_number_beyond_any_float_is_refused():
     assert outcomes(result.messages) == ["invalid"]
 
 
-@pytest.mark.parametrize("wire", ["openai", "openai-chat", "anthropic"])
-async def test_a_finished_run_is_freed_without_the_cycle_collector(serve, wire):
+@pytest.mark.parametrize("model", ["openai:gpt-4.1", "anthropic:claude-haiku-4-5"])
+async def test_a_finished_run_is_freed_without_the_cycle_collector(serve, model):
     class Deps:
         pass
 
     serve([call("look"), "done"] * 2)
-    agent = Agent(f"{wire}:m", tools=[look])
+    agent = Agent(model, tools=[look])
     await agent.run("go")  # imports leave cycles of their own
     deps = Deps()
     watched = weakref.ref(deps)
