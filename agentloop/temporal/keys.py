@@ -8,8 +8,10 @@ import asyncio
 import contextvars
 import hashlib
 import logging
+import math
 import time
 import uuid
+from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import AsyncExitStack, suppress
 from dataclasses import dataclass, replace
@@ -22,7 +24,7 @@ from temporalio.exceptions import TemporalError
 from temporalio.worker import Worker
 
 from agentloop.data.errors import StoreError
-from agentloop.data.keys import Standing, overlap
+from agentloop.data.keys import Standing, ancestors
 from agentloop.temporal.protocol import pack, unpack
 
 logger = logging.getLogger("agentloop")
@@ -32,7 +34,9 @@ LEASE_SECONDS = 20.0
 """A worker that has not reported for this long loses its keys."""
 _RENEWALS = 4
 _SHORTEST_POLL, _LONGEST_POLL = 0.02, 1.0
-_REPORTS_A_HISTORY = 200
+_REPORTS_A_HISTORY, _CLAIMS_A_REPORT = 200, 200
+"""A worker that takes the queue over must replay it within one task's time limit, so a history
+is short. A report counts once more for each 200 claims in the queue."""
 _UNREACHABLE_SECONDS = 60.0
 _served: set[tuple[int, str]] = set()
 
@@ -64,7 +68,7 @@ class KeyQueue:
     @workflow.init
     def __init__(self, state: bytes) -> None:
         self._claims, self._leases = unpack(state, tuple[dict[str, QueuedClaim], _Leases])
-        self._reports = 0
+        self._reports = 0.0
 
     @workflow.run
     async def main(self, state: bytes) -> None:
@@ -75,7 +79,6 @@ class KeyQueue:
     def report(self, data: bytes) -> bytes:
         """Take a worker's claims, and give the standing of each."""
         report, now = unpack(data, Report), workflow.time()
-        self._reports += 1
         if report.number < self._leases.get(report.worker, (0, 0))[0]:  # it was overtaken
             return pack({})
         self._leases[report.worker] = report.number, now + report.lease
@@ -86,21 +89,29 @@ class KeyQueue:
             if name in report.claims
             or (claim.worker != report.worker and claim.worker in self._leases)
         } | report.claims
-        # A worker's own claims have already taken turns in its process.
-        standings: dict[str, Standing] = {}
-        others: list[QueuedClaim] = []
-        for name, claim in self._claims.items():
-            if claim.worker != report.worker:
-                others.append(claim)
-            elif ahead := [other.abandoned for other in others if _conflict(claim, other)]:
-                standings[name] = "blocked" if any(ahead) else "waiting"
-            else:
-                standings[name] = "granted"
-        return pack(standings)
+        self._reports += 1 + len(self._claims) / _CLAIMS_A_REPORT
+        return pack(standings(self._claims, report.worker))
 
 
-def _conflict(first: QueuedClaim, second: QueuedClaim) -> bool:
-    return (first.write or second.write) and overlap(first.keys, second.keys)
+def standings(queue: dict[str, QueuedClaim], worker: str) -> dict[str, Standing]:
+    """The standing of each claim of one worker, whose own have taken turns in its process."""
+    # Of the other workers' claims so far, whether each writes and whether it is abandoned.
+    at_key: dict[str, set[tuple[bool, bool]]] = defaultdict(set)
+    below_key: dict[str, set[tuple[bool, bool]]] = defaultdict(set)
+    found: dict[str, Standing] = {}
+    for name, claim in queue.items():
+        above = [ancestor for key in claim.keys for ancestor in ancestors(key)]
+        if claim.worker != worker:
+            for index, keys in ((at_key, claim.keys), (below_key, above)):
+                for key in keys:
+                    index[key].add((claim.write, claim.abandoned))
+            continue
+        overlapping = [at_key[key] for key in (*claim.keys, *above)]
+        overlapping += [below_key[key] for key in claim.keys]
+        kinds = set().union(*overlapping)
+        ahead = [abandoned for write, abandoned in kinds if write or claim.write]
+        found[name] = "blocked" if any(ahead) else "waiting" if ahead else "granted"
+    return found
 
 
 class TemporalKeys:
@@ -112,7 +123,7 @@ class TemporalKeys:
         self._worker = uuid.uuid4().hex
         self._claims: dict[str, QueuedClaim] = {}
         self._standings: dict[str, Standing] = {}
-        self._number, self._reported_at = 0, 0.0
+        self._number, self._reported_at, self._lapsed_at = 0, 0.0, 0.0
         self._changed, self._answered = asyncio.Event(), asyncio.Condition()
         self._serving: asyncio.Task[None] | None = None
         self._is_closing = False
@@ -136,6 +147,11 @@ class TemporalKeys:
         if (standing := self._standings[name]) == "blocked":
             await asyncio.sleep(_LONGEST_POLL / 2)  # its caller claims again at once
         return standing
+
+    def has_lapsed(self, since: float) -> bool:
+        """Whether this worker may have lost its keys since that `time.monotonic()`."""
+        is_late = time.monotonic() - self._reported_at > LEASE_SECONDS * 0.9
+        return is_late or self._lapsed_at > since
 
     async def abandon(self, name: str) -> None:
         if name in self._claims:
@@ -213,6 +229,8 @@ class TemporalKeys:
             answer = await self._temporal.execute_update_with_start_workflow(
                 KeyQueue.report, report, start_workflow_operation=start
             )
+        if self.has_lapsed(math.inf):
+            self._lapsed_at = time.monotonic()
         self._standings, self._reported_at = unpack(answer, dict[str, Standing]), now
         async with self._answered:
             self._answered.notify_all()

@@ -2,6 +2,7 @@
 
 import asyncio
 import itertools
+import random
 from contextlib import AsyncExitStack
 
 import pytest
@@ -9,9 +10,11 @@ import temporalio.client
 from temporalio.service import RPCError
 
 from agentloop import Agent, tool
+from agentloop.data.keys import overlap
 from agentloop.temporal import keys
 from agentloop.testing import ScriptedModel, call
 from agentloop.tools.shared import SharedClaim, Stuck
+from tests.histories import outcomes
 from tests.temporal.server import new_namespace, served
 
 
@@ -91,3 +94,53 @@ async def test_calls_with_no_key_start_no_queue(address):
     temporal = await temporalio.client.Client.connect(address, namespace=namespace)
     with pytest.raises(RPCError, match="not found"):
         await temporal.get_workflow_handle(keys.NAME).describe()
+
+
+def test_standings_are_those_of_comparing_every_pair_of_claims():
+    chance, seen = random.Random(0), set()
+
+    def key():
+        return "/".join(chance.choices("abc", k=chance.randint(1, 3)))
+
+    def claim():
+        names = tuple(key() for _ in range(chance.randint(1, 2)))
+        return keys.QueuedClaim(chance.choice("xyz"), names, *chance.choices([True, False], k=2))
+
+    for _ in range(300):
+        queue = [claim() for _ in range(8)]
+        expected = {}
+        for place, own in enumerate(queue):
+            ahead = [
+                other.abandoned
+                for other in queue[:place]
+                if other.worker != "x" and (own.write or other.write)
+                if overlap(own.keys, other.keys)
+            ]
+            if own.worker == "x":
+                expected[place] = "blocked" if any(ahead) else "waiting" if ahead else "granted"
+        assert keys.standings(dict(enumerate(queue)), "x") == expected
+        seen.update(expected.values())
+    assert len(seen) == 3
+
+
+async def test_workers_that_each_hold_as_many_keys_as_they_have_activities_are_answered(workers):
+    for number, worker in enumerate(workers):
+        for each in range(1_000):
+            await worker.claim(f"{number}-{each}", [f"{number}/{each}"], True)
+        assert await worker.standing(f"{number}-999") == "granted"
+
+
+async def test_a_write_whose_lease_lapses_is_stopped_and_its_outcome_is_unknown(
+    durable, monkeypatch
+):
+    written = []
+
+    @tool(resource_key=lambda: "balance")
+    async def deposit():
+        with monkeypatch.context() as frozen:
+            frozen.setattr(keys, "LEASE_SECONDS", 0)
+            await asyncio.sleep(0)
+        written.append(1)
+
+    result = await (await durable([call("deposit"), "Done."], tools=[deposit])).run("go")
+    assert (outcomes(result.messages), written) == (["unknown"], [])
