@@ -199,8 +199,7 @@ class RemoteRun(Run):
         self.after = None
         if has_message:
             raise no_run(self.session or "") from error
-        async with self.connection.explaining_silence(self._mirror.handle):
-            await self._mirror.catch_up()
+        self._mirror = await self.connection.read(self._mirror.handle.id)
         self.log = self._mirror.log
         if not isinstance(error, SessionBusyError):
             self.admit()

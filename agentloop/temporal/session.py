@@ -10,7 +10,7 @@ from temporalio.common import VersioningBehavior
 from temporalio.exceptions import ApplicationError
 
 from agentloop.core.log import Log
-from agentloop.data.errors import AgentError, NoRunError, RunCancelledError, StoreError
+from agentloop.data.errors import AgentError, NoRunError, PauseError, RunCancelledError, StoreError
 from agentloop.data.events import Entry, Received
 from agentloop.data.messages import UserMessage
 from agentloop.runtime.inputs import admit, is_at_rest
@@ -139,12 +139,13 @@ class Session:
         for message in request.late:
             self._closing = False
             log.add(Received(message))
-        before, self._spans[name], self._latest = self._latest, slice(first, None), name
+        before = self._latest, self._prompted_at
+        self._spans[name], self._latest = slice(first, None), name
         self._prompted_at = first if request.opening else self._prompted_at
         fault = await self._carry_out(name, request)
         self._spans[name] = slice(first, log.position)
-        if log.position == first and not request.opening:  # its decisions were refused
-            self._latest = before
+        if log.position == first:  # a worker refused it
+            self._latest, self._prompted_at = before
         if not self._keep_open and log.state.status in ("done", "new"):
             self._closing = True
             if len(whole := self.read(0, 0, "")) < PAGE_BYTES:
@@ -169,6 +170,11 @@ class Session:
                 raise busy(session)
             if _update_id() in self._withdrawn:
                 raise _cancelled()
+            if self._origin.previous and not (request.opening or self._log.entries):
+                raise PauseError(
+                    f"The latest run of the session {session!r} can no longer be resumed, because "
+                    "a new one was requested after it. Start a new run: the conversation is kept."
+                )
             decisions = from_sent(request.decisions)
             admit(self._log, session, request.opening, decisions, request.position)
             if self._closing and not (request.late and self._waits_to_close):

@@ -1,12 +1,13 @@
 """A session goes on in a new workflow before its history is full."""
 
 import asyncio
+from contextlib import suppress
 
 import pytest
 from temporalio.client import WorkflowHandle, WorkflowUpdateFailedError
 from temporalio.service import RPCError, RPCStatusCode
 
-from agentloop import Agent, NoRunError, StoreError, tool
+from agentloop import Agent, ConfigError, NoRunError, PauseError, QuotaError, StoreError, tool
 from agentloop.runtime.inputs import opening
 from agentloop.temporal import connection, continuation, transfer
 from agentloop.temporal.protocol import RunRequest, pack
@@ -198,3 +199,23 @@ async def test_a_run_whose_acceptance_is_heard_of_only_after_it_continues_is_not
     monkeypatch.setattr(WorkflowHandle, "start_update", slow)
     assert (await client.run("2", session=session)).output == "Re: 2"
     assert [each.text for each in (await client.read(session)).messages[::2]] == list("123")
+
+
+@pytest.mark.parametrize("second", ["Two.", HttpError(402)])
+async def test_a_run_that_a_worker_refuses_leaves_the_one_before_as_the_latest(
+    durable, session, second
+):
+    client = await durable(["One.", second, "Three."])
+    await client.run("1", session=session)
+    with suppress(QuotaError):
+        await client.run("2", session=session)
+    with pytest.raises(ConfigError):
+        await client.run("3", session=session, model="nonsense")
+    if second == "Two.":
+        assert (await client.resume(session)).output == "Two."
+        async with client.follow(session) as stream:
+            assert [event.type async for event in stream] == ["replied", "run_ended"]
+    else:
+        with pytest.raises(PauseError, match="a new one was requested after it"):
+            await client.resume(session)
+    assert (await client.run("3", session=session)).output == "Three."
