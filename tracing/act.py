@@ -9,12 +9,11 @@ from opentelemetry import context, trace
 from opentelemetry.context import Context
 from opentelemetry.trace import Span
 
-from agentloop.core.effects import Hold, Job, Paused, WrappedExecutor
-from agentloop.core.effects import Scope as CallScope
+from agentloop.core.effects import Hold, Job, Paused, Scope, WrappedExecutor
 from agentloop.data.events import ToolFinished, Wait
 from agentloop.data.messages import ToolCall
 from agentloop.tracing import content
-from agentloop.tracing.scope import Attributes, Scope, known, mark_error, nanoseconds
+from agentloop.tracing.telemetry import Attributes, Telemetry, known, mark_error, nanoseconds
 
 _ERRORS = ("error", "invalid", "timeout", "unknown")
 _TOOL_NAME = re.compile(r"[\w.-]{1,128}")
@@ -24,17 +23,17 @@ _TOOL_NAME = re.compile(r"[\w.-]{1,128}")
 class CallSpans:
     """Starts and ends the tool spans of one run."""
 
-    scope: Scope
+    telemetry: Telemetry
     run: Context
-    """Named outright, since a read that starts early inherits the model call's context."""
+    """Their parent. The current span will not do: for an early read, that is the model call."""
     inside: dict[tuple[str, ...], Context] = field(default_factory=dict)
     """The context of each call that makes calls of its own, by the path of its log."""
 
     def of_agent(self, name: str) -> "CallSpans":
         """After a hand-off, spans have the name of the agent that took the conversation over."""
-        if name in ("", self.scope.agent):
+        if name in ("", self.telemetry.agent):
             return self
-        return replace(self, scope=replace(self.scope, agent=name))
+        return replace(self, telemetry=replace(self.telemetry, agent=name))
 
     def start(
         self, call: ToolCall, path: tuple[str, ...], extra: Attributes, at: float | None = None
@@ -49,27 +48,40 @@ class CallSpans:
             "agentloop.phase": "act",
         }
         parent = self.inside.get(path, self.run)
-        return self.scope.start(f"execute_tool {name}", attributes | extra, parent, at)
+        return self.telemetry.start(f"execute_tool {name}", attributes | extra, parent, at)
 
     def end(
-        self,
-        span: Span,
-        call: ToolCall,
-        ending: ToolFinished | str,
-        at: float | None = None,
+        self, span: Span, call: ToolCall, ending: ToolFinished | str, at: float | None = None
     ) -> str | None:
         """End it with its answer, or with an outcome that has none. Gives its `error.type`."""
-        result, outcome, raised = None, ending, ""
-        if isinstance(ending, ToolFinished):
+        result, raised = None, ""
+        if isinstance(ending, str):
+            outcome = ending
+        elif ending.question:
+            outcome = "awaiting_answer"
+        else:
             result, outcome, raised = ending.result, ending.result.outcome, ending.error
             span.set_attribute("agentloop.attempts", ending.attempts)
-        assert isinstance(outcome, str)
         span.set_attribute("agentloop.outcome", outcome)
-        if self.scope.capture and span.is_recording():
+        if self.telemetry.capture and span.is_recording():
             span.set_attributes(content.of_call(call, result))
         error_type = mark_error(span, raised or outcome) if outcome in _ERRORS else None
         span.end(nanoseconds(at))
         return error_type
+
+    def measure(self, call: ToolCall, seconds: float, error_type: str | None) -> None:
+        if meters := self.telemetry.meters:
+            labels = {
+                "gen_ai.tool.name": call.name,
+                "gen_ai.tool.type": "function",
+                "gen_ai.agent.name": self.telemetry.agent,
+                "error.type": error_type,
+            }
+            meters.tool.record(seconds, known(labels))
+
+
+def running(read_only: bool, waits: Sequence[Wait]) -> Attributes:
+    return waited(waits) | {"agentloop.tool.read_only": read_only}
 
 
 def waited(waits: Sequence[Wait]) -> Attributes:
@@ -88,14 +100,14 @@ class TracedExecutor(WrappedExecutor):
 
     calls: CallSpans
 
-    async def run(self, job: Job, hold: Hold, scope: CallScope) -> ToolFinished:
+    async def run(self, job: Job, hold: Hold, scope: Scope) -> ToolFinished:
         plan, call, calls, path = job.plan, job.plan.call, self.calls, scope.log.path
-        extra = waited(job.waits) | {"agentloop.tool.read_only": plan.read_only}
-        inside = trace.set_span_in_context(span := calls.start(call, path, extra))
+        span = calls.start(call, path, running(plan.read_only, job.waits))
+        inside = trace.set_span_in_context(span)
         if plan.nested:
             calls.inside[*path, call.id] = inside
         token, started = context.attach(inside), time.perf_counter()
-        # As the log will have it, if the run stops under the call.
+        # The outcome that the log gives a call whose run is stopped meanwhile.
         ending: ToolFinished | str = "cancelled" if plan.read_only else "unknown"
         try:
             ending = await self.inner.run(job, hold, scope)
@@ -104,13 +116,5 @@ class TracedExecutor(WrappedExecutor):
             ending = "paused"
             raise
         finally:
-            error_type = calls.end(span, call, ending)
-            if meters := calls.scope.meters:
-                labels = {
-                    "gen_ai.tool.name": call.name,
-                    "gen_ai.tool.type": "function",
-                    "gen_ai.agent.name": calls.scope.agent,
-                    "error.type": error_type,
-                }
-                meters.tool.record(time.perf_counter() - started, known(labels))
+            calls.measure(call, time.perf_counter() - started, calls.end(span, call, ending))
             context.detach(token)

@@ -6,7 +6,6 @@ from contextlib import suppress
 from agentloop.data.jsontext import dumps
 from agentloop.data.messages import (
     AssistantMessage,
-    Json,
     Media,
     Message,
     Opaque,
@@ -17,7 +16,7 @@ from agentloop.data.messages import (
     ToolResult,
     UserMessage,
 )
-from agentloop.models.protocol import Request
+from agentloop.models.protocol import Request, ToolSpec
 
 # Every call's request repeats the conversation, and a collector refuses a span that is too large.
 MAX_CHARACTERS = 16_000
@@ -35,16 +34,12 @@ def finish_reason(reply: AssistantMessage) -> str:
 def of_request(request: Request) -> dict[str, str | int]:
     attributes = of_input(request.messages)
     if request.system:
-        attributes["gen_ai.system_instructions"] = as_json([_part(Text(request.system))])
+        attributes["gen_ai.system_instructions"] = _array([_part(Text(request.system))])
     if request.tools:
-        tools = [
-            {"type": "function", "name": spec.name}
-            | {"description": spec.description, "parameters": spec.parameters}
-            for spec in request.tools
-        ]
-        if len(text := as_json(tools)) > MAX_LIST_CHARACTERS:
-            text = as_json(_fitting({"type": "function", "name": s.name} for s in request.tools))
-        attributes["gen_ai.tool.definitions"] = text
+        tools = _fitting(_tool(spec, whole=True) for spec in request.tools)
+        if len(tools) < len(request.tools) or len(tools[0]) > MAX_LIST_CHARACTERS:
+            tools = _fitting(_tool(spec, whole=False) for spec in request.tools)
+        attributes["gen_ai.tool.definitions"] = _array(tools)
     return attributes
 
 
@@ -52,63 +47,74 @@ def of_input(messages: Sequence[Message]) -> dict[str, str | int]:
     """The latest messages that fit."""
     kept = _fitting(map(_message, reversed(messages)))
     return {
-        "gen_ai.input.messages": as_json(kept[::-1]),
+        "gen_ai.input.messages": _array(reversed(kept)),
         "agentloop.input.omitted": len(messages) - len(kept),
     }
 
 
-def _fitting(items: Iterable[Json]) -> list[Json]:
-    """The first items that fit in one attribute, and at least one."""
-    kept: list[Json] = []
-    room = MAX_LIST_CHARACTERS
-    for item in items:
-        if (room := room - len(as_json(item))) < 0 and kept:
-            break
-        kept.append(item)
-    return kept
-
-
 def of_reply(reply: AssistantMessage) -> dict[str, str]:
-    message = _message(reply) | {"finish_reason": finish_reason(reply)}
-    return {"gen_ai.output.messages": as_json([message])}
+    message = _message(reply, f',"finish_reason":"{finish_reason(reply)}"')
+    return {"gen_ai.output.messages": _array([message])}
 
 
 def of_call(call: ToolCall, result: ToolResult | None) -> dict[str, str]:
     attributes = {"gen_ai.tool.call.result": _clip(result.text)} if result else {}
     with suppress(ValueError):  # a toolbox may be handed arguments that are not JSON
-        attributes["gen_ai.tool.call.arguments"] = _clip(call.broken or as_json(call.arguments))
+        attributes["gen_ai.tool.call.arguments"] = _clip(call.broken or _json(call.arguments))
     return attributes
 
 
-def as_json(value: object) -> str:
+def _fitting(items: Iterable[str]) -> list[str]:
+    """The first items that fit in one attribute, and at least one."""
+    kept: list[str] = []
+    room = MAX_LIST_CHARACTERS
+    for item in items:
+        if (room := room - len(item) - 1) < 0 and kept:
+            break
+        kept.append(item)
+    return kept
+
+
+def _json(value: object) -> str:
     return dumps(value).decode()
 
 
-def _message(message: Message) -> Json:
+def _array(items: Iterable[str]) -> str:
+    """Each item is JSON already, since it had to be measured."""
+    return f"[{','.join(items)}]"
+
+
+def _tool(spec: ToolSpec, *, whole: bool) -> str:
+    details = {"description": spec.description, "parameters": spec.parameters} if whole else {}
+    return _json({"type": "function", "name": spec.name, **details})
+
+
+def _message(message: Message, more_fields: str = "") -> str:
     if isinstance(message, ToolResult):
         answer = {"id": message.call_id, "response": _clip(message.text)}
-        return {"role": "tool", "parts": [{"type": "tool_call_response", **answer}]}
+        return _json({"role": "tool", "parts": [{"type": "tool_call_response", **answer}]})
     is_rule = isinstance(message, UserMessage) and message.author in ("system", "developer")
     role = "system" if is_rule else message.role
     parts = _fitting(map(_part, message.content))
     if omitted := len(message.content) - len(parts):
         parts.append(_part(Text(f"... ({omitted} more parts)")))
-    return {"role": role, "parts": parts}
+    return f'{{"role":"{role}","parts":{_array(parts)}{more_fields}}}'
 
 
-def _part(part: Part) -> Json:
+def _part(part: Part) -> str:
     match part:
         case Text() | Reasoning():
-            return {"type": part.type, "content": _clip(part.text)}
+            return _json({"type": part.type, "content": _clip(part.text)})
         case ToolCall():
-            text = part.broken or as_json(part.arguments)
-            whole = not part.broken and len(text) <= MAX_CHARACTERS
-            arguments = part.arguments if whole else _clip(text)
-            return {"type": "tool_call", "id": part.id, "name": part.name, "arguments": arguments}
+            call = {"type": "tool_call", "id": part.id, "name": part.name}
+            whole = "" if part.broken else _json({**call, "arguments": part.arguments})
+            if 0 < len(whole) <= MAX_CHARACTERS:
+                return whole
+            return _json({**call, "arguments": _clip(part.broken or _json(part.arguments))})
         case Media():  # its data is large, and its URL may be signed
-            return {"type": "media", "mime_type": part.media_type}
+            return _json({"type": "media", "mime_type": part.media_type})
         case Opaque():
-            return {"type": "opaque"}
+            return '{"type":"opaque"}'
 
 
 def _clip(text: str) -> str:

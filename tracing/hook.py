@@ -3,13 +3,14 @@
 import sys
 from typing import Any
 
-from agentloop.core.effects import Executor, Step
+from agentloop.core.effects import Executor, Job, Step
 from agentloop.core.log import Log
+from agentloop.data.events import ToolFinished
 from agentloop.runtime.bind import Binding
 
 
 class Trace:
-    """A context manager around a run, which wraps its seams. This base leaves them as they are."""
+    """A context manager for a run, which wraps its planner and executor. This one does not."""
 
     def __enter__(self) -> "Trace":
         return self
@@ -27,19 +28,21 @@ class Trace:
     def executor(self, executor: Executor) -> Executor:
         return executor
 
+    def refused(self, job: Job, answer: ToolFinished) -> None:
+        """A call whose start is in the log was not run after all."""
+
 
 UNTRACED = Trace()
 
 
-def trace_run(agent: str | None) -> Trace:
-    """The trace of an agent's run that starts now, or with `None`, of a toolbox's."""
-    providers = installed()
-    if not any(providers):
+def trace_run(agent: str | None, session: str | None = None) -> Trace:
+    """The trace of an agent's run that starts now, or with no `agent`, of a toolbox's."""
+    if not any(installed()):
         return UNTRACED
     from agentloop.tracing.runs import RunTrace
-    from agentloop.tracing.scope import Scope
+    from agentloop.tracing.telemetry import Telemetry
 
-    return RunTrace(Scope.of(providers, agent))
+    return RunTrace(Telemetry.of(agent, session))
 
 
 def installed() -> tuple[Any, Any]:

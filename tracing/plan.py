@@ -18,7 +18,7 @@ from agentloop.models.fallback import Fallback
 from agentloop.models.protocol import Emit, Emitted, Model, Request, billing_of
 from agentloop.tracing import content
 from agentloop.tracing.meters import TOKEN_KINDS
-from agentloop.tracing.scope import Attributes, Scope, known
+from agentloop.tracing.telemetry import Attributes, Telemetry, known
 
 _PROVIDERS = {
     "aws": "aws.bedrock",
@@ -42,32 +42,32 @@ class TracedPlanner:
     """Sets the model calls of a compaction apart from those that plan."""
 
     inner: Planner
-    scope: Scope
+    telemetry: Telemetry
 
     async def ask(self, log: Log, early: Early) -> Replied:
         return await self.inner.ask(log, early)
 
     async def compact(self, log: Log, overflowed: Overflow | None) -> Compacted | None:
         attributes = {"agentloop.phase": "plan", "agentloop.compact.overflowed": bool(overflowed)}
-        with self.scope.current(self.scope.start("compact", attributes)) as span:
+        with self.telemetry.current(self.telemetry.start("compact", attributes)) as span:
             if entry := await self.inner.compact(log, overflowed):
                 span.set_attribute("agentloop.compact.cleared_results", len(entry.cuts))
                 span.set_attribute("agentloop.compact.summarised_messages", entry.replaced)
             return entry
 
 
-def traced_model(model: Model, scope: Scope, is_fallback: bool = False) -> Model:
+def traced_model(model: Model, telemetry: Telemetry, is_fallback: bool = False) -> Model:
     """The model with a span for each call. Each model of a fallback list has spans of its own."""
     if not isinstance(model, Fallback):
-        return _TracedModel(model, scope, is_fallback)
-    models = [traced_model(each, scope, place > 0) for place, each in enumerate(model.models)]
+        return _TracedModel(model, telemetry, is_fallback)
+    models = [traced_model(each, telemetry, place > 0) for place, each in enumerate(model.models)]
     return replace(model, models=models)
 
 
 @dataclass(frozen=True, slots=True)
 class _TracedModel:
     inner: Model
-    scope: Scope
+    telemetry: Telemetry
     is_fallback: bool
 
     @property
@@ -83,29 +83,29 @@ class _TracedModel:
         return billing_of(self.inner)
 
     async def respond(self, request: Request, emit: Emit) -> AssistantMessage:
-        scope, labels = self.scope, self._labels()
+        telemetry, labels = self.telemetry, self._labels()
         attributes = labels | _asked(request) | {"agentloop.fallback": self.is_fallback or None}
-        span = scope.start(
+        span = telemetry.start(
             f"chat {labels['gen_ai.request.model']}", attributes, kind=SpanKind.CLIENT
         )
-        capture = scope.capture and span.is_recording()
-        watch = _Watch(span, emit, request.settings.stream)
-        with scope.current(span):
+        capture = telemetry.capture and span.is_recording()
+        watch = _Timing(span, emit, request.settings.stream)
+        with telemetry.current(span):
             try:
                 if capture:
                     span.set_attributes(content.of_request(request))
                 reply = await self.inner.respond(request, watch.emit)
             except BaseException as error:
-                watch.finish(scope, labels, error)
+                watch.finish(telemetry, labels, error)
                 raise
             if reply.usage and reply.usage.model:
                 labels = self._labels(served=reply.usage.model)
             span.set_attributes(labels | _answered(reply))
             if capture:
                 span.set_attributes(content.of_reply(reply))
-            watch.finish(scope, labels, None)
-            if scope.meters and reply.usage:
-                scope.meters.spend(reply.usage, labels)
+            watch.finish(telemetry, labels, None)
+            if telemetry.meters and reply.usage:
+                telemetry.meters.spend(reply.usage, labels)
             return reply
 
     def _labels(self, served: str | None = None) -> Attributes:
@@ -127,7 +127,7 @@ class _TracedModel:
         return known(labels)
 
 
-class _Watch:
+class _Timing:
     """Notes the retries and chunks of one call as they pass."""
 
     def __init__(self, span: Span, emit: Emit, streamed: bool) -> None:
@@ -146,13 +146,13 @@ class _Watch:
             self._span.add_event("agentloop.retry", retry)
         self._emit(item)
 
-    def finish(self, scope: Scope, labels: Attributes, error: BaseException | None) -> None:
+    def finish(self, telemetry: Telemetry, labels: Attributes, error: BaseException | None) -> None:
         chunks = self._chunks if self._streamed else []
         self._span.set_attribute("agentloop.attempts", self._attempts)
         if chunks:
             first = chunks[0] - self._started
             self._span.set_attribute("gen_ai.response.time_to_first_chunk", first)
-        if meters := scope.meters:
+        if meters := telemetry.meters:
             failed = {"error.type": type(error).__name__} if isinstance(error, Exception) else {}
             meters.model.record(time.perf_counter() - self._started, labels | failed)
             if chunks:

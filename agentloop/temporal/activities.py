@@ -16,6 +16,7 @@ from temporalio.service import RPCError
 from agentloop.code.tool import RunCode
 from agentloop.core.effects import Plan
 from agentloop.core.log import Log
+from agentloop.core.state import State
 from agentloop.data.errors import AgentError, StoreError
 from agentloop.data.events import Compacted, ToolFinished, ToolProgress
 from agentloop.data.messages import MAX_CALLS_PER_TURN, ToolCall, ToolResult
@@ -84,8 +85,7 @@ class Activities:
         binder.spec.check_deps(agents.deps)
         opened = await self._opened(log, binder)
         decided = await checked(log, from_sent(task.decisions), binder.executor_at)
-        with _traced(task, binder):
-            span, _ = remote.reserve()
+        span = remote.around(task.trace, task.path) if task.path else remote.reserve(task.trace)
         entry = replace(opened.started, resumed=task.resumed, trace=span)
         return replace(opened, started=entry, decided=decided)
 
@@ -113,7 +113,7 @@ class Activities:
     async def ask(self, task: ActivityInput) -> Asked:
         log, binder = await self._agents.located(task)
         binding = await binder.bind(log)
-        with _traced(task, binder) as trace:
+        with _traced(task, binding.spec.name) as trace:
             replied = await trace.step(binding).planner.ask(log, lambda _: None)
         reply, offered = replied.message, replied.offered
         plans = await binding.executor.prepare(reply.tool_calls[:MAX_CALLS_PER_TURN], offered)
@@ -123,7 +123,7 @@ class Activities:
     async def compact(self, task: ActivityInput) -> Compacted | None:
         log, binder = await self._agents.located(task)
         binding = await binder.bind(log)
-        with _traced(task, binder) as trace:
+        with _traced(task, binding.spec.name) as trace:
             overflowed = task.limit if task.overflowed else None
             entry = await trace.step(binding).planner.compact(log, overflowed)
         return entry and replace(entry, usage=_priced(binder, entry.usage))
@@ -137,9 +137,13 @@ class Activities:
         return _without_call(await executor.judge(_named(task, log)[0]))
 
     async def tool(self, task: ActivityInput) -> ToolFinished:
-        name = (await self._agents.log(task)).state.configured.name if task.path else task.handoff
-        trace = remote.under(task.trace, name or task.agent, activity.info().workflow_id)
-        return await self._calls.run(task, trace, _progress.get())
+        name = task.handoff or task.agent
+        if task.path:
+            state = (await self._agents.mirror(task)).log.state
+            for call_id in task.path:
+                state = state.calls[call_id].inner or State()
+                name = state.configured.name or name  # a script is no agent
+        return await self._calls.run(task, _traced(task, name), _progress.get())
 
     async def enter(self, task: ActivityInput) -> Entered:
         """Check the call of a sub-agent or a script, and tell the workflow how to run it."""
@@ -175,14 +179,9 @@ class Activities:
         return await advance(function, code, known, *task.script)
 
     async def trace(self, task: ActivityInput) -> None:
-        log, depth = await self._agents.log(task), len(task.path)
-        entries = [
-            replace(entry, parent=entry.parent[depth:]) if depth else entry
-            for entry in log.entries[: task.position - log.first]
-            if entry.parent[:depth] == task.path
-        ]
-        name = log.state.start.name if depth else task.agent
-        remote.emit_run(entries, name, activity.info().workflow_id, task.trace)
+        log, session = await self._agents.log(task), activity.info().workflow_id
+        entries = log.entries[: task.position - log.first]
+        remote.emit_run(entries, task.agent, session, task.trace, set(task.untraced))
 
     async def restore(self, task: ActivityInput) -> bytes:
         run_id, name = task.origin
@@ -238,9 +237,8 @@ async def _deliver(value: Any) -> Packed:
     return await send(own_workflow(), replace(value, result=result))
 
 
-def _traced(task: ActivityInput, binder: Binder) -> Trace:
-    name = binder.spec.name if task.path else task.handoff or task.agent
-    return remote.under(task.trace, name, activity.info().workflow_id)
+def _traced(task: ActivityInput, agent: str) -> Trace:
+    return remote.under(remote.around(task.trace, task.path), agent, activity.info().workflow_id)
 
 
 def _named(task: ActivityInput, log: Log) -> list[ToolCall]:

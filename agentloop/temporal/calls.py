@@ -14,10 +14,10 @@ from agentloop.core.scheduler import BLOCKED, OVERTAKEN
 from agentloop.data.errors import ConfigError, StoreError
 from agentloop.data.events import ToolFinished, ToolProgress
 from agentloop.data.keys import SharedKeys
-from agentloop.data.messages import Outcome, ToolCall, ToolResult
+from agentloop.data.messages import ToolCall
 from agentloop.temporal.agents import Agents, own_workflow
 from agentloop.temporal.continuation import EarlierHistories
-from agentloop.temporal.protocol import ActivityInput
+from agentloop.temporal.protocol import ActivityInput, answer
 from agentloop.temporal.transfer import send
 from agentloop.tools.executor import LocalExecutor
 from agentloop.tools.locks import Claim
@@ -54,7 +54,9 @@ class ToolCalls:
         assert job is not None
         try:
             finished = await self._attempt(task, job, trace, progress)
-            # The workflow has logged a start, so it reads no attempts as one that was lost.
+            if not finished.attempts:
+                trace.refused(job, finished)
+            # The workflow has logged a start, so with no attempts it takes a write for lost.
             count = finished.attempts + lost if finished.attempts else int(not lost)
             result = finished.result
             if lost and result.outcome == "error" and not job.plan.read_only:
@@ -91,16 +93,16 @@ class ToolCalls:
         executor, log = replace(executor, shared_keys=self.keys), await self._log(task, call)
         try:
             if (hold := await executor.acquire(job)) is None:
-                return _not_run(call, "skipped", BLOCKED)
+                return answer(call, "skipped", BLOCKED)
         except StoreError as error:
-            return _not_run(call, "skipped", f"Not run: {error}")
+            return answer(call, "skipped", f"Not run: {error}")
         except asyncio.CancelledError:
             if not _is_cancel_requested():
                 raise
-            return _not_run(call, "cancelled", _STOPPED)
+            return answer(call, "cancelled", _STOPPED)
         try:
             if hold.waits and not job.plan.read_only and (why := await self._objection(task, job)):
-                return _not_run(call, "skipped", why)
+                return answer(call, "skipped", why)
             if await needs_approval(executor, job.plan):  # now that its keys are held
                 return changed(call)
             with trace as entered:
@@ -163,11 +165,7 @@ async def needs_approval(executor: LocalExecutor, plan: Plan) -> bool:
 
 def changed(call: ToolCall) -> ToolFinished:
     notice = "Not run: the tool, or what it was judged on, changed meanwhile. Call it again."
-    return _not_run(call, "error", notice)
-
-
-def _not_run(call: ToolCall, outcome: Outcome, notice: str) -> ToolFinished:
-    return ToolFinished(ToolResult(call.id, call.name, (), outcome, notice))
+    return answer(call, "error", notice)
 
 
 def _is_cancel_requested() -> bool:

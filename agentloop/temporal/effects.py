@@ -5,6 +5,7 @@ import copy
 from collections.abc import Collection, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, replace
+from typing import Any
 
 from temporalio import workflow
 from temporalio.exceptions import ActivityError
@@ -20,13 +21,14 @@ from agentloop.data.errors import AgentError, Overflow
 from agentloop.data.events import Compacted, Configured, Replied, ToolFinished, Wait
 from agentloop.data.history import last_handoff
 from agentloop.data.keys import overlap
-from agentloop.data.messages import Message, Outcome, ToolCall, ToolResult
+from agentloop.data.messages import Message, ToolCall
+from agentloop.data.transcript import Path
 from agentloop.runtime.decisions import entries
 from agentloop.runtime.inputs import begin
 from agentloop.temporal.decisions import SentDecisions, from_sent
 from agentloop.temporal.exchange import ATTEMPTS, Activity, Exchange, check_room
 from agentloop.temporal.nested import run_nested
-from agentloop.temporal.protocol import ActivityInput, Asked, Opened, T
+from agentloop.temporal.protocol import ActivityInput, Asked, Opened, T, answer
 
 _STOP_SECONDS = 2.0
 """A cancel reaches an activity at its next heartbeat."""
@@ -44,11 +46,12 @@ class _Slots:
 
 
 class Effects:
-    """Those of one run, of a sub-agent's run inside it, or of a script."""
+    """The planner and executor of one run, of a sub-agent's run inside it, or of a script."""
 
     def __init__(self, log: Log, task: ActivityInput, exchange: Exchange) -> None:
         self.log, self._task, self._exchange = log, task, exchange
-        self._report: ActivityInput | None = None
+        self._callers_span: str | None = None  # it is kept if the run is traced
+        self._untraced: list[Path] = []
         self._plans: list[Plan] | None = None
         self._agents: dict[str, Opened] = {}  # by the name that a hand-off gives
         self._slots: tuple[asyncio.Semaphore, ...] = ()
@@ -62,7 +65,7 @@ class Effects:
     def for_sub_agent(self, log: Log) -> "Effects":
         task = replace(self._task, resumed=bool(log.state.messages))
         inner = Effects(log, task, self._exchange)
-        inner._slots, inner._budgets = self._slots, self._budgets
+        inner._slots, inner._budgets, inner._untraced = self._slots, self._budgets, self._untraced
         return inner
 
     async def drive(
@@ -70,11 +73,11 @@ class Effects:
     ) -> None:
         """Have a worker set the run up, and take it to its answer or a pause."""
         log, handoff = self.log, last_handoff(opening) or self.log.state.handoff
-        task = replace(self._input(), decisions=decisions, handoff=handoff)
-        opened = await self._exchange.call("open", Opened, task)
+        opened = await self.call("open", Opened, decisions=decisions, handoff=handoff)
         self._opened = self._agents[handoff] = self._agents[opened.started.name] = opened
-        self._report = self._task if opened.traced else None
-        self._task = replace(self._task, trace=opened.started.trace)
+        if not log.path:
+            self._callers_span = self._task.trace if opened.traced else None
+            self._task = replace(self._task, trace=opened.started.trace)
         self._slots = asyncio.Semaphore(opened.max_concurrency), *self._slots
         # Slots of their own, since the calls inside them need the run's.
         self._nested_slots = asyncio.Semaphore(opened.max_concurrency)
@@ -85,20 +88,20 @@ class Effects:
         begin(log, replace(opened.started, run_id=run_id, messages=opening), decided)
         await Loop(log, self._bind, limits).run()
 
-    async def close(self) -> None:
-        """Have a worker emit the run's span. From here, every replay would emit it again."""
-        if self._report:
+    async def emit_spans(self) -> None:
+        """Have a worker emit the run's span. The workflow would emit it again at each replay."""
+        if self._callers_span is not None:
             with suppress(AgentError):
-                task = replace(self._input(), trace=self._report.trace)
+                task = self._input(trace=self._callers_span, untraced=tuple(self._untraced))
                 await self._exchange.call("trace", type(None), task, attempts=1)
 
-    async def call(self, name: str, kind: TypeForm[T], **fields: object) -> T:
-        return await self._exchange.call(name, kind, replace(self._input(), **fields))  # type: ignore[arg-type]
+    async def call(self, name: str, kind: TypeForm[T], **fields: Any) -> T:
+        return await self._exchange.call(name, kind, self._input(**fields))
 
-    def _input(self) -> ActivityInput:
+    def _input(self, **fields: Any) -> ActivityInput:
         log = self.log
-        holder = log.root.handoff and log.root.configured.name
-        return replace(self._task, position=log.position, path=log.path, handoff=holder)
+        fields.setdefault("handoff", log.root.handoff and log.root.configured.name)
+        return replace(self._task, position=log.position, path=log.path, **fields)
 
     async def _bind(self, log: Log) -> Step:
         """Each activity binds the agent for itself. What the loop must know is recorded here."""
@@ -168,13 +171,14 @@ class Effects:
         return True
 
     async def run(self, job: Job, hold: Hold, scope: Scope) -> ToolFinished:
-        if job.plan.nested:
-            return await run_nested(self, job, scope)
         plan, call, exchange = job.plan, job.plan.call, self._exchange
-        name, reports = "/".join((*self.log.path, call.id)), exchange.reports
+        path = (*self.log.path, call.id)
+        if plan.nested:
+            self._untraced.append(path)
+            return await run_nested(self, job, scope)
+        name, reports = "/".join(path), exchange.reports
         attempts = ATTEMPTS if plan.read_only or plan.idempotent else 1
-        task = replace(self._input(), job=job)
-        activity = exchange.start("tool", task, attempts, len(self.log.state.calls))
+        activity = exchange.start("tool", self._input(job=job), attempts, len(self.log.state.calls))
         try:
             try:
                 await workflow.wait_condition(lambda: activity.done() or name in reports)
@@ -184,10 +188,11 @@ class Effects:
             packed = reports.pop(name) if name in reports else activity.result()
             return exchange.take(packed, ToolFinished)
         except ActivityError:
+            self._untraced.append(path)
             why = "the worker that had this call stopped or failed"
             if plan.read_only:
-                return _answer(call, "error", f"Error: {why}.")
-            return _answer(call, "unknown", UNKNOWN.format(why=why))
+                return answer(call, "error", f"Error: {why}.", attempts=1)
+            return answer(call, "unknown", UNKNOWN.format(why=why), attempts=1)
         finally:
             # Once it is cancelled, Temporal will not give it to another worker.
             if activity.cancel() and not plan.read_only:
@@ -200,7 +205,3 @@ async def _ends_well(activity: Activity) -> bool:
     with suppress(TimeoutError):
         await workflow.wait_condition(activity.done, timeout=_STOP_SECONDS)
     return activity.done() and not (activity.cancelled() or activity.exception())
-
-
-def _answer(call: ToolCall, outcome: Outcome, notice: str) -> ToolFinished:
-    return ToolFinished(ToolResult(call.id, call.name, (), outcome, notice), 1)

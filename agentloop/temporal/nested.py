@@ -44,13 +44,11 @@ async def _sub_agent(outer: "Effects", job: Job, scope: Scope, entered: Entered)
         if log.state.status != "done":
             messages = () if log.state.messages else opening(entered.prompt, None)
             await effects.drive(job.idempotency_key, messages)
-        result = await effects.call("leave", ToolResult) if log.state.answer else None
+        if not log.state.answer:
+            raise Paused
+        return await effects.call("leave", ToolResult)
     except AgentError as error:
-        result = stopped(entered.agent, error, log.state)
-    await effects.close()
-    if result is None:
-        raise Paused
-    return result
+        return stopped(entered.agent, error, log.state)
 
 
 async def _script(effects: "Effects", job: Job, scope: Scope, entered: Entered) -> ToolResult:

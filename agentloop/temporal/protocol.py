@@ -18,7 +18,16 @@ from agentloop.data.errors import Overflow
 from agentloop.data.events import Decided, RunStarted, Snapshot, ToolFinished
 from agentloop.data.formats import adapter
 from agentloop.data.jsontext import dumps
-from agentloop.data.messages import AssistantMessage, Json, Message, ToolCall, UserMessage
+from agentloop.data.messages import (
+    AssistantMessage,
+    Json,
+    Message,
+    Outcome,
+    ToolCall,
+    ToolResult,
+    UserMessage,
+)
+from agentloop.data.transcript import Path
 from agentloop.data.usage import Budget
 from agentloop.runtime.spec import UNNAMED, Spec
 from agentloop.temporal.decisions import SentDecisions
@@ -87,9 +96,11 @@ class ActivityInput:
     model: str | None
     resumed: bool = False
     trace: str = ""
-    """The span that its own spans go under."""
+    """The span of the session's run, or for `open` and `trace`, the span around that."""
     needs: tuple[str, ...] = ()
     """Tools that the worker's agent must have, or it is another agent."""
+    run: str = ""
+    """The id of the update that it is part of."""
     position: int = 0
     """The length of the log."""
     overflowed: bool = False
@@ -102,9 +113,7 @@ class ActivityInput:
     unlogged: tuple[ToolCall, ...] = ()
     """In their place, a script's calls."""
     decisions: SentDecisions | None = None
-    run: str = ""
-    """The id of the update that it is part of."""
-    path: tuple[str, ...] = ()
+    path: Path = ()
     """The ids of the calls of sub-agents and scripts that it is inside."""
     handoff: str = ""
     """The agent that has the session's conversation, if it was ever handed over."""
@@ -112,6 +121,8 @@ class ActivityInput:
     """The run id of the workflow that this one continues, and the name of what it left."""
     script: tuple[int, str] = (0, "")
     """How many of a script's actions have been carried out, and their digest."""
+    untraced: tuple[Path, ...] = ()
+    """The calls that have no span from a worker: sub-agents, scripts, and those that were lost."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -200,6 +211,11 @@ class RunOutcome:
     fault: ErrorDetails | None = None
     log: str | None = None
     """The whole log, from a workflow that is closing: a query would have to replay it."""
+
+
+def answer(call: ToolCall, outcome: Outcome, notice: str, attempts: int = 0) -> ToolFinished:
+    """A call's answer in the harness's own words."""
+    return ToolFinished(ToolResult(call.id, call.name, (), outcome, notice), attempts)
 
 
 def unexpected(error: Exception) -> errors.AgentError:

@@ -31,7 +31,7 @@ from agentloop.temporal.protocol import (
 )
 from agentloop.temporal.session import ended, no_run
 from agentloop.temporal.transfer import Handle, Mirror, query, send, when_served
-from agentloop.tracing.remote import reserve
+from agentloop.tracing.remote import current_span
 
 Update = client.WorkflowUpdateHandle[bytes]
 
@@ -214,7 +214,7 @@ class RemoteRun(Run):
             self.opening,
             to_sent(self.decisions),
             position_of(self._mirror.log) if late else self.pause.position if self.pause else None,
-            reserve()[1],
+            current_span(),
             needs_of(self.spec),
             late,
             streamed=self._listener is not None,

@@ -185,8 +185,9 @@ class Session:
             raise to_failure(error) from None
 
     async def _carry_out(self, name: str, request: RunRequest) -> ErrorDetails | None:
-        resumed, trace, needs = not request.opening, request.trace, request.needs
-        task = ActivityInput(request.agent, request.model, resumed, trace, needs, run=name)
+        task = ActivityInput(
+            request.agent, request.model, not request.opening, request.trace, request.needs, name
+        )
         effects, fault = Effects(self._log, task, self._exchange), None
         self._live = asyncio.create_task(effects.drive(name, request.opening, request.decisions))
         try:
@@ -198,7 +199,7 @@ class Session:
         except Exception as error:  # Temporal would retry it for ever, and the caller would wait
             workflow.logger.exception("The loop raised")
             fault = ErrorDetails.of(unexpected(error))
-        await effects.close()
+        await effects.emit_spans()
         self._live = None
         return fault
 

@@ -84,12 +84,30 @@ CASES = {
     "caught": script("try:\n  await pay(-1)\nexcept ToolError:\n  await pay(3)"),
     "skipped": script("import asyncio\nawait asyncio.gather(pay(-1), pay(4))"),
     "error": script("import asyncio\nawait pay(1)\nawait asyncio.sleep(0.01)\n1 / 0"),
+    "timeout inside": clerk(call("hang"), options={"timeout": 1}),
+    "script in a sub-agent": lambda tools: clerk(*script("await price(1)")(tools)[1])(
+        [code_tool(tools)]
+    ),
     "hand-off in a sub-agent in a script": deep,
 }
 
 
+def described(spans):
+    """Each span's line of parents, with its agent, its outcome and how many links it has."""
+    by_id = {span.context.span_id: span for span in spans.all}
+
+    def line(span):
+        return f"{line(by_id[span.parent.span_id]) if span.parent else ''}/{span.name}"
+
+    wanted = "gen_ai.agent.name", "agentloop.outcome", "error.type"
+    return sorted(
+        (line(span), len(span.links), *(span.attributes.get(name, "") for name in wanted))
+        for span in spans.all
+    )
+
+
 @pytest.mark.parametrize("case", CASES)
-async def test_it_ends_as_in_one_process(forgetful, case):
+async def test_it_ends_as_in_one_process(forgetful, spans, case):
     async def outcome(serve):
         tools, steps = CASES[case](shop(written := []))
         agent = await serve(Agent(ScriptedModel(steps), tools=tools))
@@ -100,7 +118,11 @@ async def test_it_ends_as_in_one_process(forgetful, case):
         said = [(each.outcome, each.text) for each in results(result.messages)]
         return said, result.output, result.usage, pauses, written
 
-    assert await outcome(forgetful) == await outcome(lambda agent: asyncio.sleep(0, agent))
+    expected, traced = await outcome(lambda agent: asyncio.sleep(0, agent)), described(spans)
+    spans.exporter.clear()
+    assert await outcome(forgetful) == expected
+    await until(lambda: len(spans.all) >= len(traced))  # a cancelled call's span may end late
+    assert described(spans) == traced
 
 
 async def test_a_script_that_takes_another_way_when_it_is_run_again_is_stopped(durable):
@@ -175,11 +197,3 @@ async def test_middleware_around_a_toolsets_sub_agent_is_refused(durable):
     client = await durable([], tools=[Cart(Agent(name="clerk").as_tool())], middleware=[logged])
     with pytest.raises(ConfigError, match="middleware"):
         await client.run("go")
-
-
-async def test_a_sub_agents_spans_are_under_its_callers(durable, spans):
-    tools, steps = clerk(call("price", item=1), "100")(shop([]))
-    await (await durable(steps, tools=tools, name="a")).run("go")
-    [(_, outer)] = spans.tree()
-    inner = ["chat scripted", "execute_tool price", "observe", "chat scripted"]
-    assert ("invoke_agent clerk", inner) in outer

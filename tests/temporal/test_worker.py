@@ -161,6 +161,17 @@ async def test_a_write_that_fails_after_a_lost_attempt_keeps_its_key(temporal, s
     assert outcomes(result.messages) == ["unknown", "ok"]
 
 
+async def test_a_write_that_is_lost_with_its_worker_has_a_span(durable, spans, monkeypatch):
+    async def lost(*arguments):
+        raise RuntimeError
+
+    monkeypatch.setattr("agentloop.temporal.calls.ToolCalls.run", lost)
+    await (await durable([call("pay"), "Done."], tools=[tool(lambda: 1, name="pay")])).run("go")
+    [(_, children)] = spans.tree()
+    assert "execute_tool pay" in children
+    assert spans.one("execute_tool").attributes["error.type"] == "unknown"
+
+
 async def test_a_write_that_still_runs_holds_back_its_rivals_on_any_worker(
     durable, session, monkeypatch
 ):
@@ -188,7 +199,9 @@ async def test_a_write_that_still_runs_holds_back_its_rivals_on_any_worker(
 
 
 @pytest.mark.parametrize("approval", [True, lambda: True], ids=["always", "function"])
-async def test_a_call_is_not_run_by_a_version_of_its_tool_that_needs_approval(durable, approval):
+async def test_a_call_is_not_run_by_a_version_of_its_tool_that_needs_approval(
+    durable, spans, approval
+):
     ran = []
 
     def deploy() -> str:  # while the call is being checked
@@ -200,6 +213,7 @@ async def test_a_call_is_not_run_by_a_version_of_its_tool_that_needs_approval(du
     client = await durable([call("pay"), "Done."], tools=[pay], middleware=[no_early_check])
     assert "changed" in results((await client.run("go")).messages)[0].text
     assert ran == []
+    assert spans.one("execute_tool pay").attributes["agentloop.outcome"] == "error"
 
 
 async def test_a_run_is_one_trace_though_every_step_is_replayed_on_two_workers(

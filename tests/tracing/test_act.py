@@ -6,6 +6,7 @@ from opentelemetry.trace import StatusCode
 
 from agentloop import (
     Agent,
+    Answer,
     Context,
     Pool,
     Toolbox,
@@ -15,7 +16,9 @@ from agentloop import (
     UnavailableError,
     tool,
 )
+from agentloop.core.effects import Asking
 from agentloop.core.scheduler import Turn
+from agentloop.events import Question
 from agentloop.testing import CutStream, Reply, ScriptedModel, call
 from agentloop.tools import attempts
 
@@ -155,3 +158,16 @@ async def test_code_mode_nests_its_calls_under_run_code(spans):
 
     await Toolbox([code_tool([slow])]).run([("run_code", {"code": "await slow()\nawait slow()"})])
     assert spans.tree() == [("toolbox", [("execute_tool run_code", ["execute_tool slow"] * 2)])]
+
+
+async def test_a_call_that_asks_the_user_a_question_is_not_yet_ok(spans):
+    def delete(ctx: Context) -> str:
+        if ctx.answered is None:
+            raise Asking(Question("Sure?"))
+        return "Deleted."
+
+    agent = Agent(ScriptedModel([call("delete"), "Done."]), tools=[delete])
+    paused = await agent.run("Go.")
+    await agent.resume(paused, {paused.pending[0].id: Answer({})})
+    ended = [span.attributes["agentloop.outcome"] for span in spans.named("execute_tool")]
+    assert ended == ["awaiting_answer", "ok"]

@@ -1,9 +1,21 @@
 import json
 
+import httpx2
 import pytest
 
-from agentloop import Agent, AuthError, Media, Toolbox, ToolError, model_middleware, tool
+from agentloop import (
+    Agent,
+    AuthError,
+    Media,
+    MemoryStore,
+    Toolbox,
+    ToolError,
+    model_middleware,
+    tool,
+    web,
+)
 from agentloop.testing import Call, HttpError, Reply, ScriptedModel, call
+from tests.histories import until
 from tests.spans import CAPTURE
 
 
@@ -120,3 +132,21 @@ async def test_arguments_that_are_not_json_are_left_out(spans, monkeypatch, valu
     (result,) = await Toolbox([balance]).run([("balance", {"account": value})])
     assert result.outcome == "invalid"
     assert "gen_ai.tool.call.arguments" not in spans.one("execute_tool").attributes
+
+
+@pytest.mark.parametrize(("capture", "owner"), [("", "*"), ("true", "ann@shop.example")])
+async def test_a_web_request_is_one_trace_and_its_user_is_content(
+    spans, monkeypatch, capture, owner
+):
+    monkeypatch.setenv(CAPTURE, capture)
+    agent = Agent(ScriptedModel(["Hi."]), store=MemoryStore())
+    transport = httpx2.ASGITransport(web.app(agent, authenticate=lambda _: "ann@shop.example"))
+    message = {"id": "m", "role": "user", "content": "Hello."}
+    async with httpx2.AsyncClient(transport=transport, base_url="http://127.0.0.1") as client:
+        with spans.tracer.start_as_current_span("request"):
+            await client.post("/ag-ui", json={"threadId": "t", "runId": "r", "messages": [message]})
+    await until(lambda: spans.named("invoke_agent"))
+    assert spans.tree() == [("request", [("invoke_agent agent", ["chat scripted"])])]
+    assert {each.attributes["gen_ai.conversation.id"] for each in spans.all[1:]} == {
+        f"web/{owner}/t"
+    }

@@ -21,7 +21,7 @@ def look() -> str:
 
 async def run_elsewhere(max_steps=5):
     """A run whose calls know their parent only by a traceparent."""
-    reserved, parent = remote.reserve()
+    reserved = remote.reserve(parent := remote.current_span())
     log = Log()
     log.add(RunStarted("run", opening("Go.", None), trace=reserved))
 

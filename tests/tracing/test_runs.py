@@ -8,7 +8,7 @@ from opentelemetry import trace
 from opentelemetry.sdk.trace import sampling
 from opentelemetry.trace import StatusCode
 
-from agentloop import Agent, ConfigError, MaxStepsError, Toolbox, events, tool
+from agentloop import Agent, ConfigError, MaxStepsError, MemoryStore, Toolbox, events, tool
 from agentloop.testing import Reply, ScriptedModel, call
 
 CHAT = "chat scripted"
@@ -186,3 +186,13 @@ assert ("opentelemetry" in sys.modules) == {bool(imported)}
 assert not [name for name in set(sys.modules) - before if "tracing" in name or "opentel" in name]
 """
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+async def test_a_message_to_a_paused_session_is_an_event_of_its_resume(spans):
+    pay = tool(lambda: None, name="pay", approval=True)
+    agent = Agent(ScriptedModel([call("pay"), "Done."]), tools=[pay], store=MemoryStore())
+    await agent.run("Go.", session="s")
+    await agent.send("s", "Stop.")
+    await agent.resume("s")
+    happened = [[event.name for event in span.events] for span in spans.named("invoke_agent")]
+    assert happened == [[], ["agentloop.received"]]

@@ -2,6 +2,7 @@
 
 import functools
 import os
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -14,16 +15,18 @@ from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapProp
 
 from agentloop.data.errors import AgentError
 from agentloop.data.jsontext import mend
+from agentloop.tracing.hook import installed
 from agentloop.tracing.meters import Meters
 
 Attributes = dict[str, Any]
 
 _CAPTURE = "OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT"
+_WEB_OWNER = re.compile(r"^web/[^/]+/")
 _W3C = TraceContextTextMapPropagator()
 
 
 @dataclass(slots=True)
-class Scope:
+class Telemetry:
     """Starts the spans of one run."""
 
     tracer: Tracer
@@ -34,12 +37,17 @@ class Scope:
     session: str | None = None
 
     @classmethod
-    def of(
-        cls, providers: tuple[Any, Any], agent: str | None, session: str | None = None
-    ) -> "Scope":
+    def of(cls, agent: str | None, session: str | None = None) -> "Telemetry":
         capture = os.environ.get(_CAPTURE, "").strip().upper()
         opted_in = capture in ("TRUE", "SPAN_ONLY", "SPAN_AND_EVENT")
-        return cls(*_instruments(*providers), opted_in, agent, session)
+        return cls(*_instruments(*installed()), opted_in, agent, session)
+
+    @property
+    def conversation(self) -> str | None:
+        """The session's name. A web app's has its signed-in user in it, who is content."""
+        if self.capture or not self.session:
+            return self.session
+        return _WEB_OWNER.sub("web/*/", self.session)
 
     def start(
         self,
@@ -50,7 +58,7 @@ class Scope:
         kind: SpanKind = SpanKind.INTERNAL,
     ) -> Span:
         """A span under `parent` or the current span, from Unix time `at` or from now."""
-        whose = {"gen_ai.agent.name": self.agent, "gen_ai.conversation.id": self.session}
+        whose = {"gen_ai.agent.name": self.agent, "gen_ai.conversation.id": self.conversation}
         return self.tracer.start_span(
             name, parent, kind, known(attributes | whose), start_time=nanoseconds(at)
         )
