@@ -6,6 +6,7 @@ import pickle
 import subprocess
 import sys
 import tempfile
+import zlib
 from itertools import product
 from pathlib import Path
 
@@ -42,26 +43,32 @@ def measure(job: Job, wire: str, library: str, mode: str, python: str = sys.exec
     return {
         "billed": round(provider.cache.billed),
         "ideal": round(provider.cache.ideal),
+        "floor": round(provider.cache.floor),
         "sent": round(provider.cache.sent),
         "requests": provider.requests,
         "summaries_billed": round(provider.summaries_billed),
+        "results_changed": provider.results_changed,
     }
 
 
 def table(results: dict[str, dict]) -> str:
     """Thousands of tokens at the input price, each with agentloop's ratio to it."""
     lines = [
-        "| Model | Job | agentloop | Ideal cache | Best peer, defaults | Best peer, options on |",
-        "|---|---|--:|--:|--:|--:|",
+        "| Model | Job | agentloop | Ideal cache | Floor | Peer at defaults | Peer with options |",
+        "|---|---|--:|--:|--:|--:|--:|",
     ]
     for wire, name in product(MODELS, TITLES):
         if not (ours := results.get(f"{name} {wire} {OURS} default", {})).get("billed"):
             continue
-        others = [(ours["ideal"], "")]
-        for mode in MODES:
-            peers = {peer: results.get(f"{name} {wire} {peer} {mode}", {}) for peer in FRAMEWORKS}
-            bills = [(got["billed"], f"{peer}, ") for peer, got in peers.items() if "billed" in got]
-            others.append(min(bills, default=(0, "none finished" if any(peers.values()) else "–")))
+        others = [(ours["ideal"], ""), (ours["floor"], "")]
+        for modes in (MODES[:1], MODES):  # where an option costs more, the best is to leave it off
+            played = [
+                (peer, results[key])
+                for peer, mode in product(FRAMEWORKS, modes)
+                if (key := f"{name} {wire} {peer} {mode}") in results
+            ]
+            bills = [(got["billed"], f"{peer}, ") for peer, got in played if "billed" in got]
+            others.append(min(bills, default=(0, "none finished" if played else "–")))
         cells = [
             f"{who}{bill / 1000:,.0f} ({ours['billed'] / bill:.2f})" if bill else who
             for bill, who in others
@@ -86,18 +93,22 @@ def main() -> None:
     results = dict(map(json.loads, options.results.read_bytes().splitlines())) if saved else {}
     for name in options.jobs:
         job = load(name, options.corpus)
+        digest = zlib.crc32(repr(job).encode())  # a result of the job as it once was is not used
+        results = {
+            k: got for k, got in results.items() if k.split()[0] != name or got["job"] == digest
+        }
         for case in product(options.wires, options.libraries, options.modes):
             key = " ".join((name, *case))
             if is_played(*case) and (OURS in case or key not in results):
-                results[key] = measure(
-                    job, *case, sys.executable if OURS in case else options.peers
-                )
+                python = sys.executable if OURS in case else options.peers
+                results[key] = {**measure(job, *case, python), "job": digest}
                 print(line := json.dumps([key, results[key]]), file=sys.stderr, flush=True)
                 if options.results:
                     with options.results.open("a", encoding="utf-8") as file:
                         print(line, file=file)
     print(table(results))
-    sys.exit(any("failed" in result for case, result in results.items() if OURS in case))
+    ours = [result for case, result in results.items() if OURS in case]
+    sys.exit(any("failed" in result or result["results_changed"] for result in ours))
 
 
 if __name__ == "__main__":

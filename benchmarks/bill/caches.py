@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections import Counter
-from itertools import pairwise
+from itertools import pairwise, takewhile
 
 from benchmarks.bill.prompts import Block
 
@@ -18,6 +18,8 @@ class Cache(ABC):
         self.entries: set[int] = set()
         self.sent = self.billed = 0.0
         self._uses: Counter[tuple[int, int]] = Counter()
+        self._readable: set[tuple[int, int]] = set()
+        self._most_read = 0
 
     @abstractmethod
     def places(self, prompt: list[Block], body: dict) -> tuple[list[Block], list[Block]]:
@@ -34,9 +36,26 @@ class Cache(ABC):
         written = max([read, *(block.end for block in writes)]) - read
         self.sent += (total := prompt[-1].end)
         self.billed += read * self.read_price + written * self.write_price + total - read - written
-        starts = [0, *(block.end for block in prompt)]
-        self._uses.update((b.prefix, b.end - at) for b, at in zip(prompt, starts, strict=False))
+        self._count(prompt)
         return read, written, {block.prefix for block in writes if block.end > read}
+
+    def _count(self, prompt: list[Block]) -> None:
+        """Note which blocks are sent again, and how much of that the vendor could serve."""
+        starts = [0, *(block.end for block in prompt)]
+        blocks = [(b.prefix, b.end - start) for b, start in zip(prompt, starts, strict=False)]
+        again = [block for block in blocks if block in self._uses]
+        if (tokens := starts[len(again)]) >= self.shortest:
+            self._most_read += self.rounded(tokens)
+            self._readable.update(again)
+        self._uses.update(blocks)
+
+    @property
+    def floor(self) -> float:
+        """The ideal cache's bill, if it too must keep to the shortest prefix and the rounding."""
+        written = sum(size for _, size in self._readable)
+        return (
+            self.sent - self._most_read * (1 - self.read_price) + written * (self.write_price - 1)
+        )
 
     @property
     def ideal(self) -> float:
@@ -74,11 +93,16 @@ class Breakpoints(Cache):
 
     def places(self, prompt, body):
         marked = [block for block in prompt if block.marked]
+        explicit = marked[:2] + marked[-50:]
         if (body.get("prompt_cache_options") or {}).get("mode") == "explicit":
-            return marked[-80:], marked[-4:]
-        endings = [block for block in prompt if block.kind in ("user", "result")]
-        system = [block for block in prompt if block.kind == "system"][-1:]
-        return marked[-80:] + system + endings[-LOOKBACK - 1 :], marked[-3:] + endings[-1:]
+            return explicit, marked[-4:]
+        opening = [*takewhile(lambda block: block.kind in ("tool", "system"), prompt)][-1:]
+        endings = [
+            block
+            for block, after in pairwise([*prompt, None])
+            if block.kind == "user" or (block.kind == "result" != getattr(after, "kind", ""))
+        ]
+        return explicit + opening + endings[-LOOKBACK - 1 :], marked[-3:] + endings[-1:]
 
 
 class LongestPrefix(Cache):

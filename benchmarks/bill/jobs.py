@@ -4,14 +4,13 @@ import gzip
 import json
 import re
 from dataclasses import dataclass, field
-from itertools import count
 from pathlib import Path
 
 MODELS = {"anthropic": "claude-sonnet-5-6", "openai": "gpt-5.6", "openai-chat": "gpt-5.2"}
 TITLES = {
-    "conversations": "10 conversations",
+    "conversations": "100 conversations",
     "long": "300 steps",
-    "handoff": "4 hand-offs",
+    "handoff": "50 hand-offs",
     "crowd": "200 at once",
     "tools": "527 tools",
 }
@@ -125,15 +124,15 @@ def load(name: str, corpus: Path) -> Job:
     calls = [step for turns in every for turn in turns for step in turn.steps if step.tool]
     tools = _airline_tools(calls)
     if name == "conversations":
-        return Job(policy, tools, first_trials[:10])
+        return Job(policy, tools, every)
     if name == "handoff":
-        for turns in first_trials[:4]:
+        for turns in first_trials:
             turns[len(turns) // 2].hands_over = True
         specialist = f"You are the senior agent, who takes over hard cases.\n\n{policy}"
-        return Job(policy, tools, first_trials[:4], specialist=specialist)
+        return Job(policy, tools, first_trials, specialist=specialist)
     if name == "crowd":
-        numbers, answer = count(1), [Step("Please give me your user id.")]
-        prompts = [f"Ticket {next(numbers)}. {turns[0].prompt}" for turns in every * 2]
+        answer = [Step("Please give me your user id.")]
+        prompts = [f"Ticket {n}. {turns[0].prompt}" for n, turns in enumerate(every * 2, 1)]
         return Job(policy, tools, [[Turn(prompt, answer)] for prompt in prompts], together=True)
     if name == "long":
         steps = [*calls[:299], Step("Every case is settled.")]

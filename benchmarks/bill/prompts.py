@@ -24,6 +24,7 @@ class Block:
     end: int
     """The tokens of that prefix."""
     marked: bool
+    text: str = ""
 
 
 @cache
@@ -55,7 +56,7 @@ def read(request: Received) -> list[Block]:
         # On Claude, another `tool_choice` is another prompt from the first message on.
         salt = "auto" if kind in ("tool", "system") or not choice else choice["type"]
         prefix, end = hash((prefix, kind, text, salt)), end + tokens(text)
-        found.append(Block(kind, prefix, end, _is_marked(source)))
+        found.append(Block(kind, prefix, end, _is_marked(source), text))
     return found
 
 

@@ -27,10 +27,12 @@ class Provider:
         self.job, self.cache = job, CACHES[wire]()
         self.requests = self.summaries = 0
         self.summaries_billed, self.overflowed = 0.0, False
+        self.results_changed = 0
+        """The results that the next request did not hold as their tools gave them."""
         self.steps = deque(
             step for turn in job.turns for step in [_HAND_OVER] * turn.hands_over + turn.steps
         )
-        self._searched, self._latest = False, 0.0
+        self._searched, self._latest, self._result = False, 0.0, ""
 
     async def __call__(self, request: Received) -> Reply | HttpError:
         prompt = prompts.read(request)
@@ -48,6 +50,7 @@ class Provider:
             self.summaries_billed += self.cache.billed - before
             reply = Reply(f"Summary {self.summaries}. " + "A case was settled. " * 150)
         else:
+            self._check(prompt)
             reply = self._next(request)
         output = prompts.tokens(reply.text + "".join(c.name + c.arguments for c in reply.calls))
         calls = [replace(each, id=f"call_{self.requests}") for each in reply.calls]
@@ -58,6 +61,15 @@ class Provider:
         asks = prompt[-1].kind == "user" and re.search("(?i)summari[sz]e", request.last_user)
         return bool(self.job.window and (asks or not request.body.get("tools")))
 
+    def _check(self, prompt: list[prompts.Block]) -> None:
+        """Leaving out what the model needs must not pass for a saving."""
+        system = "".join(block.text for block in prompt if block.kind == "system")
+        if self.job.instructions.strip() not in system:
+            raise ValueError("the instructions were not sent")
+        latest = next((block.text for block in reversed(prompt) if block.kind == "result"), "")
+        self.results_changed += self._result not in latest
+        self._result = ""
+
     def _next(self, request: Received) -> Reply:
         step, tools = self.steps[0], prompts.tools_of(request)
         search = next((name for name in _SEARCHES if name in tools), None)
@@ -66,8 +78,7 @@ class Provider:
             return Reply(calls=[self._search(search, tools[search], step.tool)])
         if self._searched and step.tool not in json.dumps(request.items[-1]):
             raise ValueError(f"the search did not find {step.tool}")
-        self._searched = False
-        self.steps.popleft()
+        self._searched, self._result = False, self.steps.popleft().result
         if step is _HAND_OVER:
             return Reply(calls=[call(step.tool)]) if step.tool in tools else Reply(step.text)
         if not step.tool:

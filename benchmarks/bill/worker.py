@@ -15,9 +15,9 @@ async def play(job: Job, library: str, wire: str, tuned: bool) -> None:
     calls = deque(step for turn in job.turns for step in turn.steps if step.tool)
 
     def function(name: str):
-        async def recorded(**_: object) -> str:
-            if calls[0].tool != name:
-                raise SystemExit(f"{name} ran in place of {calls[0].tool}")
+        async def recorded(**arguments: object) -> str:
+            if calls[0].tool != name or not calls[0].arguments.items() <= arguments.items():
+                raise SystemExit(f"{name}({arguments}) ran in place of {calls[0].tool}")
             return calls.popleft().result
 
         return recorded
@@ -46,7 +46,8 @@ async def play(job: Job, library: str, wire: str, tuned: bool) -> None:
 
 
 def check(answer: str, expected: str) -> None:
-    if not str(answer).strip().endswith(expected.strip()):  # some keep the text before a call
+    # Some libraries keep the text before a call.
+    if not (expected.strip() and str(answer).strip().endswith(expected.strip())):
         raise ValueError(f"a wrong answer: {answer!r:.300}")
 
 

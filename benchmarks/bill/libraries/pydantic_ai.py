@@ -8,11 +8,16 @@ from benchmarks.bill.libraries import FOUND, MAX_STEPS
 
 
 def build(job, wire, tools, instructions, tuned):
-    # On the Responses API its search is a tool of the provider's, which is not simulated.
-    searches = tuned and job.searches and wire != "openai"
+    model, searches = f"{wire}:{MODELS[wire]}", tuned and job.searches
+    if wire == "openai":
+        from pydantic_ai.models.openai import OpenAIResponsesModel
+
+        # OpenAI's own tool for searching is not simulated, so it searches with a function.
+        profile = {"supported_native_tools": frozenset()} if searches else None
+        model = OpenAIResponsesModel(MODELS[wire], profile=profile)
     search = ToolSearch(tools="all", strategy="keywords", max_results=FOUND)
     agent = Agent(
-        f"{'openai-responses' if wire == 'openai' else wire}:{MODELS[wire]}",
+        model,
         tools=[Tool.from_schema(function, *each.values()) for each, function in tools],
         instructions=instructions,
         model_settings={"cache": True} if tuned else None,

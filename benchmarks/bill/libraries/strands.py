@@ -10,8 +10,10 @@ from strands.tools.tools import PythonAgentTool
 from benchmarks.bill.jobs import MODELS
 
 
-def _model(wire, tuned):
-    options = {"model_id": MODELS[wire], **({"cache_config": CacheConfig()} if tuned else {})}
+def _model(wire, tuned, window):
+    options = {"model_id": MODELS[wire]}
+    if tuned:
+        options |= {"cache_config": CacheConfig(), "context_window_limit": window}
     if wire == "anthropic":
         from anthropic import AsyncAnthropic
         from strands.models.anthropic import AnthropicModel
@@ -28,7 +30,7 @@ def _model(wire, tuned):
 
 def _tool(definition, function):
     async def run(use, **_):
-        content = [{"text": await function()}]
+        content = [{"text": await function(**use["input"])}]
         return {"toolUseId": use["toolUseId"], "status": "success", "content": content}
 
     name, description, schema = definition.values()
@@ -37,9 +39,12 @@ def _tool(definition, function):
 
 
 def build(job, wire, tools, instructions, tuned):
-    model, tools = _model(wire, tuned), [_tool(*each) for each in tools]
-    # Its default drops old messages, which misses the cache, and is needed only in a window.
-    keeps_all = tuned and not job.window
+    model, tools = _model(wire, tuned, job.window), [_tool(*each) for each in tools]
+    options = {}
+    if tuned and job.window:
+        options = {"context_manager": "auto"}
+    elif tuned:  # its default drops old messages, which misses the cache
+        options = {"conversation_manager": NullConversationManager()}
 
     async def run(prompt, history):
         agent = Agent(
@@ -48,7 +53,7 @@ def build(job, wire, tools, instructions, tuned):
             tools,
             system_prompt=instructions,
             callback_handler=None,
-            conversation_manager=NullConversationManager() if keeps_all else None,
+            **options,
         )
         return str(await agent.invoke_async(prompt)), agent.messages
 
