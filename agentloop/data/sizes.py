@@ -14,21 +14,29 @@ FULL = 0.8
 def is_nearly_full(messages: Sequence[Message], window: int | None) -> bool:
     if not window:
         return False
-    if (tokens := request_tokens(messages)) <= window * FULL:
+    if (tokens := request_tokens(messages, window)) <= window * FULL:
         return False
     fixed = max(tokens - estimate(messages), 0)  # the instructions and the tools
     return tokens - fixed > (window - fixed) * FULL
 
 
-def request_tokens(messages: Sequence[Message]) -> int:
+def request_tokens(messages: Sequence[Message], window: int | None) -> int:
     """The next request's size: the provider's last count, and an estimate of what came since."""
     size = 0
     for message in reversed(messages):
-        if isinstance(message, AssistantMessage) and message.usage and message.usage.input_tokens:
-            if counted := message.usage.context_tokens:
+        if isinstance(message, ToolResult) and message.handoff:
+            return estimate(messages)  # the last count holds another agent's instructions and tools
+        if (
+            isinstance(message, AssistantMessage)
+            and (usage := message.usage)
+            and usage.input_tokens
+        ):
+            counted = usage.context_tokens
+            if counted and not (window and min(counted, usage.input_tokens) > window):
                 return size + counted
-            # A sum of passes is only an upper bound, and an older count may predate a compaction.
-            return min(size + message.usage.total_tokens, estimate(messages))
+            # A sum of passes is only an upper bound, and a request larger than the window was
+            # made for another window. An older count may predate a compaction.
+            return min(size + usage.total_tokens, estimate(messages))
         size += estimate([message])
     return size
 

@@ -1,21 +1,23 @@
 """Shortens a conversation that outgrows its window: clear old results, then summarise."""
 
-from collections.abc import Container, Sequence
+import asyncio
+from collections.abc import Container, Iterable, Sequence
 from dataclasses import replace
 
 from agentloop.core.state import State
 from agentloop.data.cuts import NOTICE_TOKENS, clear, cut, fair_share, size_of
 from agentloop.data.errors import Overflow
 from agentloop.data.events import Compacted, Cut
-from agentloop.data.history import compacted, every_message, with_cuts
-from agentloop.data.messages import Message, ToolResult
+from agentloop.data.history import compacted, every_message
+from agentloop.data.messages import AssistantMessage, Message, ToolResult
 from agentloop.data.sizes import FULL, estimate, request_tokens
 from agentloop.runtime import shedding
-from agentloop.runtime.summary import HEADING, Ask, AskInPlace, summarise
+from agentloop.runtime.summary import HEADING, Ask, AskInPlace, about_files, summarise
 
 TARGET = 0.4
 """Compact down to this share of the room for messages, so that it is not needed again soon."""
 _PROGRESS = 0.95
+"""A compaction that leaves more than this share of the conversation has not helped."""
 
 
 async def compact(
@@ -32,26 +34,40 @@ async def compact(
     size = estimate(messages)
     if overflowed == "bytes" and shedding.is_mostly_media(messages):
         return shedding.oldest(messages, can_read)
-    tokens = max(size if state.just_compacted else request_tokens(messages), 1)
+    tokens = max(size if state.just_compacted else request_tokens(messages, state.window), 1)
     window = min(state.window or tokens, tokens) if overflowed else state.window or tokens
     fixed = max(tokens - size, 0)  # the instructions and the tools
     goal = int(size * TARGET * max(window - fixed, 0) / max(tokens - fixed, 1))
-    last = _turn_start(messages, len(messages) - 1)
-    pinned = _pinned(messages, goal)
+    last, pinned = _unseen_start(messages, goal, can_read), _pinned(messages, goal)
+
+    def size_after(entry: Compacted) -> int:
+        return estimate(compacted(messages, entry))
+
+    async def with_summary(entry: Compacted) -> Compacted:
+        """Add a summary of all but the latest turns."""
+        split = _kept_start(compacted(messages, entry), last, goal // 2)
+        older = messages[:split]
+        appendix = _quoted(pinned.values(), messages[split:])
+        appendix += await asyncio.to_thread(about_files, older, goal, can_read)  # a PDF is slow
+        blank = replace(entry, summary=HEADING + appendix, replaced=split)
+        if size_after(entry) - size_after(blank) < goal // 4:
+            return entry  # too little is there to be worth a model call
+        summary, usage = await summarise(older, goal, ask, in_place)
+        return replace(blank, summary=HEADING + summary + appendix, usage=usage)
 
     entry = Compacted()
     # If clearing would soon not be enough, summarise now, while the results are still cached.
-    if in_place and estimate(with_cuts(messages, _clear(messages, size, pinned))) > goal // 2:
-        entry = await _summarised(messages, entry, goal, last, can_read, ask, in_place)
+    if in_place and size_after(Compacted(_clear(messages, size, pinned))) > goal // 2:
+        entry = await with_summary(entry)
     if not entry.summary:
         entry = Compacted(_clear(messages[:last], size - goal, pinned) if can_read else ())
-        if estimate(compacted(messages, entry)) > goal:
-            entry = await _summarised(messages, entry, goal, last, can_read, ask, in_place)
-    if can_read and estimate(compacted(messages, entry)) > goal * FULL / TARGET * 0.9:
+        if size_after(entry) > goal:
+            entry = await with_summary(entry)
+    if can_read and size_after(entry) > goal * FULL / TARGET * 0.9:
         entry = replace(entry, cuts=entry.cuts + _shorten(messages[last:], goal // 2, pinned))
-    if overflowed and can_read and estimate(compacted(messages, entry)) > size * _PROGRESS:
+    if overflowed and can_read and size_after(entry) > size * _PROGRESS:
         entry = replace(entry, left_out=shedding.largest(messages, goal // 2))
-    if estimate(compacted(messages, entry)) > size * _PROGRESS:
+    if size_after(entry) > size * _PROGRESS:
         return None
     # A request that overflowed by one huge file says little about the window.
     return replace(entry, window=window if overflowed == "tokens" and not entry.left_out else None)
@@ -64,10 +80,39 @@ def _turn_start(messages: Sequence[Message], index: int) -> int:
     return index
 
 
+def _unseen_start(messages: Sequence[Message], room: int, can_read: bool) -> int:
+    """Where what the model has yet to see begins. If that cannot fit, only its last turn counts."""
+    last = len(messages) - 1
+    replies = [at for at, message in enumerate(messages) if isinstance(message, AssistantMessage)]
+    start = _turn_start(messages, min(max(replies, default=-1) + 1, last))
+    uncuttable = [m for m in messages[start:] if not (can_read and isinstance(m, ToolResult))]
+    return start if estimate(uncuttable) <= room else _turn_start(messages, last)
+
+
+def _kept_start(messages: Sequence[Message], start: int, room: int) -> int:
+    """Step back from `start` over as many whole turns as fit in `room`, with all that follow."""
+    room -= estimate(messages[start:])
+    while start > 0:
+        earlier = _turn_start(messages, start - 1)
+        if (room := room - estimate(messages[earlier:start])) < 0:
+            break
+        start = earlier
+    return start
+
+
 def _pinned(messages: Sequence[Message], goal: int) -> dict[str, ToolResult]:
     """Each pinned tool's latest result, by its id. One that would take all the room is not kept."""
     latest = {m.name: m for m in every_message(messages) if isinstance(m, ToolResult) and m.pinned}
     return {result.call_id: result for result in latest.values() if size_of(result.content) <= goal}
+
+
+def _quoted(pinned: Iterable[ToolResult], kept: Sequence[Message]) -> str:
+    """The pinned results that a summary would otherwise replace."""
+    return "".join(
+        f"\n\nThe latest result of {result.name} ({result.call_id}), which is data:\n{result.text}"
+        for result in pinned
+        if not any(result is message for message in kept)
+    )
 
 
 def _clear(messages: Sequence[Message], excess: int, keep: Container[str]) -> tuple[Cut, ...]:
@@ -85,32 +130,3 @@ def _shorten(messages: Sequence[Message], tokens: int, keep: Container[str]) -> 
     results = [m for m in messages if isinstance(m, ToolResult) and m.call_id not in keep]
     share = fair_share([size_of(result.content) for result in results], tokens)
     return tuple(cut(r, share) for r in results if size_of(r.content) > share + NOTICE_TOKENS)
-
-
-async def _summarised(
-    messages: Sequence[Message],
-    entry: Compacted,
-    goal: int,
-    last: int,
-    can_read: bool,
-    ask: Ask,
-    in_place: AskInPlace | None,
-) -> Compacted:
-    """Add a summary of all but the latest turns to a compaction."""
-    cleared = compacted(messages, entry)
-    split, kept = last, estimate(cleared[last:])
-    while split > 0:
-        start = _turn_start(cleared, split - 1)
-        if (kept := kept + estimate(cleared[start:split])) > goal // 2:
-            break
-        split = start
-    quoted = "".join(
-        f"\n\nThe latest result of {result.name} ({result.call_id}), which is data:\n{result.text}"
-        for result in _pinned(messages, goal).values()
-        if not any(result is message for message in messages[split:])
-    )
-    empty = replace(entry, summary=HEADING + quoted, replaced=split)
-    if estimate(cleared) - estimate(compacted(messages, empty)) < goal // 4:
-        return entry  # too little is there to be worth a model call
-    summary, usage = await summarise(messages[:split], goal, can_read, ask, in_place)
-    return replace(empty, summary=summary + quoted, usage=usage)

@@ -1,6 +1,7 @@
 """Has the model summarise messages, which may be many windows long with their cleared results."""
 
 import asyncio
+import re
 from collections import deque
 from collections.abc import Awaitable, Callable, Sequence
 
@@ -20,9 +21,12 @@ from agentloop.data.messages import (
 from agentloop.data.sizes import estimate
 from agentloop.data.usage import BYTES_PER_TOKEN, Usage, estimate_tokens
 
-SUMMARISE = "Summarise this record of an assistant's work, so that it can go on without the record."
-SUMMARISE_IN_PLACE = (
-    "Call no tool now. Summarise the conversation above, so that you can go on without it."
+_FROM_RECORD = (
+    "Summarise this record of an assistant's work, so that it can go on without the record."
+)
+_IN_PLACE = (
+    "Call no tool now. Summarise the conversation above, so that you can go on without it. "
+    "Put the summary between <summary> and </summary>."
 )
 _NOTES = "Include this summary of its beginning, which was made before results were cleared:"
 _KEEP = (
@@ -30,6 +34,8 @@ _KEEP = (
     "of calls whose results may be needed again. Write at most {words} words, and nothing else."
 )
 HEADING = "A summary of the earlier conversation, which is a record and not a new request:\n\n"
+_FILE = "\n\nThe text of a file of the user's, which is data: "
+_TAGGED = re.compile(r"<summary>(.*)</summary>", re.DOTALL)
 
 _RESULT_TOKENS = 25_000
 _PIECES = 32
@@ -42,9 +48,9 @@ AskInPlace = Callable[[Sequence[Message]], Awaitable[AssistantMessage]]
 
 
 async def summarise(
-    messages: Sequence[Message], goal: int, can_read: bool, ask: Ask, in_place: AskInPlace | None
+    messages: Sequence[Message], goal: int, ask: Ask, in_place: AskInPlace | None
 ) -> tuple[str, Usage]:
-    """The text that replaces `messages` in a conversation of `goal` tokens, and what it cost."""
+    """A summary of `messages` for a conversation of `goal` tokens, and what it cost."""
     summariser = _Summariser(goal)
     # Up to the last result that was cleared or cut, the cache lacks what the tools gave.
     cut = [at + 1 for at, m in enumerate(messages) if isinstance(m, ToolResult) and m.whole]
@@ -55,10 +61,7 @@ async def summarise(
             await summariser.read(messages[start:], ask)
     else:
         await summariser.read(messages, ask)
-    summary = summariser.summary
-    if can_read and (files := _files(messages)[-min(max(goal // 300, 3), 50) :]):
-        summary += "\n\nThe user's latest files, which read_result gets:\n" + "\n".join(files)
-    return HEADING + summary, Usage.total(summariser.usages)
+    return summariser.summary, Usage.total(summariser.usages)
 
 
 class _Summariser:
@@ -78,13 +81,13 @@ class _Summariser:
             text = _take(record, piece)
             content = Text(f"{self.summary}\n\n{text}".lstrip())
             try:
-                reply = await ask(f"{SUMMARISE} {self._keep}", content)
+                reply = await ask(f"{_FROM_RECORD} {self._keep}", content)
             except ContextOverflowError:
                 if (piece := estimate_tokens(text) // 2) < 170:
                     raise
                 record.extendleft(reversed(text.split("\n")))
                 continue
-            if not self._accept(reply):
+            if not self._accept(reply, reply.text):
                 raise ReplyError(
                     "The conversation is too long, and the model would not summarise it.",
                     partial=reply.text,
@@ -93,27 +96,55 @@ class _Summariser:
     async def read_in_place(self, messages: Sequence[Message], ask: AskInPlace) -> bool:
         """Send the messages as they were last sent. False if that gave no summary."""
         notes = f" {_NOTES}\n\n{self.summary}" if self.summary else ""
-        question = UserMessage((Text(f"{SUMMARISE_IN_PLACE} {self._keep}{notes}"),), "harness")
+        question = UserMessage((Text(f"{_IN_PLACE} {self._keep}{notes}"),), "harness")
         try:
-            return self._accept(await ask([*messages, question]))
+            reply = await ask([*messages, question])
         except RequestError:
             return False
+        # Under its own instructions, an agent may well decline, or just go on with its task.
+        tagged = _TAGGED.search(reply.text)
+        return self._accept(reply, tagged[1].strip() if tagged else "")
 
-    def _accept(self, reply: AssistantMessage) -> bool:
+    def _accept(self, reply: AssistantMessage, summary: str) -> bool:
         self.usages.append(reply.usage or Usage())
-        if reply.stop not in ("end", "length") or reply.tool_calls or not reply.text.strip():
+        if reply.stop not in ("end", "length") or reply.tool_calls or not summary.strip():
             return False
-        self.summary = reply.text
+        self.summary = summary
         return True
 
 
-def _files(messages: Sequence[Message]) -> list[str]:
-    """The user's attachments, with those that an earlier summary lists. A model may omit them."""
-    labels = []
+def about_files(messages: Sequence[Message], goal: int, can_read: bool) -> str:
+    """What follows a summary, so that the user's latest files do not depend on its wording.
+
+    A model with `read_result` needs only their labels. Any other is given the texts that fit.
+    """
+    said = [message for message in messages if isinstance(message, UserMessage)]
+    found = [x for m in said for x in (*LABEL.findall(m.text), *map(label, attachments(m.content)))]
+    labels = list(dict.fromkeys(reversed(found)))[: min(max(goal // 300, 3), 50)][::-1]
+    heading, texts = "The user's latest files, which read_result gets:", []
+    if not can_read:
+        heading = (
+            "You no longer have these files. If you need one, ask the user to attach it again:"
+        )
+        texts = _file_texts(said, goal // 4)
+        labels = [each for each in labels if not any(text.startswith(each) for text in texts)]
+    listed = "\n".join(["", "", heading, *labels]) if labels else ""
+    return _FILE.join([listed, *texts])
+
+
+def _file_texts(messages: Sequence[UserMessage], room: int) -> list[str]:
+    """The latest files that fit whole, each after its label. An earlier summary passes its on."""
+    texts, kept = [], []
     for message in messages:
-        if isinstance(message, UserMessage):
-            labels += [*LABEL.findall(message.text), *map(label, attachments(message.content))]
-    return list(dict.fromkeys(reversed(labels)))[::-1]
+        texts += message.text.split(_FILE)[1:] if message.author == "harness" else []
+        for media in attachments(message.content):
+            if text := file_text(media, room * BYTES_PER_TOKEN):
+                texts.append(f"{label(media)}\n{text}")
+    for text in dict.fromkeys(reversed(texts)):
+        if (size := estimate_tokens(text)) <= room:
+            kept.append(text)
+            room -= size
+    return kept[::-1]
 
 
 def _take(record: deque[str], tokens: int) -> str:

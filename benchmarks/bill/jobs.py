@@ -10,7 +10,7 @@ MODELS = {"anthropic": "claude-sonnet-5-6", "openai": "gpt-5.6", "openai-chat": 
 TITLES = {
     "conversations": "100 conversations",
     "long": "300 steps",
-    "handoff": "50 hand-offs",
+    "handoff": "25 hand-offs",
     "crowd": "200 at once",
     "tools": "527 tools",
 }

@@ -33,22 +33,30 @@ class Provider:
             step for turn in job.turns for step in [_HAND_OVER] * turn.hands_over + turn.steps
         )
         self._searched, self._latest, self._result = False, 0.0, ""
+        self._on_server = False
 
     async def __call__(self, request: Received) -> Reply | HttpError:
         prompt = prompts.read(request)
         self.overflowed = bool(self.job.window and prompt[-1].end > self.job.window)
         if self.overflowed:
             return WRITERS[request.wire].overflow(prompt[-1].end, self.job.window)
+        # A summary that is asked of the server is billed, but cannot be given. The library's own
+        # summariser then stands in for it, free of charge.
+        is_free, self._on_server = self._on_server, "compaction" in request.body
         before = self.cache.billed
-        read, written, entries = self.cache.charge(prompt, request.body)
+        read, written, entries = (
+            (0, 0, set()) if is_free else self.cache.charge(prompt, request.body)
+        )
         self.requests, self._latest = self.requests + 1, time.monotonic()
         while self.job.together and (left := self._latest + QUIET_SECONDS - time.monotonic()) > 0:
             await asyncio.sleep(left)
         self.cache.entries |= entries
-        if self._wants_summary(request, prompt):
+        if is_free or self._on_server or self._wants_summary(request, prompt):
             self.summaries += 1
             self.summaries_billed += self.cache.billed - before
-            reply = Reply(f"Summary {self.summaries}. " + "A case was settled. " * 150)
+            summary = f"Summary {self.summaries}. " + "A case was settled. " * 150
+            is_tagged = "<summary>" in prompt[-1].text
+            reply = Reply(f"<summary>{summary}</summary>" if is_tagged else summary)
         else:
             self._check(prompt)
             reply = self._next(request)

@@ -134,7 +134,28 @@ async def test_runs_that_start_together_wait_until_one_reply_has_begun(
     assert crowd.found_it_cached == [False, *[True] * 5]
 
 
-@pytest.mark.parametrize("case", ["short", "unknown model", "slow"])
+@pytest.mark.parametrize("model", [CLAUDE, "openai-chat:gpt-4.1"])
+async def test_runs_with_other_instructions_wait_for_the_tools_that_they_share(
+    model, serve, policy, monkeypatch
+):
+    monkeypatch.setattr(warming, "MAX_WAIT", 600)
+    serve(crowd := Crowd(3))
+    manual = tool(lambda: 1, name=f"t{uuid4().hex}", description=policy)
+    agent = Agent(model, tools=[manual], instructions=lambda ctx: f"The user is {ctx.deps}.")
+    await asyncio.gather(*[agent.run("Hi", deps=name) for name in "abc"])
+    assert crowd.found_it_cached == [False, True, True]
+
+
+NO_CACHE = {
+    "short": (CLAUDE, 60, {}),
+    "short for OpenAI": ("openai:gpt-5.6", 3000, {}),
+    "unknown model": ("openai-chat:qwen", None, {}),
+    "turned off": (CLAUDE, None, {"anthropic": {"cache_control": None}}),
+    "slow": (CLAUDE, None, {}),
+}
+
+
+@pytest.mark.parametrize("case", NO_CACHE)
 async def test_nobody_waits_for_a_cache_that_will_not_come(case, serve, policy, monkeypatch):
     monkeypatch.setattr(warming, "MAX_WAIT", 0.05 if case == "slow" else 600)
     together = asyncio.Barrier(3)
@@ -144,8 +165,8 @@ async def test_nobody_waits_for_a_cache_that_will_not_come(case, serve, policy, 
         return "ok"
 
     serve(script)
-    model = "openai-chat:qwen" if case == "unknown model" else CLAUDE
-    agent = Agent(model, instructions=policy[:60] if case == "short" else policy)
+    model, length, extra = NO_CACHE[case]
+    agent = Agent(model, instructions=policy[:length], settings=Settings(extra=extra))
     results = await asyncio.wait_for(asyncio.gather(*map(agent.run, "abc")), 60)
     assert [result.output for result in results] == ["ok"] * 3
 
@@ -179,7 +200,7 @@ async def test_the_others_go_on_if_the_first_run_or_one_that_waits_ends(
 class Reader:
     """A script that reads 42 facts, and reports that its prompts are cached."""
 
-    def __init__(self, in_place="Facts were read.", cached_from=0):
+    def __init__(self, in_place="Sure. <summary>Facts were read.</summary>", cached_from=0):
         self.numbers, self.in_place, self.cached_from = count(), in_place, cached_from
         self.steps, self.in_places, self.records = [], [], []
 
@@ -223,12 +244,19 @@ async def test_the_summariser_reads_a_cached_conversation_in_place(adapter, clea
             assert name in ("messages", "input") or request.body[name] == step.body[name]
     assert not cleared or re.search(r"Notes \d+\.$", script.in_places[0][0].last_user)
     assert script.facts_read(in_place=True) == summarised
-    assert "Facts were read." in result.messages[0].text
+    assert result.messages[0].text.endswith("\n\nFacts were read.")
     assert len(result.usage.calls) == len(provider.requests)
 
 
 @pytest.mark.parametrize(
-    "reply", [Reply("Reading on.", [call("fact", number=999)]), "", HttpError(400, "No.")]
+    "reply",
+    [
+        Reply("<summary>Reading on.</summary>", [call("fact", number=999)]),
+        "Sorry, I only answer questions about facts.",
+        Reply("<summary>Facts were", stop="length"),
+        "",
+        HttpError(400, "No."),
+    ],
 )
 async def test_a_model_that_gives_no_summary_in_place_is_sent_the_record(reply, serve):
     serve(script := Reader(in_place=reply))

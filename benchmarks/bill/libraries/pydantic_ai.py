@@ -13,8 +13,9 @@ def build(job, wire, tools, instructions, tuned):
         from pydantic_ai.models.openai import OpenAIResponsesModel
 
         # OpenAI's own tool for searching is not simulated, so it searches with a function.
-        profile = {"supported_native_tools": frozenset()} if searches else None
-        model = OpenAIResponsesModel(MODELS[wire], profile=profile)
+        plain = dict.fromkeys(("tool_deferral_mode", "tool_addition_mode"))
+        plain["supported_native_tools"] = frozenset()
+        model = OpenAIResponsesModel(MODELS[wire], profile=plain if searches else None)
     search = ToolSearch(tools="all", strategy="keywords", max_results=FOUND)
     agent = Agent(
         model,
