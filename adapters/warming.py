@@ -8,6 +8,7 @@ from collections.abc import AsyncGenerator, AsyncIterator, Iterable
 from concurrent.futures import Future
 from contextlib import aclosing, asynccontextmanager, suppress
 from dataclasses import dataclass, replace
+from itertools import accumulate
 from time import monotonic
 
 from agentloop.adapters.caching import SHORTEST_BYTES
@@ -18,13 +19,12 @@ from agentloop.models.protocol import Request
 MAX_WAIT = 10.0
 """Seconds from the first run's start, after which the others wait no longer."""
 _LIFETIME = 270.0
+"""A little less than the shortest that a provider keeps an unused entry."""
 _MAX_PREFIXES = 1_024
 _BEFORE_THE_REPLY = (
     "ping",
     "keepalive",
-    "response.created",
-    "response.queued",
-    "response.in_progress",
+    *(f"response.{s}" for s in ("created", "queued", "in_progress")),
 )
 
 
@@ -81,21 +81,27 @@ async def warmed(route: Route, request: Request) -> AsyncIterator[Route]:
 
 
 async def _lead_or_wait(route: Route, request: Request) -> _Prefix | None:
-    """The prefix, if this request is the one to write it."""
-    key = hash((route.account, request.system, *[spec.name for spec in request.tools]))
-    known, now = _prefixes.get(key), monotonic()
-    if known and now - known.used_at < _LIFETIME:
-        known.used_at = now
-        if not known.begun.done():
-            with suppress(TimeoutError):
-                left = known.sent_at + MAX_WAIT - now
-                await asyncio.wait_for(asyncio.wrap_future(known.begun), left)
-        return None
-    if len(_prefixes) >= _MAX_PREFIXES:
-        _prefixes.clear()
-    _prefixes[key] = prefix = _Prefix()  # if two threads race here, both merely pay to write
-    size = len(request.system) + sum(len(s.description + str(s.parameters)) for s in request.tools)
-    if size >= SHORTEST_BYTES:
-        return prefix
-    prefix.begun.set_result(None)
-    return None
+    """Wait for what others are writing. Returns what this request is the one to write, if any."""
+    quirks, start, own = route.target.quirks, monotonic(), None
+    if "cache_control" in request.settings.extra.get(route.target.prefix, ()):
+        return None  # the user has taken caching over, or turned it off
+    tools = hash((route.account, *[spec.name for spec in request.tools]))
+    shortest = SHORTEST_BYTES * (1 if quirks.caching else 2)
+    # The tools are shared even if each user has other instructions, but take no breakpoint.
+    for system in dict.fromkeys(("", request.system)):
+        if quirks.openai_cache == "breakpoint" and not system:
+            continue
+        known = _prefixes.get(key := hash((tools, system)))
+        if known and start - known.used_at < _LIFETIME:
+            known.used_at = start
+            if not (own or known.begun.done()):
+                with suppress(TimeoutError):
+                    left = min(known.sent_at, start) + MAX_WAIT - monotonic()
+                    await asyncio.wait_for(asyncio.wrap_future(known.begun), left)
+            continue
+        sizes = (len(spec.description + str(spec.parameters)) for spec in request.tools)
+        if any(size >= shortest for size in accumulate(sizes, initial=len(system))):
+            if len(_prefixes) >= _MAX_PREFIXES:
+                _prefixes.clear()
+            _prefixes[key] = own = own or _Prefix()  # two threads that race both pay to write
+    return own

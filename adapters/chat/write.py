@@ -100,7 +100,8 @@ def fields(options: Options, target: Target) -> Json:
     if choice not in functions.MODES:
         choice = {"type": "function", "function": {"name": choice}}
     answer = functions.answer_format(options, target)
-    system = marked(options.system) if options.caching else options.system
+    is_marked = options.caching and options.system.strip()  # a blank block is refused
+    system = marked(options.system) if is_marked else options.system
     if options.breakpoint:
         system = with_breakpoint("text", options.system)
     return present(
