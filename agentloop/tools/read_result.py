@@ -4,6 +4,7 @@ import asyncio
 import functools
 import re
 from collections.abc import Iterable
+from dataclasses import replace
 
 from agentloop.core.log import Log
 from agentloop.data import attachments as files
@@ -19,18 +20,24 @@ from agentloop.tools.definition import Tool
 PAGE_TOKENS = 8_000
 _MATCHES = 20
 
+# Every request pays for these, so they are brief: the notice of a cut says what to pass. A change
+# to them misses users' caches once, and Claude's earlier reasoning is then no longer sent.
+_DESCRIPTION = "Read or search a tool result that was truncated or cleared."
+_PARAMETERS = {
+    "type": "object",
+    "properties": {
+        "call_id": {"type": "string"},
+        "offset": {"type": "integer"},
+        "search": {"type": "string"},
+        "attachment": {"type": "integer"},
+    },
+    "required": ["call_id"],
+}
 
-# Its signature and docstring are in every request, so a change to them outdates users' cassettes.
+
 async def _read_result(
     ctx: Context, call_id: str, offset: int = 0, search: str = "", attachment: int | None = None
 ) -> ToolResult:
-    """Read more of a tool result that was truncated or cleared.
-
-    Args:
-        offset: The character to start at.
-        search: Show only the places that contain this text.
-        attachment: Get this image or file instead, counting from 1.
-    """
     assert ctx.scope is not None
     log = ctx.scope.log
     wanted, _, page = call_id.partition("#page=")
@@ -38,7 +45,8 @@ async def _read_result(
     if found is None:
         raise ToolError(f"This conversation has no result with the call_id {call_id[:100]!r}.")
     room = max(turn_cap(log.state.window) - NOTICE_TOKENS, NOTICE_TOKENS)
-    return await asyncio.to_thread(read, found, offset, search, attachment, room, page)
+    # A model that fills in every argument writes 0 for no attachment.
+    return await asyncio.to_thread(read, found, offset, search, attachment or None, room, page)
 
 
 async def _find_stored(log: Log, wanted: str) -> ToolResult | Media | None:
@@ -114,7 +122,7 @@ def _part(text: str, offset: int, search: str, tokens: int) -> ToolResult:
         raise ToolError(f"The offset must be from 0 to {len(text)}.")
     if search:
         page, end = _search(text, search, offset, tokens)
-        notice = "" if page else "[No match.]"
+        notice = "" if page else "[No match for that exact text.]"
     else:
         page = head(text[offset : offset + tokens * BYTES_PER_TOKEN + 1], tokens)
         end = offset + len(page)
@@ -142,11 +150,14 @@ def _search(text: str, search: str, offset: int, tokens: int) -> tuple[str, int]
 @functools.cache
 def read_result_tool() -> Tool:
     """The built-in tool of every agent that has tools."""
-    return Tool(
+    tool = Tool(
         _read_result,
         name="read_result",
+        description=_DESCRIPTION,
         read_only=True,
         parallel_safe=True,
         max_result_tokens=None,  # it keeps within the turn's cap by itself
         builtin=True,
     )
+    tool.spec = replace(tool.spec, parameters=_PARAMETERS)
+    return tool

@@ -1,5 +1,6 @@
 import json
 import re
+from random import Random
 
 import pytest
 
@@ -50,7 +51,7 @@ def test_a_search_is_literal_and_pages_through_every_match():
         found += re.findall(r"\(A\+(\d+)\)", page.text)
         offset = "".join(re.findall(r"offset=(\d+)", page.notice))
     assert found == [str(number) for number in range(50)]
-    assert read(whole, 0, "absent", None, 8000).text == "[No match.]"
+    assert read(whole, 0, "absent", None, 8000).text == "[No match for that exact text.]"
 
 
 def test_attachments_past_the_cap_can_be_asked_for():
@@ -75,3 +76,54 @@ async def test_the_cap_follows_the_tool_and_the_window(options, window, least, m
     model = ScriptedModel([call("look"), "ok"], window=window)
     result = await Agent(model, tools=[look]).run("go")
     assert least <= len(results(result.messages)[0].text) <= most
+
+
+def _value(random, depth=0):
+    kinds = [
+        lambda: random.choice([1, -2.5e30, 10**20, None, True, 'a"], [', "订👩\u200d💻", "\\"])
+    ]
+    kinds += [lambda: [_value(random, depth + 1) for _ in range(random.randrange(4))]] * (depth < 2)
+    kinds += [lambda: {"k]": _value(random, depth + 1)}] * (depth < 2)
+    return random.choice(kinds)()
+
+
+def test_whatever_is_cut_is_true_within_its_cap_and_can_be_read_to_the_end():
+    random = Random(8)
+    for _ in range(400):
+        rows = [_value(random) for _ in range(random.randrange(1, 40))]
+        whole = json.dumps(rows, indent=random.choice([None, 1]), ensure_ascii=False)
+        if is_damaged := random.random() < 0.3:
+            at = random.randrange(len(whole))
+            whole = whole[:at] + random.choice('"],[x\u0301') + whole[at + 1 :]
+        tokens = random.randrange(60)
+        made = cut(result_of(whole), tokens)
+        offset = int(re.search(r"offset=(\d+)", made.notice)[1])
+        assert len(made.text.encode()) <= tokens * 3 + 1
+        assert made.text in (whole[:offset], whole[:offset] + "]")
+        if not is_damaged and (
+            count := re.search(r"showing ([1-9]\d*) of (\d+) items", made.notice)
+        ):
+            assert (json.loads(made.text), len(rows)) == (rows[: int(count[1])], int(count[2]))
+        shown, text = apply_cut(result_of(whole), made), whole[:offset]
+        while len(text) < len(whole):
+            text += read(shown, len(text), "", None, 80).content[0].text
+        assert text == whole
+
+
+def test_a_search_shows_every_match_wherever_the_pages_end():
+    random = Random(9)
+    for _ in range(60):
+        whole = "".join(f"{'é' * random.randrange(350)}<{n}>" for n in range(random.randrange(60)))
+        found, offset, room = set(), "0", random.randrange(80, 900)
+        while offset:
+            page = read(result_of(whole), int(offset), "<", None, room)
+            found.update(re.findall(r"<\d+>", page.text))
+            offset = "".join(re.findall(r"offset=(\d+)", page.notice))
+        assert found == set(re.findall(r"<\d+>", whole))
+
+
+async def test_a_model_that_fills_in_every_argument_reads_the_text():
+    reading = call("read_result", call_id="call_1_1", offset=0, search="", attachment=0)
+    model = ScriptedModel([call("look"), reading, "done"])
+    result = await Agent(model, tools=[tool(lambda: "Seen.", name="look")]).run("go")
+    assert results(result.messages)[1].text.startswith("Seen.")
