@@ -16,6 +16,10 @@ WIRES = {
     "openai-chat:scripted": "OpenAI Chat Completions",
     "anthropic:scripted": "Anthropic Messages",
 }
+CANDIDATES = {
+    "anthropic:scripted": "The same script",
+    "openai-chat:careless": "A script with a typo",
+}
 
 
 @contextmanager
@@ -39,7 +43,8 @@ def _reply(request: Received) -> Reply:
         order, [payment], [shipment] = map(json.loads, request.results[:3])
         state = f"{payment['status']}, but {shipment['status']}: {shipment['detail']}"
         if request.turns == 2:
-            calls = [call("create_ticket", order_id=ORDER, summary=f"{state.capitalize()}.")]
+            about = "ORD-1041" if request.body["model"] == "careless" else ORDER
+            calls = [call("create_ticket", order_id=about, summary=f"{state.capitalize()}.")]
         else:
             text = f"Your {order['item'].lower()} is {state}. {_ticket(request.results[-1])}"
     return Reply(text, calls, delay=0.06, chunk_delay=0.015 if text else 0, chunk_size=10)
@@ -48,4 +53,6 @@ def _reply(request: Received) -> Reply:
 def _ticket(result: str) -> str:
     if "denied" in result:
         return "I filed no ticket, since that was not approved."
+    if not result.startswith("{"):  # a comparison runs no write, so there is no number
+        return "I have filed a ticket."
     return f"I have filed ticket {json.loads(result)['ticket']} to get it moving."

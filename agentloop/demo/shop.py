@@ -5,7 +5,7 @@ import sqlite3
 from importlib.resources import files
 from typing import Any
 
-from agentloop import Agent, Context, ToolError, tool
+from agentloop import Agent, Context, Tool, ToolError, tool
 
 Rows = list[dict[str, Any]]
 
@@ -64,8 +64,9 @@ async def create_ticket(ctx: Context[Shop], order_id: str, summary: str) -> dict
     return (await ctx.deps.query(0.1, sql, order_id, summary))[0]
 
 
+READS: list[Tool] = [get_order, get_payment, get_shipment, get_tickets]
 agent = Agent(
-    tools=[get_order, get_payment, get_shipment, get_tickets, create_ticket],
+    tools=[*READS, create_ticket],
     instructions="You handle a shop's after-sales questions. Get the order first, then its "
     "payment, shipment and tickets together. If something is wrong and has no ticket, file one. "
     "Answer briefly.",

@@ -35,9 +35,16 @@ def test_with_no_key_or_terminal_it_runs_on_each_wire_and_keeps_the_users_keys(c
     assert result.stdout.count("the same answer") == 2
     [fake] = providers
     wires = [each.wire for each in fake.requests]
-    assert wires == ["openai"] * 4 + ["openai-chat"] * 4 + ["anthropic"] * 4 and not fake.refusals
+    played = ["openai"] * 4 + ["openai-chat"] * 4 + ["anthropic"] * 4
+    assert wires == played + ["anthropic"] * 4 + ["openai-chat"] * 4  # a replay asks no model
+    assert not fake.refusals
     assert "real-secret" not in str([dict(each.headers) for each in fake.requests])
     assert os.environ["OPENAI_API_KEY"] == "real-secret" and not os.path.exists("state")
+
+    shown = " ".join(result.stdout.split())
+    assert "4 steps and 5 calls match" in shown and "it no longer needs approval" in shown
+    assert "The same script same" in shown
+    assert re.search("with a typo different .*ORD-1041", shown)
 
     drawn = bars(result.stdout)
     assert drawn["get_order"].start <= drawn["get_shipment"].start <= drawn["create_ticket"].start
@@ -52,6 +59,7 @@ def test_on_a_terminal_it_asks_once_and_a_no_files_no_ticket(terminal):
 
     assert screen.exit_code() == 0
     assert screen.output.count(b"Run it?") == 1 and screen.output.count(b"the same answer") == 2
+    assert re.search(rb"The same script +\S*same", screen.output)
 
 
 def test_ctrl_d_at_the_question_is_a_no(serve, terminal):
