@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import datetime
+import enum
 import functools
 from collections.abc import Iterable
 from dataclasses import replace
@@ -334,3 +335,50 @@ async def test_a_message_during_the_last_step_is_answered():
         async for _ in run:
             pass
     assert (run.result.output, run.result.limit) == ("Fait.", "max_steps")
+
+
+@pytest.mark.parametrize(
+    ("output", "replies", "expected"),
+    [
+        (Count | str, ['Put {"n": 1} in the file.', '"Restart it."'], "Restart it."),
+        (Count | str, ['```json\n{"n": 1}\n```'], {"n": 1}),
+        (Annotated[str, Field(min_length=1)], ['Run:\n```\n"x"\n```'], 'Run:\n```\n"x"\n```'),
+        (Annotated[str, Field(min_length=1)], ["42"], "42"),
+    ],
+)
+async def test_an_answer_that_may_be_text_loses_none_of_it(output, replies, expected):
+    assert (await Agent(ScriptedModel(replies), output=output).run("Go.")).output == expected
+
+
+async def test_what_a_generator_returns_is_its_last_item():
+    def lines(order: str):
+        if order != "A1":
+            return "No such order."
+        yield "kettle"
+
+    assert (await result_of(lines, {"order": "A1"})).value == ["kettle"]
+    assert (await result_of(lines, {"order": "B2"})).value == ["No such order."]
+
+
+def test_the_model_is_told_what_an_enums_numbers_mean():
+    Priority = enum.Enum("Priority", ["LOW", "HIGH"])
+
+    def rank(priority: Priority): ...
+
+    assert "1 = LOW, 2 = HIGH" in tool(rank).spec.parameters["$defs"]["Priority"]["description"]
+
+
+def test_a_callable_that_can_also_be_iterated_is_a_tool():
+    class Todo(list):
+        def __call__(self, item: str):
+            self.append(item)
+
+    assert [each.name for each in Agent(tools=[Todo()]).tools] == ["Todo"]
+
+
+def test_a_definitions_parameters_are_never_dropped():
+    properties = {"order": {"type": "string"}}
+    made = Tool.from_schema({"name": "f", "inputSchema": {"properties": properties}}, refund)
+    assert made.spec.parameters["properties"] == properties
+    with pytest.raises(ConfigError, match="properties"):
+        Tool.from_schema({"name": "f", "parameters": properties}, refund)

@@ -4,7 +4,7 @@ import json
 import math
 from typing import Any
 
-from pydantic_core import PydanticSerializationError, from_json, to_json
+from pydantic_core import PydanticSerializationError, from_json, to_json, to_jsonable_python
 
 from agentloop.data.tables import plain
 
@@ -46,7 +46,8 @@ def dumps(value: Any) -> bytes:
     except (PydanticSerializationError, UnicodeEncodeError) as error:
         if "surrogate" not in str(error):
             raise
-    return to_json(mend_all(value), inf_nan_mode="strings", fallback=lambda v: mend_all(plain(v)))
+    data = to_jsonable_python(mend_all(value), fallback=lambda item: mend_all(plain(item)))
+    return to_json(mend_all(data), inf_nan_mode="strings")  # now inside dataclasses and models too
 
 
 def loads(text: str | bytes) -> Any:

@@ -146,7 +146,9 @@ class ToolCall:
         if why := excess(value, MAX_ARGUMENT_DEPTH):
             arguments = f"({why})"
         elif value is None or isinstance(value, dict):
-            return cls(mend(id), mend(name), mend_all(value or {}), private=private)
+            is_sound = isinstance(arguments, str) and arguments.isascii() and "\\u" not in arguments
+            value = value if is_sound else mend_all(value)
+            return cls(mend(id), mend(name), value or {}, private=private)
         return cls(mend(id), mend(name), broken=mend(str(arguments)), private=private)
 
 

@@ -4,7 +4,6 @@ No tool is forced, because some models refuse that. An adapter may have the sche
 """
 
 import re
-from collections.abc import Iterator
 from typing import Any
 
 import pydantic
@@ -13,6 +12,7 @@ from agentloop.data.errors import ConfigError, OutputError
 from agentloop.data.jsontext import dumps, loads
 from agentloop.tools.misreadings import Misreadings
 from agentloop.tools.parameters import Invalid, Untitled, for_pydantic
+from agentloop.tools.schemas import branches, types_of
 
 _FENCED = re.compile(r"^```\w*[ \t\r]*\n(.*?)^```", re.DOTALL | re.MULTILINE)
 _EXAMPLE = re.compile(r"\b(?:example|e\.g|would|cannot|can['’]t|unable)\b|例如|示例|无法", re.I)
@@ -30,6 +30,7 @@ class Output:
         except (pydantic.PydanticUserError, NameError) as error:
             reason = str(error).splitlines()[0]
             raise ConfigError(f"output must be a type that pydantic validates: {reason}") from error
+        self._types = types_of(branches([self.schema], self.schema))
         self._misreadings = Misreadings(self.schema)
         self.guidance = (
             "When you have all that you need, give your final answer as JSON and nothing else. "
@@ -38,7 +39,10 @@ class Output:
 
     def parse(self, text: str) -> Any:
         """The answer in a reply's text, or `Invalid`."""
-        found = self._json_in(text)
+        found, is_ambiguous = self._json_in(text)
+        if is_ambiguous:
+            why = "it mixes prose and JSON. Give only the JSON, or the whole text as a JSON string"
+            raise Invalid([((), why)])
         try:
             answer = self._adapter.validate_json(found)
         except pydantic.ValidationError as error:
@@ -51,34 +55,41 @@ class Output:
     def parse_stored(self, text: str) -> Any:
         """The answer of a run that has ended, which the model can no longer correct."""
         try:
-            return self._adapter.validate_json(self._json_in(text))
+            return self._adapter.validate_json(self._json_in(text)[0])
         except pydantic.ValidationError as error:
             why = Invalid.from_pydantic(error)
             message = f"The session's answer does not fit this agent's output type: {why}."
             raise OutputError(message, partial=text) from None
 
-    def _json_in(self, text: str) -> str:
-        wants_text = self.schema.get("type") == "string"
-        return next(filter(_is_json, _candidates(text.strip(), wants_text)))
+    def _json_in(self, text: str) -> tuple[str, bool]:
+        """The text itself, the JSON that it encloses, or else the text as a JSON string.
+
+        Also whether the answer could as well be the whole text.
+        """
+        text = text.strip()
+        found, prose = (text, "") if _is_json(text) else _enclosed(text)
+        if self._types == {"string"} and (prose or not found.lstrip().startswith('"')):
+            found = ""
+        return found or dumps(text).decode(), bool(found and prose and "string" in self._types)
 
 
-def _candidates(text: str, wants_text: bool) -> Iterator[str]:
-    """The text itself, its one code block, the JSON amid its prose, and last a bare string.
+def _enclosed(text: str) -> tuple[str, str]:
+    """The JSON in a text's one code block or amid its prose, if any, and the prose around it.
 
     JSON that the prose may give only as an example is left out, so the model is asked again.
     """
-    yield text
-    fenced = _FENCED.search(text) if text.count("```") == 2 else None
-    prose = text[: fenced.start()] + text[fenced.end() :] if fenced else ""
-    if fenced and '{"' not in prose and not _EXAMPLE.search(prose):
-        yield fenced[1]
+    if text.count("```") == 2 and (fenced := _FENCED.search(text)):
+        prose = text[: fenced.start()] + text[fenced.end() :]
+        if '{"' not in prose and not _EXAMPLE.search(prose) and _is_json(fenced[1]):
+            return fenced[1], prose.strip()
     # A list must stand on its own lines, or a footnote's "[1]" would pass for one.
-    if not wants_text and (start := re.search(r"\{(?!\})|(?<![^\n])\[", text)):
+    if start := re.search(r"\{(?!\})|(?<![^\n])\[", text):
         end = text.rfind("}" if start[0] == "{" else "]") + 1
+        found, prose = text[start.start() : end], text[: start.start()] + text[end:]
         alone = start[0] == "{" or not text[end:].partition("\n")[0].strip()
-        if alone and not _EXAMPLE.search(text[: start.start()] + text[end:]):
-            yield text[start.start() : end]
-    yield dumps(text).decode()
+        if alone and not _EXAMPLE.search(prose) and _is_json(found):
+            return found, prose
+    return "", text
 
 
 def _is_json(text: str) -> bool:

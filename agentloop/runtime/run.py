@@ -122,7 +122,7 @@ class Run:
         """`execute`, in the caller's own task."""
         outcome: Result[Any] | Exception | None = None
         try:
-            with trace_run(self.spec.name) as trace:
+            with trace_run(self.spec.name, self.session) as trace:
                 async with AsyncExitStack() as stack:
                     if not self.log.path:  # a sub-agent's entries are stored with its caller's
                         await self._open_session(stack)

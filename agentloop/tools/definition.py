@@ -27,6 +27,7 @@ Enabled = Callable[..., bool | Awaitable[bool]]
 
 DEFAULT_TIMEOUT = 120.0
 DEFAULT_RESULT_TOKENS = 25_000
+_SCHEMA_KEYWORDS = ("type", "properties", "additionalProperties", "$ref", "anyOf", "oneOf", "allOf")
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -173,7 +174,7 @@ class Tool(Generic[P, R]):
     def from_schema(
         cls, definition: Mapping[str, Any], function: Callable[..., Any], **options: Unpack[Options]
     ) -> "Tool":
-        """A tool from an OpenAI or Anthropic JSON definition. It is called with keywords."""
+        """A tool from an OpenAI, Anthropic or MCP definition. It is called with keywords."""
         inner = definition.get("function", definition)
         if not inner.get("name") or definition.get("type") not in (None, "function", "custom"):
             raise ConfigError(
@@ -185,8 +186,10 @@ class Tool(Generic[P, R]):
             "description": inner.get("description") or "",
             "strict": bool(inner.get("strict")),
         }
-        schema = inner.get("parameters") or inner.get("input_schema") or {}
-        return Tool(function, schema, **{**given, **options})
+        schema = inner.get("parameters") or inner.get("input_schema") or inner.get("inputSchema")
+        if schema and schema.keys().isdisjoint(_SCHEMA_KEYWORDS):
+            raise ConfigError(f'The parameters of {inner["name"]} must be under "properties".')
+        return Tool(function, schema or {}, **{**given, **options})
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
         return self.function(*args, **kwargs)
@@ -344,7 +347,7 @@ def gather_tools(items: Iterable[ToolLike]) -> tuple[Tool | Toolset, ...]:
     for item in items:
         if isinstance(item, Tool | Toolset):
             gathered.append(item)
-        elif isinstance(item, Iterable) and not isinstance(item, str | Mapping):
+        elif isinstance(item, Iterable) and not (isinstance(item, str | Mapping) or callable(item)):
             gathered += gather_tools(item)
         else:
             gathered.append(Tool(item))  # type: ignore[arg-type]  # it refuses what is not callable

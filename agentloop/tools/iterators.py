@@ -9,7 +9,15 @@ import dataclasses
 import gc
 import sys
 from collections import deque
-from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Mapping, MappingView
+from collections.abc import (
+    AsyncIterator,
+    Callable,
+    Generator,
+    Iterable,
+    Iterator,
+    Mapping,
+    MappingView,
+)
 from datetime import datetime
 from itertools import chain
 from types import AsyncGeneratorType, CoroutineType, GeneratorType
@@ -35,8 +43,8 @@ def _is_unfinished(kind: type) -> bool:
     return issubclass(kind, (*_LAZY, AsyncIterator, CoroutineType)) or _is_no_time(kind)
 
 
-def holds(value: Any, is_wanted: Callable[[type], bool]) -> bool:
-    """Whether data has a value of a wanted type in it, at any depth."""
+def holds(value: Any, is_wanted: Callable[[type], bool], in_models: bool = True) -> bool:
+    """Whether data has a value of a wanted type at any depth, perhaps in a pydantic model."""
     level, depth = [value], 0
     seen: set[int] = set()
     while kinds := set(map(type, level)) - _SCALARS:
@@ -46,6 +54,8 @@ def holds(value: Any, is_wanted: Callable[[type], bool]) -> bool:
             continue
         if any(map(is_wanted, kinds)):
             return True
+        if not in_models:
+            kinds = {kind for kind in kinds if not hasattr(kind, "__pydantic_fields__")}
         boxes = {id(item): item for item in level if type(item) in kinds and id(item) not in seen}
         seen.update(boxes)
         level = list(chain.from_iterable(map(_contents, boxes.values())))
@@ -70,6 +80,12 @@ def _fields(value: Any) -> dict[str, Any]:
     return dict(vars(value)) if hasattr(kind, "__pydantic_fields__") else {}
 
 
+def _with_return_value(generator: Generator[Any, None, Any]) -> Iterator[Any]:
+    """What a generator returns, such as "No such order.", is its last item."""
+    if (last := (yield from generator)) is not None:
+        yield last
+
+
 class Reader:
     """Copies one result, with a list in place of each iterator. It gives up once `stopped()`."""
 
@@ -83,6 +99,8 @@ class Reader:
         if type(value) in _SCALARS:
             self._bytes += sys.getsizeof(value)
             return value
+        if isinstance(value, GeneratorType):
+            value = _with_return_value(value)
         if isinstance(value, _LAZY):
             try:
                 # Depth first, because `groupby` empties a group when it gives the next.

@@ -59,6 +59,14 @@ class Untitled(GenerateJsonSchema):
     def field_title_should_be_set(self, schema: Any) -> bool:
         return False
 
+    def enum_schema(self, schema: Any) -> Any:
+        """Also names the members whose values, such as those of `auto()`, say nothing."""
+        result = super().enum_schema(schema)
+        numbered = [f"{m.value} = {m.name}" for m in schema["members"] if type(m.value) is int]
+        if numbered:
+            result["description"] = f"{result.get('description', '')} {', '.join(numbered)}".strip()
+        return result
+
     def generate_inner(self, schema: Any) -> Any:
         """Also describes a class's fields by the strings in their `Annotated` types."""
         result = super().generate_inner(schema)

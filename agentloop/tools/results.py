@@ -18,7 +18,7 @@ def as_result(call: ToolCall, value: Any) -> ToolResult:
     if isinstance(value, list | tuple) and any(isinstance(item, Content) for item in value):
         return ToolResult(call.id, call.name, tuple(map(_part, value)))
     data = dumps(value).decode()
-    if not holds(value, _is_shown_otherwise):
+    if not holds(value, _is_shown_otherwise, in_models=False):  # a model has its own form
         return ToolResult(call.id, call.name, (Text(data),), is_json=True)
     attached: list[Media] = []
     shown = Text(dumps(_for_model(value, attached)).decode())

@@ -132,18 +132,18 @@ def branches(schemas: list[Any], root: Json) -> list[Json]:
     return list(found.values())
 
 
-def coerce(arguments: Any, schema: Json) -> Any:
-    """The arguments, with each value of the wrong type read in the one way that fits.
+def coerce(value: Any, schema: Json) -> Any:
+    """The data, with each value of the wrong type read in the one way that fits.
 
     That is JSON inside a string, or a whole number where a string is wanted. Anything that would
     be a guess is left for validation to refuse.
     """
-    return _coerce(arguments, [schema], schema)
+    return _coerce(value, [schema], schema)
 
 
 def _coerce(value: Any, schemas: list[Any], root: Json) -> Any:
     options = branches(schemas, root)
-    types = {name for option in options for name in _types_of(option)}
+    types = types_of(options)
     if types and _TYPES.get(type(value)) not in types:
         if type(value) is int and "string" in types:
             return str(value)
@@ -159,14 +159,17 @@ def _coerce(value: Any, schemas: list[Any], root: Json) -> Any:
     return value
 
 
-def _types_of(schema: Json) -> list[Any]:
-    """The types that a schema itself names. If it says nothing of its value, all of them."""
-    if "type" in schema:
-        types = [schema["type"]] if isinstance(schema["type"], str) else schema["type"]
-        return [*types, "integer"] if "number" in types else types
-    if "enum" in schema or "const" in schema:
-        return [_TYPES.get(type(item)) for item in schema.get("enum", [schema.get("const")])]
-    return [] if schema.keys() & {"$ref", *_CHOICES} else list(_TYPES.values())
+def types_of(options: list[Json]) -> set[str | None]:
+    """The JSON types that some `branches` allow. One that says nothing of its value allows all."""
+    types: set[str | None] = set()
+    for each in options:
+        if "type" in each:
+            types.update([each["type"]] if isinstance(each["type"], str) else each["type"])
+        elif "enum" in each or "const" in each:
+            types.update(_TYPES.get(type(item)) for item in each.get("enum", [each.get("const")]))
+        elif each.keys().isdisjoint(("$ref", *_CHOICES)):
+            types.update(_TYPES.values())
+    return types | {"integer"} if "number" in types else types
 
 
 def members(options: list[Json], key: str | int) -> list[Any]:

@@ -89,3 +89,8 @@ async def test_a_repeat_is_a_call_that_gives_the_function_the_same(made, first, 
     model = ScriptedModel([call(made.name, **first), call(made.name, **second), "Done."])
     result = await Agent(model, tools=[made]).run("Save it.")
     assert result.messages[-2].outcome == outcome
+
+
+async def test_a_file_name_that_is_not_utf_8_does_not_lose_the_result():
+    assert (await result_of(Line(note="caf\udce9.txt"))).value["note"] == "caf\ufffd.txt"
+    assert (await result_of(Shelf(["caf\udce9.txt"]))).value == {"stock": ["caf\ufffd.txt"]}
