@@ -46,6 +46,8 @@ def interrupted(known: CallState) -> ToolFinished:
         notice = "Cancelled: the run stopped before this call finished."
     elif not known.is_pending:
         notice = "Not run: the run stopped."
+    elif isinstance(known.asked, AnswerAsked) and not known.asked.read_only:
+        outcome, notice = "unknown", UNKNOWN.format(why="its result was asked for and has not come")
     elif isinstance(known.asked, AnswerAsked):
         notice = "No result yet: it was asked for, and had not come."
     else:
@@ -71,12 +73,12 @@ def annotated(finished: ToolFinished, known: CallState, root: State) -> ToolFini
         # A script may end well though a write inside it did not, and is then no finished write.
         is_whole = not inner or all(w.finished and not w.result.is_error for w in inner.writes)
         changes["signature"] = made.signature if is_whole else "-"
-    if started and result.outcome == "unknown":
-        unknown[started.signature] = started.idempotency_key
+    if made and result.outcome == "unknown":
+        unknown[made.signature] = started.idempotency_key if started else ""
         if inner and (writes := writes_made(inner)):
             changes["content"] = (*result.content, Text(writes, commentary=True))
-    elif started and result.outcome == "ok" and is_unknown(started.signature, root):
-        unknown[started.signature] = None
+    elif made and result.outcome == "ok" and is_unknown(made.signature, root):
+        unknown[made.signature] = None
     if unknown:
         changes["unknown_writes"] = unknown
     if edits := [
