@@ -16,6 +16,7 @@ from agentloop.runtime.summary import HEADING, Ask, AskInPlace, about_files, sum
 
 TARGET = 0.4
 """Compact down to this share of the room for messages, so that it is not needed again soon."""
+_MOST_CACHED_AGAIN = 20_000
 _PROGRESS = 0.95
 """A compaction that leaves more than this share of the conversation has not helped."""
 
@@ -45,7 +46,9 @@ async def compact(
 
     async def with_summary(entry: Compacted) -> Compacted:
         """Add a summary of all but the latest turns."""
-        split = _kept_start(compacted(messages, entry), last, goal // 2)
+        # The turns that stay follow new text, so a cache has to be paid to write them again.
+        room = min(goal // 4, _MOST_CACHED_AGAIN) if in_place else goal // 2
+        split = _kept_start(compacted(messages, entry), last, room)
         older = messages[:split]
         appendix = _quoted(pinned.values(), messages[split:])
         appendix += await asyncio.to_thread(about_files, older, goal, can_read)  # a PDF is slow
