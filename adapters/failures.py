@@ -1,5 +1,6 @@
 """Turns what a provider or a connection says went wrong into a typed error, free of secrets."""
 
+import math
 import re
 import time
 from collections.abc import Iterable, Iterator, Mapping
@@ -196,7 +197,7 @@ def _retry_after(headers: Mapping[str, str]) -> float | None:
             seconds = float(value)
     except (ValueError, OverflowError):
         return None
-    return seconds if seconds >= 0 else None
+    return seconds if 0 <= seconds < math.inf else None
 
 
 def causes(error: BaseException | None) -> Iterator[BaseException]:

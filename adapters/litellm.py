@@ -66,7 +66,7 @@ class _Call:
 _call: ContextVar[_Call | None] = ContextVar("agentloop_litellm", default=None)
 
 
-class _Overhearing(dict[str, str]):
+class _RecordingReasons(dict[str, str]):
     """LiteLLM's table of stop reasons, which notes the words that our requests look up.
 
     It turns errors and unknown reasons into "stop", and for many providers keeps no trace of them.
@@ -78,7 +78,7 @@ class _Overhearing(dict[str, str]):
         return super().get(reason, default)
 
 
-def _guard(client: Any) -> None:
+def _guard_credentials(client: Any) -> None:
     """Keep our requests' credentials where they belong. LiteLLM has no option for either rule."""
     send = client.send
 
@@ -112,10 +112,10 @@ def _litellm() -> Any:
     litellm: Any = require("litellm", "litellm")
     litellm.suppress_debug_info = True
     helpers = litellm.litellm_core_utils.core_helpers
-    helpers._FINISH_REASON_MAP = _Overhearing(helpers._FINISH_REASON_MAP)
+    helpers._FINISH_REASON_MAP = _RecordingReasons(helpers._FINISH_REASON_MAP)
     disown_at_fork(litellm.in_memory_llm_clients_cache.cache_dict)
     for library in ("httpx", "httpx2"):
-        _guard(require(library, library).AsyncClient)
+        _guard_credentials(require(library, library).AsyncClient)
     return litellm
 
 

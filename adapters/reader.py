@@ -80,7 +80,7 @@ class Draft:
 
 
 class Reader(ABC):
-    """Takes a reply in, and leaves in `news` what its consumer has yet to be told."""
+    """Reads a reply. `news` collects the deltas and whole calls that have yet to be emitted."""
 
     def __init__(self, names: Mapping[str, str] | None = None) -> None:
         self.news: list[Emitted] = []

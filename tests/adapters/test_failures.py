@@ -1,7 +1,10 @@
 """Retries, the sentences that say what went wrong, and the secrets that they leave out."""
 
 import asyncio
+import copy
 import logging
+import math
+import random
 import socket
 import sys
 import time
@@ -28,6 +31,7 @@ from agentloop.adapters.failures import classify
 from agentloop.adapters.providers import PROVIDERS
 from agentloop.testing import CutStream, HttpError, Reply, Stall, StreamError
 from tests.adapters.exchanges import ADAPTERS, WIRES, Bench, ask, said
+from tests.adapters.mutations import mutated
 
 KEY = "hunter2hunter2hunter2"
 
@@ -259,3 +263,32 @@ async def test_a_providers_words_cannot_drive_the_terminal(serve):
     with pytest.raises(ModelError) as raised:
         await ask(OpenAIChat("local"))
     assert str(raised.value).isprintable() and len(str(raised.value)) < 2000
+
+
+COMPLAINTS = [
+    {
+        "error": {
+            "message": "Rate limit reached. Try again in 1m2.5s",
+            "type": "tokens",
+            "code": 429,
+        }
+    },
+    {"type": "error", "error": {"type": "invalid_request_error", "message": "prompt is too long"}},
+    [{"error": {"code": 429, "status": "RESOURCE_EXHAUSTED", "details": [{"retryDelay": "7s"}]}}],
+    {"error": {"message": "Bad", "metadata": {"raw": "retry_after_ms: 250"}}, "detail": "Nope"},
+]
+WAITS = ["", "2", "-1", "nan", "1e999", "٣", "soon", ",", "Mon, 99 Jan 9999 00:00:00 GMT", "1, 2"]
+
+
+def test_any_damaged_complaint_becomes_a_typed_error_with_a_usable_wait():
+    kinds, waits = set(), set()
+    for seed in range(2000):
+        rng = random.Random(seed)
+        body = mutated(copy.deepcopy(rng.choice(COMPLAINTS)), rng)
+        headers = {rng.choice(["retry-after", "retry-after-ms"]): rng.choice(WAITS)}
+        error = classify(body, rng.choice([None, 400, 401, 429, 500]), headers)
+        assert isinstance(error, ModelError) and str(error), seed
+        assert error.retry_after is None or 0 <= error.retry_after < math.inf, seed
+        kinds.add(type(error))
+        waits.add(error.retry_after)
+    assert len(kinds) >= 5 and waits >= {None, 0.25, 2, 7, 62.5}
