@@ -10,13 +10,7 @@ import sys
 from agentloop import Agent, Answer, Approve, PendingCall, ToolError, handoff, tool
 
 ORDERS = {
-    "A17": {
-        "item": "blue kettle",
-        "paid": 9800,
-        "price": 4900,
-        "refunded": 0,
-        "parcel": "delivered",
-    },
+    "A17": {"item": "kettle", "paid": 9800, "price": 4900, "refunded": 0, "parcel": "delivered"},
     "B22": {"item": "desk lamp", "paid": 3500, "price": 3500, "refunded": 0, "parcel": "delayed"},
 }
 
@@ -27,7 +21,7 @@ def order(order_id: str) -> dict:
     return ORDERS[order_id]
 
 
-@tool(external=True)
+@tool(external=True, read_only=True)
 def ask_customer(question: str) -> str:
     """Ask the customer for something that you need, and wait for the reply."""
 

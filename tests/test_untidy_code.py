@@ -7,7 +7,7 @@ import enum
 import functools
 from collections.abc import Iterable
 from dataclasses import replace
-from typing import Annotated, Any, TypedDict
+from typing import Annotated, Any, Generic, TypedDict, TypeVar
 
 import pytest
 from pydantic import AliasChoices, BaseModel, ConfigDict, Field
@@ -382,3 +382,36 @@ def test_a_definitions_parameters_are_never_dropped():
     assert made.spec.parameters["properties"] == properties
     with pytest.raises(ConfigError, match="properties"):
         Tool.from_schema({"name": "f", "parameters": properties}, refund)
+
+
+class InjectedToolArg: ...
+
+
+class InjectedState(InjectedToolArg): ...
+
+
+class RunContext(Generic[TypeVar("Deps")]): ...
+
+
+class Depends: ...
+
+
+class StructuredTool(BaseModel):
+    name: str = "search"
+
+
+def injected(user: Annotated[str, InjectedToolArg]): ...
+def from_state(user: Annotated[str, InjectedState()] | None = None): ...
+def with_context(context: RunContext[str]): ...
+def with_dependency(user: str = Depends()): ...
+
+
+@pytest.mark.parametrize("ported", [injected, from_state, with_context, with_dependency])
+def test_what_another_framework_injects_is_not_left_to_the_model(ported):
+    with pytest.raises(ConfigError, match="another framework's context"):
+        tool(ported)
+
+
+def test_another_frameworks_tool_is_named_in_the_error():
+    with pytest.raises(ConfigError, match="not a StructuredTool"):
+        Agent(tools=[StructuredTool()])

@@ -5,7 +5,7 @@ import os
 from collections.abc import Awaitable, Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import astuple, dataclass, field, replace
 from types import UnionType
-from typing import TYPE_CHECKING, Annotated, Any, Union, get_args, get_origin
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Union, get_args, get_origin
 
 from typing_extensions import is_typeddict
 
@@ -52,7 +52,7 @@ class Spec:
     max_concurrency: int
     store: Store | None
     middleware: tuple[Middleware, ...]
-    answers_at_limit_as_tool: bool
+    at_limit_as_tool: Literal["raise", "answer"]
     handoffs: Mapping[str, "Spec"]
     """The agents that it can hand over to, directly or not, but for those of toolsets."""
     deps_types: Mapping[Any, str]
@@ -114,7 +114,7 @@ class Spec:
             agent.max_concurrency,
             None if agent.store is None else as_store(agent.store),
             middleware,
-            agent.at_limit != "raise",
+            agent.at_limit or "answer",
             reachable(plain, agent.name),
             deps_types,
             agent.tool_search,
@@ -122,8 +122,7 @@ class Spec:
 
     def limits_inside(self, outer: Sequence[tuple[Limits, State]]) -> Limits:
         """Its limits as a sub-agent of those runs."""
-        at_limit: Any = "answer" if self.answers_at_limit_as_tool else "raise"
-        return replace(self.limits, at_limit=at_limit, outer=outer)
+        return replace(self.limits, at_limit=self.at_limit_as_tool, outer=outer)
 
     def search_over(self, tools: list[Tool]) -> Search:
         """The same from run to run, as long as the tools are."""

@@ -117,7 +117,7 @@ class Tool(Generic[P, R]):
         self.is_async = any(map(inspect.iscoroutinefunction, (function, type(function).__call__)))
         self.receiver = functions.receiver_of(function)
         """`self` or `cls`, while it is a method that is not bound."""
-        declared = list(functions.parameters_of(function).values())[bool(self.receiver) :]
+        declared = functions.declared_by(function)
         stated = self.spec.parameters.get("properties", {})
         self.defaults: Json = {
             name: item["default"]
@@ -347,11 +347,16 @@ def gather_tools(items: Iterable[ToolLike]) -> tuple[Tool | Toolset, ...]:
     for item in items:
         if isinstance(item, Tool | Toolset):
             gathered.append(item)
-        elif isinstance(item, Iterable) and not (isinstance(item, str | Mapping) or callable(item)):
+        elif isinstance(item, Iterable) and not _is_one_thing(item):
             gathered += gather_tools(item)
         else:
             gathered.append(Tool(item))  # type: ignore[arg-type]  # it refuses what is not callable
     return tuple(gathered)
+
+
+def _is_one_thing(item: object) -> bool:
+    """It can be iterated, but is no list of tools. Other frameworks' tools are pydantic models."""
+    return isinstance(item, str | Mapping) or callable(item) or hasattr(item, "__pydantic_fields__")
 
 
 async def open_tools(items: Iterable[Tool | Toolset], stack: AsyncExitStack) -> list[Tool]:

@@ -19,6 +19,9 @@ from agentloop.data.messages import Json
 from agentloop.tools.context import Context
 
 _WRAPPING_TYPES = {"Optional", "Union", "Annotated", "ForwardRef", "None"}
+_FOREIGN_CONTEXT = re.compile(
+    "InjectedTool(Arg|CallId)|RunContext(Wrapper)?|Tool(Context|Runtime)|RunnableConfig|Depends"
+)
 _DOCSTRING_MARKUP = re.compile(
     r"(Args|Arguments|Parameters|Params|Returns?):?|-{3,}|[:@](r?type\b.*|returns?:)"
 )
@@ -73,6 +76,11 @@ def receiver_of(function: Callable[..., Any]) -> str | None:
     return None
 
 
+def declared_by(function: Callable[..., Any]) -> list[inspect.Parameter]:
+    """Its parameters, without the `self` or `cls` of a method that is not yet bound."""
+    return list(parameters_of(function).values())[bool(receiver_of(function)) :]
+
+
 def _innermost(function: Callable[..., Any]) -> Any:
     *_, inner = layers(function)
     if inspect.isroutine(inner) or inspect.isclass(inner):
@@ -106,6 +114,15 @@ def takes_context(function: Callable[..., Any], parameter: inspect.Parameter) ->
                 return postponed and _is_context(_evaluate(function, functools.partial(eval, name)))
             break
     return False
+
+
+def is_foreign_context(hint: Any) -> bool:
+    """Whether a type, its metadata or a default is what another framework fills in itself."""
+    kind = typing.get_origin(hint) or hint
+    names = (each.__name__ for each in (kind if isinstance(kind, type) else type(kind)).__mro__)
+    return any(map(_FOREIGN_CONTEXT.fullmatch, names)) or any(
+        map(is_foreign_context, typing.get_args(hint))
+    )
 
 
 def _is_context(hint: Any) -> bool:

@@ -18,6 +18,7 @@ from collections.abc import (
     Mapping,
     MappingView,
 )
+from contextlib import closing
 from datetime import datetime
 from itertools import chain
 from types import AsyncGeneratorType, CoroutineType, GeneratorType
@@ -80,7 +81,7 @@ def _fields(value: Any) -> dict[str, Any]:
     return dict(vars(value)) if hasattr(kind, "__pydantic_fields__") else {}
 
 
-def _with_return_value(generator: Generator[Any, None, Any]) -> Iterator[Any]:
+def _with_return_value(generator: Generator[Any, None, Any]) -> Generator[Any, None, None]:
     """What a generator returns, such as "No such order.", is its last item."""
     if (last := (yield from generator)) is not None:
         yield last
@@ -100,14 +101,11 @@ class Reader:
             self._bytes += sys.getsizeof(value)
             return value
         if isinstance(value, GeneratorType):
-            value = _with_return_value(value)
+            with closing(_with_return_value(value)) as items:
+                return [self._item(item) for item in items]
         if isinstance(value, _LAZY):
-            try:
-                # Depth first, because `groupby` empties a group when it gives the next.
-                return [self._item(item) for item in value]  # type: ignore[union-attr]
-            finally:
-                if isinstance(value, GeneratorType):
-                    value.close()
+            # Depth first, because `groupby` empties a group when it gives the next.
+            return [self._item(item) for item in value]  # type: ignore[union-attr]
         if isinstance(value, CoroutineType):
             value.close()
             raise TypeError(f"The result holds a call of {value.__name__} that was never awaited.")

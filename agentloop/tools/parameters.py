@@ -1,7 +1,6 @@
 """Describes a tool's parameters as JSON Schema, and checks a call's arguments against them."""
 
 import contextlib
-import inspect
 import sys
 import typing
 from collections.abc import Callable, Hashable, Iterable
@@ -18,8 +17,8 @@ from agentloop.data.jsontext import dumps, loads
 from agentloop.data.messages import Json
 from agentloop.tools.functions import (
     bound_arguments,
-    parameters_of,
-    receiver_of,
+    declared_by,
+    is_foreign_context,
     takes_context,
     visible_names,
 )
@@ -28,6 +27,7 @@ from agentloop.tools.misreadings import Misreadings
 from agentloop.tools.schemas import branches, coerce, upgrade, validator_of
 
 _ABSENT = object()
+_UNDESCRIBABLE = (AttributeError, NameError, TypeError, ValueError, pydantic.PydanticUserError)
 
 
 class Invalid(Exception):
@@ -108,10 +108,6 @@ def for_pydantic(hint: Any, made: dict[Any, Any]) -> Any:
     return (typing.Union if origin is type(int | str) else origin)[new if new[1:] else new[0]]
 
 
-def _declared(function: Callable[..., Any]) -> list[inspect.Parameter]:
-    return list(parameters_of(function).values())[bool(receiver_of(function)) :]
-
-
 def _like(default: float) -> Any:
     """The type of a parameter that has only a default: anything, but read as the default is."""
     schema = {"type": "boolean" if isinstance(default, bool) else "number"}
@@ -137,13 +133,7 @@ class TypedParameters:
         try:
             self._model = self._build(function, notes)
             self.schema = self._model.model_json_schema(schema_generator=Untitled)
-        except (
-            AttributeError,
-            NameError,
-            TypeError,
-            ValueError,
-            pydantic.PydanticUserError,
-        ) as error:
+        except _UNDESCRIBABLE as error:
             raise ConfigError(
                 f"The parameters of the tool {name} cannot be described to a model: "
                 f"{str(error).splitlines()[0]}"
@@ -161,7 +151,7 @@ class TypedParameters:
         config = pydantic.ConfigDict(extra="forbid", allow_inf_nan=False)
         extras: Json = {}
         made: dict[Any, Any] = {}
-        for parameter in _declared(function):
+        for parameter in declared_by(function):
             name, default = parameter.name, parameter.default
             is_untyped = parameter.annotation is parameter.empty
             if takes_context(function, parameter) or (is_untyped and name == "ctx"):
@@ -169,7 +159,13 @@ class TypedParameters:
                 continue
             if is_untyped and parameter.kind is parameter.VAR_POSITIONAL:
                 raise TypeError(f"*{name} has no type. Does a decorator lack functools.wraps?")
-            hint = for_pydantic(resolve_hint(function, parameter), made)
+            hint = resolve_hint(function, parameter)
+            if is_foreign_context(hint) or is_foreign_context(default):
+                raise TypeError(
+                    f"{name} is another framework's context, which the model would have to fill "
+                    "in. Take `ctx: Context`, and read `ctx.deps`."
+                )
+            hint = for_pydantic(hint, made)
             if is_untyped and type(default) in (bool, int, float):  # "false" would count as true
                 hint = _like(default)
             if not isinstance(default, Hashable) and any(
@@ -259,7 +255,7 @@ class SchemaParameters:
         self.names = list(self.schema["properties"])
         options = branches([self.schema], self.schema)
         self._known = {name for option in options for name in option.get("properties", ())}
-        declared = _declared(function)
+        declared = declared_by(function)
         self._open = any(parameter.kind is parameter.VAR_KEYWORD for parameter in declared)
         self.context_name = next((p.name for p in declared if takes_context(function, p)), None)
 
