@@ -38,21 +38,21 @@ def list_sessions(
     """Each session's name, status, last change and first prompt."""
     if not (prefix + after).isprintable():
         raise click.UsageError("A session's name is printable text.")
-    chosen, shown, most = choose_store(store), 0, limit or sys.maxsize
-    while shown < most and (
-        page := asyncio.run(list_page(chosen, prefix, status, after, min(most - shown, 100)))
-    ):
-        width = max(cell_len(safe_line(each.name)) for each in page)
-        for each, summary in zip(page, asyncio.run(_summaries(chosen, page)), strict=True):
-            click.echo(f"{set_cell_size(safe_line(each.name), width)}  {summary}")
-        after, shown = page[-1].name, shown + len(page)
-    if not shown:
+    chosen, most = choose_store(store), limit or sys.maxsize
+
+    async def show(after: str) -> int:
+        shown = 0
+        while page := await list_page(chosen, prefix, status, after, min(most - shown, 100)):
+            width = max(cell_len(safe_line(each.name)) for each in page)
+            summaries = await asyncio.gather(*[_summary(chosen, each) for each in page])
+            for each, summary in zip(page, summaries, strict=True):
+                click.echo(f"{set_cell_size(safe_line(each.name), width)}  {summary}")
+            after, shown = page[-1].name, shown + len(page)
+        return shown
+
+    if not asyncio.run(show(after)):
         which = " that match" if prefix or status or after else ""
         click.echo(f"There are no sessions{which} in this store.", err=True)
-
-
-async def _summaries(store: Store, page: list[SessionInfo]) -> list[str]:
-    return await asyncio.gather(*[_summary(store, each) for each in page])
 
 
 async def _summary(store: Store, session: SessionInfo) -> str:

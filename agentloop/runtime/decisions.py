@@ -14,6 +14,7 @@ from agentloop.data.jsontext import dumps, loads
 from agentloop.data.messages import Json, Text, ToolCall, ToolResult
 from agentloop.tools.definition import Tool
 from agentloop.tools.executor import LocalExecutor
+from agentloop.tools.iterators import holds
 from agentloop.tools.results import as_result
 
 
@@ -111,6 +112,8 @@ def _edited(executor: LocalExecutor, call: ToolCall, edit: Approve) -> Json | No
     names = dict.fromkeys([*executor.tools[call.name].parameters.names, *call.arguments])
     if unknown := changes.keys() - names:  # a tool may take any, and would run unchanged
         problem = f"It has no argument {min(unknown)!r}, only: {', '.join(names) or 'none'}."
+    elif holds(changes, lambda kind: hasattr(kind, "get_secret_value")):
+        problem = "A secret would be stored masked. Give its plain value."
     else:
         try:
             edited = ToolCall.parse(call.id, call.name, kept | loads(dumps(changes)))
@@ -150,7 +153,6 @@ def _reply(question: Question, call: ToolCall, value: Any) -> ToolResult:
 def _answered(tool: Tool, call: ToolCall, value: Any) -> ToolResult:
     import pydantic  # slow to import
 
-    from agentloop.tools.functions import return_hint
     from agentloop.tools.parameters import Invalid
 
     if isinstance(value, ToolError):
@@ -159,14 +161,14 @@ def _answered(tool: Tool, call: ToolCall, value: Any) -> ToolResult:
         if isinstance(value, BaseException) or inspect.isawaitable(value):
             raise ValueError(f"a {type(value).__name__} is no result. To fail it, give a ToolError")
         config = pydantic.ConfigDict(arbitrary_types_allowed=True)
-        kind: Any = GenericAlias(tuple, (return_hint(tool.function),))  # a model takes no config
+        kind: Any = GenericAlias(tuple, (tool.returns,))  # a model takes no config
         adapter: Any = pydantic.TypeAdapter(kind, config=config)
         try:
             return as_result(call, *adapter.validate_python((value,)))
         except pydantic.ValidationError:
-            if not (isinstance(value, str) and value.lstrip().startswith(("[", "{"))):
+            if not (isinstance(value, str) and value.lstrip().startswith(("[", "{", '"', "null"))):
                 raise
-        loads(value)  # typed by a person. It must be one JSON value, as it is put in a list
+        loads(value)  # it must be one JSON value, as it is put in a list
         return as_result(call, *adapter.validate_json(f"[{value}]"))
     except ValueError as error:
         why = Invalid.from_pydantic(error) if isinstance(error, pydantic.ValidationError) else error

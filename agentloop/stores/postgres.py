@@ -142,9 +142,6 @@ class PostgresStore(SqlStore):
         if durable and time.monotonic() - began > self._lease / 2:
             await self.write(session, start, (), False)  # it may have been frozen since the commit
 
-    async def sessions(self) -> list[str]:
-        return [name for (name,) in await self._select("SELECT session FROM sessions ORDER BY 1")]
-
     async def delete(self, session: str) -> None:
         async with self.lock(session):
             await self._change("DELETE FROM sessions WHERE session = ?", session)
@@ -224,9 +221,6 @@ class PostgresStore(SqlStore):
             raise self._failure(_SILENT)
         return job.result()
 
-    async def _select(self, query: str, *values: object) -> list[Any]:
-        return await self._change(query, *values)
-
     def _execute(self, statement: str, values: Sequence[object], began: float) -> list[Any]:
         import psycopg
 
@@ -241,8 +235,8 @@ class PostgresStore(SqlStore):
                 code = getattr(error, "sqlstate", None) or "08"
                 if db and code[:2] != "40":  # it may be stuck, or its server now only a standby
                     db.close()
-                may_pass = isinstance(error, psycopg.OperationalError) and code[:2] in "08 40 57"
-                if not (may_pass and self._is_set_up) or time.monotonic() > began + self._timeout:
+                is_brief = isinstance(error, psycopg.OperationalError) and code[:2] in "08 40 57"
+                if not (is_brief and self._is_set_up) or time.monotonic() > began + self._timeout:
                     problem = str(error).partition("\n")[0].rstrip(".")
                     break
             finally:

@@ -10,9 +10,9 @@ from agentloop.data.keys import Standing, ancestors
 from agentloop.stores.protocol import SessionInfo, Status, check_position, check_status
 
 RANGE = "SELECT entry FROM entries WHERE session = ? AND position >= ? ORDER BY position LIMIT ?"
-_LENGTH = "(SELECT coalesce(max(position) + 1, 0) FROM entries WHERE entries.session = {})"
+LENGTH = "(SELECT coalesce(max(position) + 1, 0) FROM entries WHERE entries.session = {})"
 _DESCRIBE = (
-    f"SELECT session, status, {_LENGTH.format('sessions.session')}, is_held(session) "
+    f"SELECT session, status, {LENGTH.format('sessions.session')}, is_held(session) "
     "FROM sessions WHERE"
 )
 # A claim has a row for each key, and one marked `partly` for each of their ancestors.
@@ -33,14 +33,17 @@ class SqlStore(ABC):
     """Deletes the claims of dead processes."""
 
     @abstractmethod
-    async def _select(self, query: str, *values: object) -> list[Any]: ...
-
-    @abstractmethod
     async def _change(self, statement: str, *values: object) -> list[Any]: ...
 
     @abstractmethod
     async def _enqueue(self, name: str, write: bool, rows: Sequence[tuple[str, int]]) -> None:
         """Insert a claim's rows, with a ticket above that of every claim inserted before."""
+
+    async def _select(self, query: str, *values: object) -> list[Any]:
+        return await self._change(query, *values)
+
+    async def sessions(self) -> list[str]:
+        return [name for (name,) in await self._select("SELECT session FROM sessions ORDER BY 1")]
 
     async def read(self, session: str) -> list[str]:
         return await self.read_range(session, 0, None)
@@ -54,7 +57,7 @@ class SqlStore(ABC):
         return next(iter(await self._select(query, session)), None)
 
     async def write_snapshot(self, session: str, position: int, text: str) -> None:
-        length = _LENGTH.format("?")
+        length = LENGTH.format("?")
         await self._change(
             f"INSERT INTO snapshots SELECT ?, ?, ? WHERE ? <= {length} ON CONFLICT (session) "
             "DO UPDATE SET position = excluded.position, snapshot = excluded.snapshot "

@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from agentloop.data.errors import ConfigError, StoreError
 from agentloop.stores.protocol import busy, check_position, new_lines, status_after
-from agentloop.stores.sql import RANGE, SqlStore
+from agentloop.stores.sql import LENGTH, RANGE, SqlStore
 
 if TYPE_CHECKING:
     from filelock import BaseFileLock
@@ -135,7 +135,9 @@ class SqliteStore(SqlStore):
 
     async def write(self, session: str, start: int, lines: Sequence[str], durable: bool) -> None:
         def insert(db: _Connection) -> None:
-            length = self._begin_at(db, session, start, durable)
+            self._begin(db, durable)
+            [length] = db.execute(f"SELECT {LENGTH.format('?')}", (session,)).fetchone()
+            check_position(session, start, length)
             taken = db.execute(RANGE, (session, start, len(lines))) if start < length else ()
             new = new_lines(session, lines, [line for (line,) in taken])
             rows = [(session, position, line) for position, line in enumerate(new, length)]
@@ -148,10 +150,6 @@ class SqliteStore(SqlStore):
                 )
 
         await self._do(insert)
-
-    async def sessions(self) -> list[str]:
-        query = "SELECT DISTINCT session FROM entries ORDER BY session"
-        return [name for (name,) in await self._select(query)]
 
     async def delete(self, session: str) -> None:
         def remove(db: _Connection) -> None:
@@ -220,14 +218,6 @@ class SqliteStore(SqlStore):
         self._set_up(db)
         db.execute(f"PRAGMA synchronous = {'FULL' if durable else 'NORMAL'}")
         db.execute("BEGIN IMMEDIATE")
-
-    def _begin_at(self, db: _Connection, session: str, position: int, durable: bool) -> int:
-        """Begin a write at a position, and return the session's length, which now cannot change."""
-        self._begin(db, durable)
-        query = "SELECT coalesce(max(position) + 1, 0) FROM entries WHERE session = ?"
-        length: int = db.execute(query, (session,)).fetchone()[0]
-        check_position(session, position, length)
-        return length
 
     async def _do(self, work: Callable[[_Connection], T]) -> T:
         """One transaction. While another process writes, it waits without blocking the loop."""

@@ -145,7 +145,7 @@ class AgUi(Protocol):
     def end_reply(self, reply: Reply) -> None:
         self._close()
 
-    def emit_note(self, name: str, value: Json) -> None:
+    def note(self, name: str, value: Json) -> None:
         self.emit({"type": "CUSTOM", "name": name, "value": value})
 
     def end(self, outcome: str) -> None:

@@ -172,7 +172,7 @@ class AiSdk(Protocol):
         self._close(reply, "reasoning")
         self._close(reply, "text")
 
-    def emit_note(self, name: str, value: Json) -> None:
+    def note(self, name: str, value: Json) -> None:
         self.emit(_note_part(name, value) | ({"transient": True} if name == "progress" else {}))
 
     def end(self, outcome: str) -> None:

@@ -35,6 +35,7 @@ def app(
     authenticate: Authenticate,
     front_end_tools: Collection[str] = (),
     max_body_bytes: int = 16_000_000,
+    stream_before_middleware: bool = False,
 ) -> Starlette:
     """An ASGI application with `POST /ag-ui` and `POST /ai-sdk`, to run or to mount.
 
@@ -45,6 +46,8 @@ def app(
         front_end_tools: The names of those of the agent's external tools that any caller may
             answer, because they run in the browser.
         max_body_bytes: Of a request, in which clients send the whole conversation.
+        stream_before_middleware: Send replies as they are written, though the agent has model
+            middleware. Otherwise each is sent whole, as that middleware may block or redact it.
     """
     agent.spec.require_store()
     if not callable(authenticate):
@@ -55,9 +58,12 @@ def app(
         for name in front_end_tools
     ):
         raise ConfigError("front_end_tools must be a list of the names of external tools.")
-    routes = []
+    specs = (agent.spec, *agent.spec.handoffs.values())
+    is_checked = any(each.model for spec in specs for each in spec.middleware)
+    shows_drafts = stream_before_middleware or not is_checked
+    thread, routes = partial(Thread, agent, frozenset(front_end_tools), shows_drafts), []
     for path, protocol in (("/ag-ui", AgUi), ("/ai-sdk", AiSdk)):
-        served = _Endpoints(agent, frozenset(front_end_tools), max_body_bytes, protocol)
+        served = _Endpoints(thread, max_body_bytes, protocol)
         for method, rest, handler in (
             ("POST", "", served.post),
             ("GET", "/{thread:path}/messages", served.messages),
@@ -71,8 +77,7 @@ def app(
 
 @dataclass(frozen=True, slots=True)
 class _Endpoints:
-    agent: Agent[Any, Any]
-    front_end_tools: frozenset[str]
+    thread: Callable[[Caller, str], Thread]
     max_body_bytes: int
     protocol: type[Protocol]
 
@@ -82,30 +87,27 @@ class _Endpoints:
         except ValidationError as error:
             where = ".".join(map(str, error.errors(include_input=False)[0]["loc"]))[:200]
             raise HTTPException(400, f"The request is not valid at: {where or 'body'}.") from None
-        thread = await self._thread(caller, asked.thread)
+        thread = await self.thread(caller, asked.thread).read()
         catch_up = await thread.act(asked)
         return EventStream(self.protocol(asked, thread), catch_up=catch_up)
 
     async def messages(self, request: Request, caller: Caller) -> Response:
-        thread = await self._thread(caller, request.path_params["thread"])
+        thread = await self.thread(caller, request.path_params["thread"]).read()
         await thread.read_earlier()
         body = dumps(self.protocol.messages(thread.view.all_turns, thread))
         return Response(body, 200, {"cache-control": "no-store"}, "application/json")
 
     async def reconnect(self, request: Request, caller: Caller) -> Response:
-        thread = await self._thread(caller, request.path_params["thread"])
+        thread = await self.thread(caller, request.path_params["thread"]).read()
         if not thread.view.turns:
             return Response(status_code=204)
         return EventStream(self.protocol(ChatRequest(thread.id), thread), catch_up=True)
 
     async def stop(self, request: Request, caller: Caller) -> Response:
-        thread = Thread(self.agent, self.front_end_tools, caller, request.path_params["thread"])
+        thread = self.thread(caller, request.path_params["thread"])
         if await thread.find():
-            await self.agent.cancel(thread.session)
+            await thread.agent.cancel(thread.session)
         return Response(status_code=204)
-
-    async def _thread(self, caller: Caller, id: str) -> Thread:
-        return await Thread(self.agent, self.front_end_tools, caller, id).read()
 
     async def _json(self, request: Request) -> Any:
         # Another site's form cannot send this type, so a login by cookie is safe from it.

@@ -104,6 +104,7 @@ def front_end_tool(definition: Json) -> Tool:
     """The model sees its schema. Nothing checks against it, as a client's pattern could hang us."""
     name, schema = definition["name"], definition.get("parameters") or {}
     is_object = isinstance(schema, dict) and schema.get("type", "object") == "object"
+    is_object = is_object and isinstance(schema.get("properties", {}), dict)
     if not (re.fullmatch(r"[A-Za-z0-9_-]{1,64}", name) and is_object):
         raise HTTPException(
             400, "A tool needs a name of letters, digits, _ and -, and the schema of an object."

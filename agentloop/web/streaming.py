@@ -59,15 +59,6 @@ class Protocol(Writer, ABC):
     def emit(self, event: Json) -> None:
         self.buffer += b"data: %b\n\n" % dumps(event)
 
-    def note(self, name: str, value: Json) -> None:
-        try:
-            self.emit_note(name, value)
-        except ValueError:
-            logger.warning("A tool's progress is not JSON data, and was not sent")
-
-    @abstractmethod
-    def emit_note(self, name: str, value: Json) -> None: ...
-
 
 class EventStream(Response):
     """The replies to a thread's latest message. Events that come together are sent together."""

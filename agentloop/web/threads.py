@@ -6,7 +6,6 @@ and the last fork is the thread.
 
 import time
 from collections.abc import AsyncGenerator, Collection
-from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
 from urllib.parse import quote
@@ -16,7 +15,6 @@ from starlette.exceptions import HTTPException
 from agentloop.agent import Agent
 from agentloop.data.errors import ConfigError, NoRunError, SessionBusyError, StoreError
 from agentloop.data.events import Event, Forked, RunEnded, begins_run
-from agentloop.data.jsontext import loads
 from agentloop.data.messages import Json, UserMessage
 from agentloop.runtime import detached
 from agentloop.runtime.decisions import Answer, Approve, Decision
@@ -27,7 +25,6 @@ from agentloop.runtime.tail import Tail
 from agentloop.stores.protocol import Store, busy, status_after
 from agentloop.stores.sessions import describe, open_log, read_entries
 from agentloop.tools.definition import Tool
-from agentloop.tools.functions import return_hint
 from agentloop.tools.search import BUILTINS
 from agentloop.web.requests import Caller, ChatRequest, checked_id, front_end_tool
 from agentloop.web.view import Call, Turn, View
@@ -48,6 +45,7 @@ class Thread:
 
     agent: Agent[Any, Any]
     front_end_tools: Collection[str]
+    shows_drafts: bool
     caller: Caller
     id: str
     forks: int = 0
@@ -79,20 +77,19 @@ class Thread:
 
     async def read(self) -> Self:
         length, count = await self.find(), _RECENT_ENTRIES
-        self.view = View([], self.agent.name)
-        while length and not self.view.turns:
+        while True:
             first, count = max(length - count, 0), count * 8
-            entries = await read_entries(self.store, self.session, first, length)
+            entries = await read_entries(self.store, self.session, first, length) if length else []
             start = next((i for i, entry in enumerate(entries) if begins_run(entry)), len(entries))
-            self.view = View(entries[start:], self.agent.name, first + start)
-            if not first:
-                break
-        return self
+            self.view = View(entries[start:], self.agent.name, first + start, self.shows_drafts)
+            if self.view.turns or not first:
+                return self
 
     async def read_earlier(self) -> None:
         if self.view.first:
             entries = await read_entries(self.store, self.session, 0, self.view.first)
-            self.view.turns[:0], self.view.first = View(entries, self.agent.name).all_turns, 0
+            earlier = View(entries, self.agent.name, 0, self.shows_drafts)
+            self.view.turns[:0], self.view.first = earlier.all_turns, 0
 
     async def follow(self) -> AsyncGenerator[Event]:
         """The rest of the latest run. If its worker has died, or dies, this one takes it over."""
@@ -202,7 +199,7 @@ class Thread:
             if not kept:
                 if status_after(lines) == "running":
                     lines.append(RunEnded("cancelled", at=time.time()).to_json())
-                lines.append(Forked(self.session, at=time.time()).to_json())
+                lines.append(Forked(self.session, turn.history, at=time.time()).to_json())
             await store.write(name, 0, lines, False)
         await self.read()
         await (self._resume({}, self.view.length) if kept else self._start(message))
@@ -216,7 +213,7 @@ class Thread:
             if call.state == "external" and key in request.answers:
                 if not self.may_answer(call):
                     raise HTTPException(403, "This caller may not answer that call.")
-                decisions[call.id] = Answer(self._typed(call, request.answers[key]))
+                decisions[call.id] = Answer(request.answers[key])
                 self.answered.update(() if call.question else [call.id])
             elif call.state == "external":
                 if key in request.abandoned and self.may_answer(call):
@@ -230,14 +227,6 @@ class Thread:
             elif call.id in request.answers and not request.message:
                 raise HTTPException(409, "That call is waiting for an approval, not a result.")
         return decisions
-
-    def _typed(self, call: Call, value: Any) -> Any:
-        """AG-UI has only text for a result, whatever the tool returns."""
-        tool = own_tools(self.agent).get(call.name)
-        if isinstance(value, str) and tool and return_hint(tool.function) not in (str, str | None):
-            with suppress(ValueError):
-                return loads(value)
-        return value
 
     async def _add(
         self, message: UserMessage, decisions: dict[str, Decision], is_up_to_date: bool

@@ -8,6 +8,7 @@ from agentloop.data.jsontext import dumps
 from agentloop.data.messages import (
     AssistantMessage,
     Json,
+    Message,
     Reasoning,
     Text,
     ToolCall,
@@ -15,6 +16,8 @@ from agentloop.data.messages import (
     UserMessage,
     text_of,
 )
+from agentloop.tools.attempts import logger
+from agentloop.tools.search import CALL_TOOL
 
 Kind = Literal["text", "reasoning"]
 QUESTION = "question:"
@@ -85,6 +88,8 @@ class Turn:
     """Of its entry in the session."""
     delivered_at: int | None = None
     """The position at which the model got it, which is later for a message in mid-run."""
+    history: tuple[Message, ...] = ()
+    """What its run was given as `history=`. That is not shown, but a fork keeps it."""
     replies: list[Reply] = field(default_factory=list)
 
     @property
@@ -108,8 +113,11 @@ class Writer:
 class View:
     """What happens inside a sub-agent or a script is left out, but for the calls that wait."""
 
-    def __init__(self, entries: list[events.Entry], agent: str, first: int = 0) -> None:
-        """The entries begin at the position `first`, with the start of a run."""
+    def __init__(self, entries: list[events.Entry], agent: str, first: int, shows_drafts: bool):
+        """The entries begin at the position `first`, with the start of a run.
+
+        Without `shows_drafts`, nothing of a reply is shown before it is whole and stored.
+        """
         self.writer = Writer()
         self.first = self.length = first
         self.ended: events.RunEnded | None = None
@@ -122,6 +130,7 @@ class View:
         self.calls: dict[str, Call] = {}
         """Of the latest reply."""
         self._agent = self._holder = agent
+        self._shows_drafts = shows_drafts
         self._draft: Reply | None = None
         for entry in entries:
             self.take(entry)
@@ -140,32 +149,34 @@ class View:
 
     def take(self, event: events.Event) -> None:
         if isinstance(event, events.TextDelta):
-            if not event.parent:
+            if self._shows_drafts and not event.parent:
                 self._write("text", event.text)
             return
         self.length += isinstance(event, events.Entry)
         self._take_about_call(event)
         match None if event.parent else event:
-            case events.ReasoningDelta(text=text):
+            case events.ReasoningDelta(text=text) if self._shows_drafts:
                 self._write("reasoning", text)
             case events.ArgumentsDelta(call_id=call_id, name=name, text=text):
-                self._write_call(self._reply(), call_id, name, text)
+                if self._shows_drafts and name != CALL_TOOL:  # which is shown as the tool it calls
+                    self._write_call(self._reply(), call_id, name, text)
             case events.Retrying():
                 self._retract()
             case events.Replied(message=message):
                 self._complete(message)
-            case events.CutShort(text=text):
+            case events.CutShort(text=text) if self._shows_drafts:
                 self._complete(AssistantMessage((Text(text),)))
             case events.RunEnded() as ended:
                 self.ended = ended
                 self.close()
             case events.RunStarted(resumed=True):
                 self.ended = None
-            case events.RunStarted(messages=[*_, last], name=holder):
+            case events.RunStarted(messages=[*history, last], name=holder):
                 self._holder = holder
                 prompt = last if isinstance(last, UserMessage) else UserMessage(())
                 self.ended, self.tools = None, (prompt.metadata or {}).get("tools", [])
                 self._receive(prompt)
+                self.waiting[-1].history = tuple(history)
                 self._deliver()
             case events.Received(message=message):
                 self._receive(message)
@@ -189,7 +200,10 @@ class View:
         match event:
             case events.ToolProgress():
                 call_id = (*event.parent, event.call_id)[0]
-                self.writer.note("progress", {"toolCallId": call_id, "value": event.value})
+                try:
+                    self.writer.note("progress", {"toolCallId": call_id, "value": event.value})
+                except ValueError:
+                    logger.warning("A tool's progress is not JSON data, and was not sent")
             case events.ToolStarted(read_only=False):
                 self._latest.has_writes = True
             case events.ApprovalAsked(call=asked) | events.AnswerAsked(call=asked):
@@ -268,7 +282,7 @@ class View:
         self.turns[-1].replies.append(reply)
         self._draft, self.calls = None, {}
         for call in calls:
-            self._propose(reply, call.id, call)
+            self._propose(reply, call.id, call.target)
         self.writer.end_reply(reply)
         cited = (c for part in message.content if isinstance(part, Text) for c in part.citations)
         for citation in dict.fromkeys(cited):

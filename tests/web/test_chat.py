@@ -3,6 +3,8 @@
 import asyncio
 import json
 from dataclasses import replace
+from decimal import Decimal
+from typing import Any, Literal
 
 import pytest
 
@@ -44,7 +46,7 @@ async def test_reasoning_arguments_progress_results_citations_and_handoffs_are_s
     billing = Agent(name="billing", middleware=[cite])
     first = Reply("Looking.", [call("look_up", order="A1")], "Hmm.", chunk_size=4, delay=0.05)
     script = [first, call("transfer_to_billing"), "Nine euros."]
-    client = await chat(script, [look_up, billing.as_handoff()])
+    client = await chat(script, [look_up, billing.as_handoff()], stream_before_middleware=True)
     response = await client.send(client.message("user", "a"))
     events = client.events(response)
     written = [e for e in events if e["type"] in ("TOOL_CALL_ARGS", "tool-input-delta")]
@@ -271,3 +273,68 @@ async def test_a_message_reads_no_more_of_a_long_thread_than_its_run_does(chat, 
     first = (await client.history())[0]
     assert client.text(await client.send(first, regenerate=True)) == "Re Old 0."
     assert len(await client.history()) == 2
+
+
+@pytest.mark.parametrize("is_stopped", [False, True])
+async def test_no_word_is_shown_before_model_middleware_has_seen_it(chat, is_stopped):
+    written = asyncio.Event()
+
+    @model_middleware
+    async def redact(ctx, request, proceed):
+        reply = await proceed(request)
+        written.set()
+        if is_stopped:
+            await asyncio.Event().wait()
+        return replace(reply, content=(replace(reply.content[-1], text="Redacted."),))
+
+    billing = Agent(name="billing", middleware=[redact])
+    secret = Reply("Card 4111.", reasoning="It is 4111.")
+    client = await chat([call("transfer_to_billing"), secret], [billing.as_handoff()])
+    sending = asyncio.create_task(client.send(client.message("user", "a")))
+    await written.wait()
+    if is_stopped:
+        await client.call("DELETE", "stream")
+    assert client.text(await sending) == ("" if is_stopped else "Redacted.")
+    assert "4111" not in (await sending).text + str(await client.history())
+
+
+async def test_a_tool_that_was_found_by_search_is_shown_and_answered_as_itself(chat):
+    @tool(external=True)
+    def ask(question: str) -> str: ...
+
+    asking = Reply(calls=[call("call_tool", name="ask", arguments={"question": "Which?"})])
+    script = [call("search_tools", query="ask"), asking, "Thanks."]
+    client = await chat(script, [ask], agent={"tool_search": True}, front_end_tools=["ask"])
+    customer = client.acting_as("ana")
+    events = customer.events(await customer.send(customer.message("user", "a")))
+    names = {e.get("toolName") or e.get("toolCallName") for e in events}
+    assert names == {None, "search_tools", "ask"}
+    assert customer.text(await customer.send(customer.result("call_2_1", "This."))) == "Thanks."
+
+
+@pytest.mark.parametrize(
+    ("returns", "given", "value"),
+    [
+        (Any, "1e3", "1e3"),
+        (Literal["1", "2"], "1", "1"),
+        (Decimal, "12345678901234567.90", '"12345678901234567.90"'),
+        (int | None, None, "null"),
+        (list[int], [1], "[1]"),
+    ],
+)
+async def test_text_is_an_answer_as_it_is_wherever_it_fits(chat, returns, given, value):
+    def ask(): ...
+
+    ask.__annotations__["return"] = returns
+    client = await chat([call("ask"), "Thanks."], [tool(external=True)(ask)])
+    await client.send(client.message("user", "a"))
+    await client.send(client.result("call_1_1", given))
+    assert seen(client)[-1] == value
+
+
+async def test_a_regeneration_keeps_the_history_that_the_thread_began_with(chat):
+    client = await chat(lambda request: f"Re {request.last_user}")
+    imported = await client.agent.run("old")
+    await client.agent.run("new", history=imported.messages, session="web/ana/t")
+    await client.send((await client.history())[0], regenerate=True)
+    assert seen(client) == ["old", "Re old", "new"]
