@@ -33,4 +33,4 @@ async def test_an_edit_does_not_pass_a_secrets_mask_as_its_value():
     with pytest.raises(PauseError, match="plain value"):
         await agent.resume(paused, {paused.pending[0].id: Approve(password=SecretStr("b"))})
     done = await agent.resume(paused, {paused.pending[0].id: Approve(password="b")})
-    assert done.messages[-2].text == "b"
+    assert done.messages[-2].value == "b"
