@@ -104,9 +104,15 @@ def _table(head: Sequence[str], rows: Sequence[Sequence[RenderableType]], expand
     return table
 
 
+def _first_shown(side: Trajectory) -> int:
+    """Two lines before the first that differs, or before the last if none does."""
+    marked = (index for index, line in enumerate(side.lines) if line.differs)
+    return max(next(marked, len(side.lines) - 1) - 2, 0)
+
+
 def _around(side: Trajectory) -> Table:
     """The lines near the first difference. One that wraps stays clear of the marks."""
-    start = max(side.first_difference - 2, 0)
+    start = _first_shown(side)
     grid = Table.grid(Column(width=2), Column(overflow="fold"))
     if start:
         grid.add_row("", f"({start} earlier)", style="dim")
@@ -142,7 +148,7 @@ def _case(case: Case, is_open: bool) -> str:
 
 
 def _side(name: str, side: Trajectory) -> str:
-    start = max(side.first_difference - 2, 0)
+    start = _first_shown(side)
     lines = side.lines[:start], side.lines[start : start + 5], side.lines[start + 5 :]
     before, around, after = ("".join(map(_line, each)) for each in lines)
     before = before and f"<details><summary>{start} earlier</summary>{before}</details>"

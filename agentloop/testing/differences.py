@@ -69,15 +69,15 @@ class Mask:
         except (re.error, TypeError) as error:
             raise ConfigError(f"This must be a regular expression: {error}.") from None
 
-    def __call__(self, value: Any, keep: Container[str] = ()) -> Any:
-        """JSON-like data, with each match masked but those in `keep`."""
+    def __call__(self, value: Any, keep: Callable[[str], bool] = lambda match: False) -> Any:
+        """JSON-like data, with each match masked but those to `keep`."""
 
         def masked(text: str) -> str:
             pieces: list[str] = []
             done = 0
             for start, stop in self.spans(text):
                 match = text[start:stop]
-                kept = match in keep or (REDACTED.match(match) and REDACTED not in self.patterns)
+                kept = keep(match) or (REDACTED.match(match) and REDACTED not in self.patterns)
                 pieces += text[done:start], match if kept else MASKED
                 done = stop
             return "".join(pieces) + text[done:]

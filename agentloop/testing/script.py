@@ -175,14 +175,6 @@ def as_reply(said: object) -> Reply:
     )
 
 
-def _spelled_out(step: object) -> Reply | Fault | BaseException:
-    if isinstance(step, StreamError | CutStream | Stall) and step.after is not None:
-        as_reply(step.after)  # a mistake in it is reported before anything is written
-    if isinstance(step, Fault | BaseException):
-        return step
-    return as_reply(step)
-
-
 class ScriptRunner(Generic[R]):
     """Hands out a script's steps, to any number of threads."""
 
@@ -197,10 +189,12 @@ class ScriptRunner(Generic[R]):
     async def next(self, request: R) -> Reply | Fault:
         """The step that answers a request. An exception in the script is raised."""
         step = self._function(request) if self._function else self._take()
-        played = _spelled_out(await step if inspect.isawaitable(step) else step)
-        if isinstance(played, BaseException):
-            raise played
-        return played
+        step = await step if inspect.isawaitable(step) else step
+        if isinstance(step, BaseException):
+            raise step
+        if isinstance(step, StreamError | CutStream | Stall) and step.after is not None:
+            as_reply(step.after)  # a mistake in it is reported before anything is written
+        return step if isinstance(step, Fault) else as_reply(step)
 
     def _take(self) -> Step:
         with self._lock:

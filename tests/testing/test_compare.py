@@ -661,3 +661,14 @@ async def test_a_mangled_history_or_checkpoint_gives_only_our_errors(shop, tmp_p
         file.write_bytes(whole[file][: word.start()] + junk + whole[file][word.end() :])
         [case] = (await compare(agent, [history], model=model, checkpoint=saved)).cases
         assert case.verdict != "failed" or re.match("(Format|Config)Error", case.reasons[0])
+
+
+async def test_an_external_call_that_was_declined_is_declined_again(shop):
+    @tool(external=True)
+    def ask(question: str) -> str: ...
+
+    agent, script = shop.agent([ask]), [call("ask", question="Which?"), "."]
+    paused = await agent.run("Help.", session="s", model=(model := ScriptedModel(script)))
+    await agent.resume("s", {paused.pending[0].id: False}, model=model)
+    case, seen = await one(shop, agent, script)
+    assert (case.verdict, seen) == ("same", model.requests[-1].results)

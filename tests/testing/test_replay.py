@@ -444,3 +444,15 @@ def test_a_sub_agent_that_now_borrows_its_callers_model_differs():
     agent = talk(shop(tools=[helper.as_tool()]), [call("helper", prompt="Go."), "Done."])
     said = difference(agent, tools=[replace(helper, model=None).as_tool()])
     assert "- cheap\n    + scripted" in said
+
+
+@pytest.mark.parametrize(
+    ("change", "said"),
+    [
+        ({"tool_search": True}, "tool_search"),
+        ({"tools": [tool(get_order, enabled=lambda ctx: False), refund]}, "conditional_tools"),
+    ],
+)
+def test_tools_that_are_now_offered_otherwise_differ(agent, change, said):
+    assert said in difference(agent, **change)
+    assert replay(replace(agent, **change), "s", ignore="tools").runs == 2

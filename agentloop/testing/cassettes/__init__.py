@@ -9,7 +9,6 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from types import ModuleType
 from typing import TYPE_CHECKING, Literal
 
 from agentloop.data.errors import ConfigError, require
@@ -28,6 +27,8 @@ from agentloop.testing.redaction import Redactor
 if TYPE_CHECKING:
     from agentloop.adapters.quirks import Target
     from agentloop.adapters.transport import Route
+
+_HTTP = "agentloop.testing.cassettes.http"
 
 
 @dataclass(frozen=True)
@@ -93,16 +94,14 @@ def cassette(
         recorder = Recorder(file, mask, Redactor(redact), origin, previous, [] if http else None)
         with intercepted(recorder, _Refuser()), ExitStack() as stack:
             if recorder.http is not None:
-                stack.enter_context(_http().recording(recorder.http, recorder.credentials))
+                stack.enter_context(
+                    require(_HTTP, "vcrpy").recording(recorder.http, recorder.credentials)
+                )
             yield
         recorder.save()
     else:
         replayer = Replayer(file, rules)
         with replayer.checked(), intercepted(replayer, _Refuser()), ExitStack() as stack:
             if http or replayer.recording.http is not None:
-                stack.enter_context(_http().replaying(replayer.answer_http))
+                stack.enter_context(require(_HTTP, "vcrpy").replaying(replayer.answer_http))
             yield
-
-
-def _http() -> ModuleType:
-    return require("agentloop.testing.cassettes.http", "vcrpy")

@@ -167,20 +167,11 @@ class Recorder:
                 )
         # Masked last: a mask could otherwise change a credential just enough to let it through.
         # What a response repeats is in the file anyway, and a replay must know it to replace it.
-        repeated = _Text([[each.summary for each in cleaned], http])
-        cleaned = [replace(each, request=self.mask(each.request, repeated)) for each in cleaned]
+        responses = json.dumps([[each.summary for each in cleaned], http])
+        for each in cleaned:
+            each.request = self.mask(each.request, lambda text: json.dumps(text)[1:-1] in responses)
         origin = hidden(self.origin or ", ".join(sorted(self._sources)))
         file.write(self.path, file.Recording(cleaned, origin, http), self.mask)
-
-
-class _Text:
-    """Contains any text that some data holds."""
-
-    def __init__(self, value: Any) -> None:
-        self._text = json.dumps(value)
-
-    def __contains__(self, text: Any) -> bool:
-        return json.dumps(text)[1:-1] in self._text
 
 
 def _changed(exchange: Exchange, change: Callable[[Any], Any]) -> Exchange:

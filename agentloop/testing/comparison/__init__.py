@@ -5,7 +5,7 @@ import itertools
 import os
 import re
 from collections import Counter
-from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Sequence
+from collections.abc import AsyncIterator, Callable, Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -34,6 +34,8 @@ from agentloop.testing.sessions import read_entries
 from agentloop.tools.context import Context
 
 Source = str | os.PathLike[str] | Sequence[Message]
+_Name = (str, os.PathLike)
+_INSTRUCTORS = ("system", "developer")
 
 
 async def compare(
@@ -91,14 +93,15 @@ async def compare(
     positions = itertools.count()
 
     async def read(name: str, source: Source, catalog: Catalog) -> Recording:
-        if isinstance(source, str | os.PathLike):
+        if isinstance(source, _Name):
             if not name.lower().endswith(".json"):
                 _, entries = await read_entries(agent, source)
                 return from_entries(entries)
             source = read_history(Path(source), wire)
-        if spec.instructions:  # today's prompt takes the place of the recorded one
-            source = list(itertools.dropwhile(_is_instruction, source))
-        return from_history(name, source, pattern, catalog.handoffs())
+        messages = list(source)
+        while spec.instructions and messages and getattr(messages[0], "author", "") in _INSTRUCTORS:
+            del messages[0]  # today's instructions take the place of the recorded ones
+        return from_history(name, messages, pattern, catalog.handoffs())
 
     def finish(position: int, case: Case, fraction: float) -> None:
         cases[position] = case
@@ -112,7 +115,10 @@ async def compare(
     async def jobs(opened: Toolsets | None) -> AsyncIterator[Job[None]]:
         """A session is read when its turn comes, and dropped after its last case."""
         seen: Counter[str] = Counter()
-        for name, source in _named(sessions):
+        for index, source in enumerate([sessions] if isinstance(sessions, _Name) else sessions, 1):
+            if isinstance(source, Message):
+                raise ConfigError("sessions is a list. For one history, pass [messages].")
+            name = os.fspath(source) if isinstance(source, _Name) else f"history {index}"
             seen[name] += 1
             label = name if seen[name] == 1 else f"{name} ({seen[name]})"
             try:
@@ -137,18 +143,3 @@ async def compare(
     if not cases:
         raise ConfigError("There are no sessions to compare.")
     return Report(chosen.name, [cases[position] for position in sorted(cases)])
-
-
-def _named(sessions: Iterable[Source]) -> Iterator[tuple[str, Source]]:
-    sources = [sessions] if isinstance(sessions, str | os.PathLike) else sessions
-    for number, source in enumerate(sources, 1):
-        if isinstance(source, Message):
-            raise ConfigError("sessions is a list of sessions. For one history, pass [messages].")
-        yield (
-            os.fspath(source) if isinstance(source, str | os.PathLike) else f"history {number}",
-            source,
-        )
-
-
-def _is_instruction(message: Message) -> bool:
-    return getattr(message, "author", "") in ("system", "developer")

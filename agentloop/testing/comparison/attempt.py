@@ -41,7 +41,6 @@ class Attempt:
     live: bool
     log: Log = field(init=False)
     binding: Binding | None = None
-    steps: int = 0
     gap: str = ""
     """Why the recording could take the run no further."""
     is_stopped: bool = False
@@ -98,16 +97,11 @@ class Attempt:
         decided = []
         for path, known in () if self.is_stopped else pending(log).values():
             call = self.catalog.validate(agent, known.call.target)
-            recorded, entry = self.matcher.decision(call), events.Decided("", True)
-            if recorded and recorded.decided:
-                entry = recorded.decided
-            elif recorded:  # the recording ends at this pause, and so does the case
+            recorded = self.matcher.decision(call)
+            if recorded and not recorded.decided:  # the recording ends at this pause
                 self.is_stopped = True
-            decided.append(
-                events.Decided(
-                    known.call.id, entry.approved, entry.reason, entry.arguments, parent=path
-                )
-            )
+            entry = (recorded and recorded.decided) or events.Decided("", True)
+            decided.append(replace(entry, call_id=known.call.id, parent=path, answer=None, at=0))
         return decided
 
     def _note_unfinished(self, log: Log, agent: AgentId) -> None:
@@ -176,7 +170,6 @@ class _Planner:
 
     async def ask(self, log: Log, early: Early) -> events.Replied:
         replied = await self.inner.ask(log, lambda plan: None)
-        self.attempt.steps += 1
         if not (log.path or replied.message.tool_calls):
             self.attempt.send_due(has_answered=True)
         return replied
@@ -210,10 +203,9 @@ class _Executor(WrappedExecutor):
         if attempt.is_stopped:
             raise Paused
         # A history has only the result of a sub-agent or a script, and not the calls inside it.
-        is_entered = (sub_agent(tool) or policy.inner) and not matcher.has(call)
+        is_entered = ((spec := sub_agent(tool)) or policy.inner) and not matcher.has(call)
         if is_entered or policy.handoff or tool.spec.builtin:
             attempt.note_decorator(self.agent, job.plan.call, scope.log)
-            spec = sub_agent(tool)
             tools = {tool.name: attempt.sub_agent_tool(tool, spec) if spec else tool.unwrapped()}
             finished = await run_locally(
                 replace(self.inner, tools=tools, middleware=()), job, scope

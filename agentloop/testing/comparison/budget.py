@@ -39,7 +39,7 @@ class SharedBudget:
         while self._running and self.limits.budget and self._may_be_spent():
             self._ended.clear()
             await self._ended.wait()
-        if self.limits.spent(State(usages=[self._total])):
+        if self._is_spent():
             raise OutOfBudget("The comparison's budget is spent.")
         self._running, since = self._running + 1, time.monotonic()
         try:
@@ -54,11 +54,10 @@ class SharedBudget:
         return TimedReply(reply, time.monotonic() - since)
 
     def _may_be_spent(self) -> bool:
-        if self._largest is None:
-            return True
-        return bool(
-            self.limits.spent(State(usages=[self._total, *[self._largest] * self._running]))
-        )
+        return self._largest is None or self._is_spent(*[self._largest] * self._running)
+
+    def _is_spent(self, *more: Usage) -> bool:
+        return bool(self.limits.spent(State(usages=[self._total, *more])))
 
 
 @dataclass(slots=True)
@@ -77,9 +76,8 @@ class CaseRequests:
         if self.saved is None:
             answered = await self.budget.ask(model, request, emit)
         else:
-            self._asked[key := key_of(model, request, *self.case)] += 1
-            if times := self._asked[key] - 1:  # middleware that asks again wants another reply
-                key = key_of(model, request, *self.case, times)
+            self._asked[key := key_of(model, request)] += 1
+            key = key_of(model, request, self.case, self._asked[key])  # a repeat gets a new reply
             if found := self.saved.get(key):
                 answered = found
             else:

@@ -83,7 +83,8 @@ class CallMatcher:
 
     def write(self, call: ValidatedCall) -> ToolResult:
         """The result for a write, which is noted and not run."""
-        twins = [each for each in self._nearest(call) if not each.call.is_denied]
+        # A denied call that gets here no longer needs approval. An external one is declined here.
+        twins = [e for e in self._nearest(call) if call.plan.external or not e.call.is_denied]
         left = [each for each in twins if each.call.run == self.run and each not in self._used]
         failures = [each for each in twins if each.call.failed and self._is_current(each)]
         due = [each for each in left if each.wrote or each in failures]

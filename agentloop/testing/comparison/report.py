@@ -33,12 +33,6 @@ class Trajectory:
     """Spent waiting for the model. A history does not say."""
     usage: Usage = field(default_factory=lambda: Usage(price=0.0))
 
-    @property
-    def first_difference(self) -> int:
-        """The index of a line: the last, if the difference is on the other side."""
-        marked = (index for index, line in enumerate(self.lines) if line.differs)
-        return next(marked, max(len(self.lines) - 1, 0))
-
 
 @dataclass(frozen=True, slots=True)
 class Case:

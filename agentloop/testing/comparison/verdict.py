@@ -6,6 +6,7 @@ from collections.abc import Awaitable, Callable
 from typing import Any
 
 from agentloop.data.errors import ConfigError, OutputError
+from agentloop.data.events import Replied
 from agentloop.data.jsontext import dumps
 from agentloop.data.usage import Usage
 from agentloop.runtime.planner import answer_text
@@ -46,6 +47,7 @@ async def judge(attempt: Attempt, check: Check | None) -> Case:
     elif run.answer is None and run.steps:
         reasons.append("The recorded run ended with no answer.")
     session, _, number = attempt.requests.case
+    steps = sum(isinstance(entry, Replied) for entry in attempt.log.entries)
     seconds = attempt.requests.seconds
     return Case(
         session,
@@ -57,7 +59,7 @@ async def judge(attempt: Attempt, check: Check | None) -> Case:
         Trajectory(
             tuple(recorded), run.answer is not None, run.steps, run.seconds, _sum(run.usages)
         ),
-        Trajectory(tuple(lines), answer is not None, attempt.steps, seconds, _sum(state.usages)),
+        Trajectory(tuple(lines), answer is not None, steps, seconds, _sum(state.usages)),
         "" if verdict == "same" else _behaviour(attempt, bool(changed)),
         isinstance(error, OutOfBudget),
         len(matcher.made) + len(matcher.missing()),

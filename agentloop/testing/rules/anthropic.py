@@ -6,7 +6,7 @@ from agentloop.data.messages import Json
 from agentloop.testing.received import blocks
 from agentloop.testing.rules import schemas
 from agentloop.testing.rules.anthropic_messages import EXTRA, check_messages
-from agentloop.testing.rules.claude import Limits, limits
+from agentloop.testing.rules.claude import Limits
 from agentloop.testing.rules.refused import forbid, need
 
 _NO_SAMPLING_SINCE = "2026-10-21"
@@ -18,7 +18,7 @@ _FOREIGN = (
 
 def check(body: Json, version: str | None) -> None:
     """Raise `Refused` at the first rule that the request breaks."""
-    refuses = limits(body["model"])
+    refuses = Limits(body["model"])
     check_messages(body, refuses)
     _tools(body.get("tools") or [], refuses)
     _tool_choice(body, refuses)

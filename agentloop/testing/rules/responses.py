@@ -92,9 +92,7 @@ def _pairing(items: list[Json], continues: bool) -> None:
             call_id = item["call_id"]
             if call_id in waiting:
                 waiting.remove(call_id)
-            elif (
-                call_id not in searches
-            ):  # the call may be in the stored response that this one continues
+            elif call_id not in searches:  # the call may be in a stored response
                 need(continues, f"No tool call found for function call output {call_id}.")
     need(not waiting, f"No tool output found for function call {', '.join(waiting)}.")
 

@@ -2,19 +2,18 @@
 
 from collections import deque
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from agentloop.core.effects import Early
 from agentloop.core.log import Log
 from agentloop.data.errors import ContextOverflowError, Overflow
 from agentloop.data.events import Compacted, Configured, LimitReached, Replied, RunStarted
 from agentloop.data.messages import Text
+from agentloop.runtime.output import Output
 from agentloop.runtime.planner import answer_text
 from agentloop.testing.differences import is_redacted, printable
 from agentloop.testing.sessions.record import RecordedPart
-
-if TYPE_CHECKING:
-    from agentloop.runtime.output import Output
+from agentloop.tools.parameters import Invalid
 
 
 class EndOfRecording(Exception):
@@ -31,7 +30,7 @@ class ReplayPlanner:
     """The recorded entry whose set-up is in force."""
     is_last_step: bool
     """The recorded run had reached a limit, and asked for its answer."""
-    output: "Output | None" = None
+    output: Output | None = None
     answer: Any = None
 
     def catch_up(self, log: Log) -> None:
@@ -72,8 +71,6 @@ class ReplayPlanner:
         return entry
 
     def _check_answer(self, place: str, text: str, was_refused: bool) -> None:
-        from agentloop.tools.parameters import Invalid
-
         try:
             self.answer = self.output.parse(text) if self.output else text
         except Invalid as error:

@@ -109,7 +109,15 @@ class ReplayRun:
             open_toolset = opened_on(stack) if self.live else _unopened
             binder = Binder(spec, self.context, open_toolset, only_model=_NoModel([]))
             binder.resumed, binder.describes = part.start.resumed, True
-            await self._first_step(binder, log)
+            try:
+                await binder.bind(log)
+            except AgentError:
+                raise
+            except Exception as raised:
+                raise ConfigError(
+                    f"The instructions of {spec.name} raised {raised!r}. If they need deps, call "
+                    "replay(agent, session, deps=...)."
+                ) from raised
             error = None
             try:
                 await Loop(log, bind, self._limits(spec, log)).run()
@@ -119,17 +127,6 @@ class ReplayRun:
                 error = raised
         self._check_end(spec, log, part, error)
         return planner.answer if log.state.answer else None
-
-    async def _first_step(self, binder: Binder, log: Log) -> None:
-        try:
-            await binder.bind(log)
-        except AgentError:
-            raise
-        except Exception as error:
-            raise ConfigError(
-                f"The instructions of {binder.spec.name} raised {error!r}. If they need deps, call "
-                "replay(agent, session, deps=...)."
-            ) from error
 
     def _closed_tools(self, binding: Binding, log: Log) -> Json | None:
         """The recorded tools of the toolsets that this replay does not open, if there are any."""
