@@ -47,6 +47,7 @@ class Quirks:
     openai_cache: Literal["", "prefix", "breakpoint"] = ""
     """OpenAI's cache serves any prefix, or from GPT-5.6 only one that ends at a breakpoint."""
     cache_key: bool = False
+    """A `prompt_cache_key` is taken."""
 
     efforts: tuple[str, ...] = EFFORTS
     reasons_by_default: bool = False
@@ -104,8 +105,7 @@ _TABLE = (
         binds_reasoning=True,
     ),
     # OpenAI's models
-    _row("model", r"(^|/)(gpt-\d|o\d)", **_OPENAI),
-    _row("model", r"(^|/)(gpt-\d|o\d)", openai_cache="prefix"),
+    _row("model", r"(^|/)(gpt-\d|o\d)", openai_cache="prefix", **_OPENAI),
     _row("wire:model", r"^openai(-chat)?:(.*/)?gpt-(5\.[6-9]|[6-9])", openai_cache="breakpoint"),
     _row("model", r"(^|/)gpt-[34]", efforts=()),
     _row("model", r"(^|/)gpt-4(o|-turbo)", window=128_000),
@@ -156,10 +156,9 @@ _TABLE = (
     _row("model", "gemini-4-(hydrogen|helium|neon)", efforts=EFFORTS[2:6]),
     _row("model", "(mi[sx]|codes|devs|magis|minis|pix)tral", user_after_tool=False, **_MISTRAL),
     # Servers
-    _row("host", r"(^|\.)api\.openai\.com$", any_order=True, **_OPENAI),
+    _row("host", r"(^|\.)api\.openai\.com$", any_order=True, cache_key=True, **_OPENAI),
     _row("host", r"\.azure\.com$|^azure$", provider="azure"),
-    _row("host", r"\.openai\.azure\.com$", any_order=True, **_OPENAI),
-    _row("host", r"(^|\.)api\.openai\.com$|\.openai\.azure\.com$", cache_key=True),
+    _row("host", r"\.openai\.azure\.com$", any_order=True, cache_key=True, **_OPENAI),
     _row("host", r"^anthropic$", provider="anthropic"),
     _row("host", r"^bedrock", provider="aws", declares_used_tools=True, cache_field=False),
     _row("host", r"\.googleapis\.com$|^gemini$|^vertex_ai$", provider="google", cache_field=False),

@@ -21,11 +21,8 @@ MAX_WAIT = 10.0
 _LIFETIME = 270.0
 """A little less than the shortest that a provider keeps an unused entry."""
 _MAX_PREFIXES = 1_024
-_BEFORE_THE_REPLY = (
-    "ping",
-    "keepalive",
-    *(f"response.{s}" for s in ("created", "queued", "in_progress")),
-)
+_OPENINGS = ("response.created", "response.queued", "response.in_progress")
+_BEFORE_THE_REPLY = ("ping", "keepalive", *_OPENINGS)
 
 
 class _Prefix:

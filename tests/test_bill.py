@@ -10,6 +10,7 @@ from benchmarks.bill import prompts
 from benchmarks.bill.caches import Breakpoints, Claude, LongestPrefix
 from benchmarks.bill.jobs import MODELS, Job, Step, Turn
 from benchmarks.bill.prompts import Block
+from benchmarks.bill.provider import Provider
 
 pytest.importorskip("litellm", reason="its package holds the tokenizer")
 
@@ -50,6 +51,28 @@ def test_earlier_models_read_any_prefix_in_steps_and_the_ideal_cache_wastes_no_w
     cache = LongestPrefix()
     assert [send(cache, prompt("s", m, size=2000))[0] for m in "ab"] == [0, 1920]
     assert cache.ideal == 2000 * 1.1 + 2 * 2000
+    assert cache.floor == cache.billed == 8000 - 1920 * 0.9
+
+
+def test_the_floor_pays_in_full_for_a_prefix_that_is_too_short_and_the_ideal_does_not():
+    cache = Claude()
+    assert [send(cache, prompt("s", m, marks=[0], size=500)) for m in "ab"] == [(0, 0)] * 2
+    assert (cache.floor, cache.ideal) == (2000, 500 * 1.3 + 1000)
+
+
+async def test_leaving_out_the_instructions_or_part_of_a_result_is_noticed():
+    steps = [Step(tool="look", result="All of it.")] * 3
+    provider = Provider(Job("Be kind.", [], [[Turn("Look.", steps)]]), "openai-chat")
+
+    def ask(*messages):
+        items = [{"role": role, "content": text} for role, text in messages]
+        return provider(Received("openai-chat", {"messages": items}))
+
+    with pytest.raises(ValueError, match="instructions"):
+        await ask(("user", "Look."))
+    for result, changed in (("", 0), ("All of it.", 0), ("All", 1)):
+        await ask(("system", "Be kind."), ("tool", result))
+        assert provider.results_changed == changed
 
 
 def test_a_mark_is_no_part_of_the_prompt_and_claudes_tool_choice_is():

@@ -78,7 +78,7 @@ def cut(result: ToolResult, tokens: int) -> Cut:
             room -= size
     if others:
         extent += f", and {len(kept)} of {len(others)} attachments"
-    advice = read_on(result.call_id, offset)
+    advice = _how_to_read(result.call_id, offset)
     if missing := [index for index, _ in others if index not in kept]:
         advice += f" The first one missing is attachment={missing[0] + 1}."
     return _cut(result, shown, f"[Result truncated: showing {extent}. {advice}]", tuple(kept))
@@ -86,7 +86,7 @@ def cut(result: ToolResult, tokens: int) -> Cut:
 
 def clear(result: ToolResult) -> Cut:
     """None of a result, but a notice of how to read it."""
-    return _cut(result, "", f"[Result cleared to save room. {read_on(result.call_id, 0)}]")
+    return _cut(result, "", f"[Result cleared to save room. {_how_to_read(result.call_id, 0)}]")
 
 
 def _cut(result: ToolResult, text: str, notice: str, kept: tuple[int, ...] = ()) -> Cut:
@@ -100,7 +100,7 @@ def own_notice(result: ToolResult) -> str:
     return _CUT_NOTICE.sub("", result.notice)
 
 
-def read_on(call_id: str, offset: int) -> str:
+def _how_to_read(call_id: str, offset: int) -> str:
     return f"Use read_result with call_id={json.dumps(call_id)} and offset={offset}, or a search."
 
 

@@ -16,7 +16,7 @@ from agentloop.runtime.summary import HEADING, Ask, AskInPlace, about_files, sum
 
 TARGET = 0.4
 """Compact down to this share of the room for messages, so that it is not needed again soon."""
-_MOST_CACHED_AGAIN = 20_000
+_KEPT_TOKENS = 20_000
 _PROGRESS = 0.95
 """A compaction that leaves more than this share of the conversation has not helped."""
 
@@ -47,7 +47,7 @@ async def compact(
     async def with_summary(entry: Compacted) -> Compacted:
         """Add a summary of all but the latest turns."""
         # The turns that stay follow new text, so a cache has to be paid to write them again.
-        room = min(goal // 4, _MOST_CACHED_AGAIN) if in_place else goal // 2
+        room = min(goal // 4, _KEPT_TOKENS) if in_place else goal // 2
         split = _kept_start(compacted(messages, entry), last, room)
         older = messages[:split]
         appendix = _quoted(pinned.values(), messages[split:])
@@ -66,7 +66,7 @@ async def compact(
         entry = Compacted(_clear(messages[:last], size - goal, pinned) if can_read else ())
         if size_after(entry) > goal:
             entry = await with_summary(entry)
-    if can_read and size_after(entry) > goal * FULL / TARGET * 0.9:
+    if can_read and size_after(entry) > goal / TARGET * FULL * 0.9:  # still close to full
         entry = replace(entry, cuts=entry.cuts + _shorten(messages[last:], goal // 2, pinned))
     if overflowed and can_read and size_after(entry) > size * _PROGRESS:
         entry = replace(entry, left_out=shedding.largest(messages, goal // 2))
