@@ -22,6 +22,8 @@ _UNSUPPORTED = (
 _GRAMMAR_LIMIT = r"Schemas? (contains? too many|is too complex)|grammar is too large|\bregex"
 _ROLE_ORDER = r"alternat(e|ing)|Unexpected role|consecutive .*messages"
 _CALL_ID = r"tool_calls\W+\d+\W+id\b|call.id\b|tool_use\W+id\b"
+_ONLY_STRINGS = r"\bstr(ing)?\b"
+"""A cache mark turns a message's text into a list of blocks, which some gateways do not take."""
 _BREAKPOINT = r"prompt_cache_breakpoint|\binstructions\b|\bdeveloper\b|(input|messages)\W+0\b"
 """A breakpoint turns the instructions into a first message, which may be what is named."""
 _BLANK = r"missing|required|null|none|empty|blank|string|at least|length"
@@ -62,8 +64,12 @@ def without_refused(target: Target, fields: Json, said: str) -> Iterator[tuple[T
     if re.search(r"\bcontent\b", said, re.I) and re.search(_BLANK, said, re.I):
         others = quirks.blank_content[1:] or quirks.blank_content
         changes["the blank content beside calls"] = replace(quirks, blank_content=others)
-    if quirks.openai_cache == "breakpoint" and re.search(_BREAKPOINT, said, re.I):
+    if quirks.openai_cache == "breakpoint" and re.search(
+        f"{_BREAKPOINT}|{_ONLY_STRINGS}", said, re.I
+    ):
         changes["the cache breakpoint"] = replace(quirks, openai_cache="prefix")
+    if quirks.caching and target.wire == "openai-chat" and re.search(_ONLY_STRINGS, said, re.I):
+        changes["the cache marks"] = replace(quirks, caching=False)
     for what, changed in changes.items():
         yield replace(target, quirks=changed), what
 

@@ -232,8 +232,8 @@ class State:
                 self.unknown_writes.update(message.unknown_writes or {})
 
     def _configure(self, entry: events.RunStarted | events.Configured) -> None:
-        if entry.model != self.configured.model:  # otherwise keep what an overflow has taught
-            self.window = entry.window
+        if (entry.model, entry.window) != (self.configured.model, self.configured.window):
+            self.window = entry.window  # otherwise keep what an overflow has taught
         self.configured = events.Configured(
             name=entry.name,
             model=entry.model,

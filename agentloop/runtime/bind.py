@@ -17,7 +17,7 @@ from agentloop.core.log import Log
 from agentloop.data.errors import ConfigError
 from agentloop.data.events import Configured
 from agentloop.data.history import last_handoff
-from agentloop.data.messages import Json, Message
+from agentloop.data.messages import Json, Message, ToolResult
 from agentloop.models.protocol import Model, Request, billing_of, filled, max_tools_of
 from agentloop.runtime.planner import LocalPlanner
 from agentloop.runtime.spec import ModelLike, Spec, reachable, sub_agent
@@ -81,7 +81,7 @@ class Binder:
     async def bind(self, log: Log, opening: Sequence[Message] = ()) -> Binding:
         """The step that comes next in the log, or after the `opening` of a run that is to start."""
         spec = await self._holder(log, last_handoff(opening) or log.state.handoff)
-        tools = await self._tools(spec)
+        tools = await self._tools(spec) or _reader_of([*log.state.messages, *opening])
         known, binding = self._bindings.get(spec, (None, None))
         if binding is None or tools != known:
             instructions = binding.configured.instructions if binding else None
@@ -101,7 +101,7 @@ class Binder:
     async def executor_at(self, log: Log, path: Sequence[str] = ()) -> LocalExecutor:
         """Only the executor: the agent's, or that inside the calls which `path` names."""
         holder = await self._holder(log, log.state.handoff)
-        tools = await self._tools(holder)
+        tools = await self._tools(holder) or _reader_of(log.state.messages)
         # No model is at hand, so it can search if the step that made its calls could have.
         search = self._search(holder, tools, 1 if holder.latest_search else LOWEST_LIMIT)
         executor = self._executor(holder, tools, log, search)
@@ -222,6 +222,13 @@ class Binder:
         conditional = [tool for tool in tools if tool.policy.enabled]
         planner = LocalPlanner(model, template, executor, middleware, output, conditional, search)
         return Binding(configured, planner, executor, spec)
+
+
+def _reader_of(messages: Sequence[Message]) -> list[Tool]:
+    """An agent with no tools may take over results that were cut, and must be able to read them."""
+    return (
+        [read_result_tool()] if any(isinstance(m, ToolResult) and m.whole for m in messages) else []
+    )
 
 
 async def executor_inside(

@@ -263,4 +263,9 @@ class LocalPlanner:
         message = UserMessage((content,), "harness")
         request = Request([message], settings=replace(settings, extra=extra), guidance=instructions)
         reply, _ = await self._respond(request, lambda _: None)
-        return reply
+        if reply.stop != "length" or not settings.max_tokens:
+            return reply
+        # That limit is meant for answers, and a summary that it cuts off loses the conversation.
+        unlimited = replace(request, settings=replace(request.settings, max_tokens=None))
+        whole, _ = await self._respond(unlimited, lambda _: None)
+        return replace(whole, usage=Usage.total([m.usage for m in (reply, whole) if m.usage]))

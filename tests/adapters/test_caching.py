@@ -67,6 +67,14 @@ async def test_a_server_that_refuses_a_breakpoint_is_asked_without(model, refusa
     assert policy in json.dumps(provider.requests[-1].body)
 
 
+@pytest.mark.parametrize("model", ["gpt-5.6", "claude-sonnet-5-6"])
+async def test_a_gateway_that_takes_only_plain_text_is_asked_without_marks(model, serve, policy):
+    refusal = HttpError(422, "invalid type: sequence, expected a string at line 1 column 70")
+    serve(lambda r: "ok" if all(isinstance(m["content"], str) for m in r.items) else refusal)
+    agent = Agent(f"openai-chat:{model}", tools=[fact], instructions=policy)
+    assert (await agent.run("Hi")).output == "ok"
+
+
 def on_azure(provider):
     return OpenAIResponses("gpt-5.2", provider="azure", base_url=provider.url, api_key="key")
 

@@ -9,6 +9,7 @@ from agentloop import (
     BudgetError,
     Media,
     MemoryStore,
+    Settings,
     Text,
     Usage,
     UserMessage,
@@ -108,3 +109,31 @@ async def test_one_budget_covers_both_sides_of_a_hand_off(at_limit):
     else:
         result = await agent.run("Go.")
         assert (result.output, result.agent, result.limit) == ("So far.", "clerk", "budget")
+
+
+async def test_a_limit_on_answers_does_not_cut_a_summary_off():
+    def script(request):
+        is_cut = request.guidance and request.settings.max_tokens
+        return Reply("They", stop="length") if is_cut else "They chatted."
+
+    model = ScriptedModel(script, window=4000)
+    result = await Agent(model, settings=Settings(max_tokens=5)).run("Go.", history=chat(14))
+    assert result.messages[0].text.endswith("They chatted.")
+    assert len(result.usage.calls) == len(model.requests)
+
+
+async def test_a_session_follows_a_change_of_its_models_window():
+    store, model = MemoryStore(), ScriptedModel(lambda _: "ok", window=100_000)
+    await Agent(ScriptedModel(["ok"], window=1000), store=store).run("Hi.", session="s")
+    for _ in range(4):
+        await Agent(model, store=store).run("word " * 300, session="s")
+    assert len(model.requests) == 4
+
+
+async def test_an_agent_with_no_tools_can_read_the_cut_results_that_it_takes_over():
+    reading = call("read_result", call_id="call_1_1", search="end")
+    model = ScriptedModel([call("big"), call("transfer_to_writer"), *[reading, "done"] * 2])
+    tools = [tool(lambda: "z" * 200_000 + "end", name="big"), Agent(name="writer").as_handoff()]
+    first = await Agent(model, tools=tools).run("Go.")
+    second = await Agent(model).run("Again.", history=first.messages)
+    assert [each.text.endswith("zend") for each in results(second.messages)[2:]] == [True, True]
