@@ -415,3 +415,16 @@ def test_what_another_framework_injects_is_not_left_to_the_model(ported):
 def test_another_frameworks_tool_is_named_in_the_error():
     with pytest.raises(ConfigError, match="not a StructuredTool"):
         Agent(tools=[StructuredTool()])
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: UserMessage("Be brief.", role="system"),
+        lambda: UserMessage("Hello.", "assistant"),
+        lambda: ToolResult("", "", "No.", "failed"),
+    ],
+)
+def test_a_message_that_a_store_could_not_read_back_is_refused(make):
+    with pytest.raises(ValueError, match=r"role|outcome"):
+        make()

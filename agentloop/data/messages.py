@@ -196,6 +196,8 @@ class UserMessage:
     role: Literal["user"] = field(default="user", repr=False)
 
     def __post_init__(self) -> None:
+        if self.role != "user" or self.author not in ("user", "system", "developer", "harness"):
+            raise ValueError('For another role, use author="system" or an AssistantMessage.')
         _check_content(self)
 
     @property
@@ -251,6 +253,7 @@ class AssistantMessage:
 
 Outcome = Literal["ok", "error", "invalid", "timeout", "unknown", "denied", "skipped", "cancelled"]
 """How a call ended. `unknown` is a write that may or may not have taken effect."""
+_OUTCOMES = get_args(Outcome)
 
 
 @dataclass(frozen=True, slots=True)
@@ -284,6 +287,8 @@ class ToolResult:
     role: Literal["tool"] = field(default="tool", repr=False)
 
     def __post_init__(self) -> None:
+        if self.outcome not in _OUTCOMES:  # it could be stored, but not read back
+            raise ValueError(f"An outcome is one of: {', '.join(_OUTCOMES)}.")
         _check_content(self)
 
     @property
