@@ -123,7 +123,8 @@ class Attempts:
             self.question = paused.question if isinstance(paused, Asking) else None
             return None
         except (Exception, SystemExit, BaseExceptionGroup) as error:
-            self.raised = type(error).__name__
+            if not (self._tool.policy.nested and isinstance(error, HarnessToolError)):
+                self.raised = type(error).__name__  # a sub-agent's own run names its error
             return self._failed(error)
         result = self._succeeded(value)
         if self._may_have_landed and not (self._has_returned or self._tool.policy.read_only):
