@@ -1,7 +1,6 @@
 """Shows tools to the model as typed Python functions, and binds a script's arguments to them."""
 
 import builtins
-import inspect
 import json
 import keyword
 import re
@@ -126,10 +125,8 @@ def _returned(tool: Tool) -> Json:
     """The schema of what a tool returns: its function's `output_schema`, or its annotation."""
     if schema := getattr(tool.function, "output_schema", None):
         return dict(schema)
-    annotation = inspect.signature(tool.function).return_annotation
-    holder = inspect.Parameter("value", inspect.Parameter.KEYWORD_ONLY, annotation=annotation)
     try:
-        hint = parameters.resolve_hint(tool.function, holder)
+        hint = tool.returns
         if hint is Media:
             return {"type": "string"}
         if hint is ToolResult:

@@ -20,10 +20,15 @@ class Settings:
     reasoning: Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"] | None = None
     tool_choice: str | None = None
     """"auto", "none", "required" or a tool's name. Forcing applies to a run's first step."""
-    stop: tuple[str, ...] = ()
+    stop: Sequence[str] = ()
     stream: bool = True
     extra: Mapping[str, Json] = field(default_factory=dict)
     """Raw request fields by provider prefix, such as `{"anthropic": {"tools": [...]}}`."""
+
+    def __post_init__(self) -> None:
+        if type(self.stop) is not tuple:  # one string is one stop sequence, and not its letters
+            stop = [self.stop] if isinstance(self.stop, str) else self.stop or ()
+            object.__setattr__(self, "stop", tuple(stop))
 
 
 @dataclass(frozen=True, slots=True)
@@ -146,6 +151,8 @@ def max_tools_of(model: Model) -> int | None:
     return getattr(model, "max_tools", None)
 
 
+_BLANK = re.compile(r"(?:[\s\0\u200b-\u200d\u2060\ufeff]|<[|｜][\w▁]++[|｜]>)*+")
+"""Invisible characters, and special tokens that a server has let through."""
 LOST_CALL = "Your reply ended as if it made a call, but no call arrived. Make it again, or answer."
 """The `problem` of a reply that its server ended for calls, and that has none of its own."""
 
@@ -157,7 +164,8 @@ def require_answer(reply: AssistantMessage) -> AssistantMessage:
     if reply.problem and not reply.tool_calls:
         return replace(reply, stop="malformed")
     for part in reply.content:
-        if isinstance(part, ToolCall | Media) or (isinstance(part, Text) and part.text.strip()):
+        is_text = isinstance(part, Text) and not _BLANK.fullmatch(part.text)
+        if is_text or isinstance(part, ToolCall | Media):
             return reply
         if isinstance(part, Opaque) and part.private.get("type") == "image_generation_call":
             return reply

@@ -133,13 +133,14 @@ async def test_a_number_beyond_any_float_is_refused():
     assert outcomes(result.messages) == ["invalid"]
 
 
-@pytest.mark.parametrize("model", ["openai:gpt-4.1", "anthropic:claude-haiku-4-5"])
-async def test_a_finished_run_is_freed_without_the_cycle_collector(serve, model):
+@pytest.mark.parametrize("model", ["openai:gpt-4.1", "anthropic:claude-haiku-4-5", "openai-chat:m"])
+@pytest.mark.parametrize("mode", ["native", "react"])
+async def test_a_finished_run_is_freed_without_the_cycle_collector(serve, model, mode):
     class Deps:
         pass
 
-    serve([call("look"), "done"] * 2)
-    agent = Agent(model, tools=[look])
+    serve([call("look") if mode == "native" else "Action: look\nObservation:", "done"] * 2)
+    agent = Agent(model, tools=[look], mode=mode)
     await agent.run("go")  # imports leave cycles of their own
     deps = Deps()
     watched = weakref.ref(deps)

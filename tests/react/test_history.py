@@ -7,7 +7,6 @@ from agentloop import Agent, Media, ToolError, messages_from_json, messages_to_j
 from agentloop.messages import Text, UserMessage
 from agentloop.models.protocol import Request
 from agentloop.models.react import history, prompt
-from agentloop.models.text.calls import Tools
 from agentloop.testing import Reply, ScriptedModel, call
 
 
@@ -123,7 +122,7 @@ async def test_media_reach_the_model_from_the_user_and_from_tools(serve, model):
 
 async def test_a_long_run_writes_each_message_and_tool_once(tools):
     model = ScriptedModel([*(f"Action: look[A{n}]" for n in range(49)), "Done."])
-    with patch.object(prompt, "_fill", wraps=prompt._fill) as prompts:
+    with patch.object(history, "fill", wraps=prompt.fill) as prompts:
         await Agent(model, tools=tools, mode="react").run("Go.")
     assert prompts.call_count == 1
     # The very same objects, which is how an adapter knows not to encode them again.
@@ -134,5 +133,5 @@ async def test_a_long_run_writes_each_message_and_tool_once(tools):
 def test_a_history_that_was_rewritten_is_written_anew():
     old, new = (UserMessage((Text(text),)) for text in ("Long.", "Summary."))
     transcript = history.Transcript(prompt.Format())
-    transcript.update(Request([old]), Tools([]))
-    assert transcript.update(Request([new]), Tools([])) == [new]
+    transcript.update(Request([old]))
+    assert transcript.update(Request([new])) == [new]

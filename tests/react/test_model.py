@@ -348,3 +348,18 @@ async def test_a_dollar_budget_with_no_price_is_refused_before_any_request(serve
     with pytest.raises(ConfigError, match="no known price"):
         await Agent(ReAct("openai-chat:local"), tools=tools, budget={"dollars": 1}).run("A1?")
     assert fake.requests == []
+
+
+async def test_one_string_is_one_stop_sequence(serve, tools):
+    fake = serve([DONE])
+    await react("openai-chat:local", tools, settings={"stop": "Observation:"}).run("A1?")
+    assert fake.requests[0].body["stop"] == ["Observation:"]
+
+
+@pytest.mark.parametrize("size", [1, 9, 1000])
+async def test_the_answer_after_thinking_that_the_template_opened_is_streamed_once(tools, size):
+    text = "It has.\n</think>\nFinal Answer: It has shipped, and is on its way."
+    async with react(ScriptedModel([Reply(text, chunk_size=size)]), tools).stream("A1?") as events:
+        kinds = [event.type async for event in events]
+    assert "retrying" not in kinds and events.result.output == text.partition(": ")[2]
+    assert size == 1000 or kinds.count("text_delta") > 2

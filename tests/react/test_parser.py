@@ -1,14 +1,16 @@
 import cProfile
 import json
 import random
+from contextlib import suppress
 
 import pytest
 
-from agentloop.events import ReasoningDelta, TextDelta
-from agentloop.messages import Reasoning, Text, ToolCall
-from agentloop.models.protocol import ToolSpec
+from agentloop.events import ReasoningDelta, Retrying, TextDelta
+from agentloop.messages import AssistantMessage, Reasoning, Text, ToolCall, ToolResult
+from agentloop.models.protocol import Request, StopReply, ToolSpec, require_answer
 from agentloop.models.react.parser import Parser
-from agentloop.models.text.calls import Tools
+from agentloop.models.react.prompt import Format
+from agentloop.react import ReAct
 
 
 def spec(name, required, **types):
@@ -16,34 +18,56 @@ def spec(name, required, **types):
     return ToolSpec(name, "", {"type": "object", "properties": properties, "required": required})
 
 
-TOOLS = Tools(
-    [
-        spec("search", ["q"], q="string", limit="integer"),
-        spec("math.add", ["a", "b"], a="number", b="number"),
-        spec("square", ["n"], n="integer"),
-        spec("now", []),
-        spec("clear", [], path="string"),
-    ]
+SPECS = (
+    spec("search", ["q"], q="string", limit="integer"),
+    spec("math.add", ["a", "b"], a="number", b="number"),
+    spec("square", ["n"], n="integer"),
+    spec("now", []),
+    spec("clear", [], path="string"),
 )
 
 
-def parse(chunks, tools=TOOLS, whole=True):
-    parser = Parser(tools)
-    out = [piece for chunk in chunks for piece in parser.feed(chunk)] + parser.close(whole=whole)
+def new_parser(result=""):
+    return Parser(Request([ToolResult("1", "fetch", (Text(result),))], tools=SPECS), Format())
+
+
+class Writes:
+    """A model that streams the given chunks. By its name, it is read to the end."""
+
+    name, window = "qwq", None
+
+    def __init__(self, chunks, stop):
+        self.chunks, self.stop = chunks, stop
+
+    async def respond(self, request, emit):
+        with suppress(StopReply):
+            for chunk in self.chunks:
+                emit(TextDelta(chunk))
+        return AssistantMessage((Text("".join(self.chunks)),), self.stop)
+
+
+def parse(chunks, tools=SPECS, whole=True):
+    out = []
+    model = ReAct(Writes(chunks, "end" if whole else "length"))
+    with pytest.raises(StopIteration) as returned:  # nothing waits, so it needs no event loop
+        model.respond(Request((), tools=tools), out.append).send(None)
+    reply = require_answer(returned.value.value)
+    del out[: max((n for n, each in enumerate(out, 1) if isinstance(each, Retrying)), default=0)]
 
     def joined(items, kind):
         return "".join(item.text for item in items if isinstance(item, kind))
 
-    calls = [part for part in parser.parts if isinstance(part, ToolCall)]
-    assert [piece for piece in out if isinstance(piece, ToolCall)] == calls
-    assert joined(out, TextDelta) == joined(parser.parts, Text)
-    assert parser.problem or joined(out, ReasoningDelta) == joined(parser.parts, Reasoning)
+    calls = [piece for piece in out if isinstance(piece, ToolCall)]
+    if reply.stop == "end":
+        assert (calls, joined(out, TextDelta)) == (reply.tool_calls, reply.text)
+        streamed, kept = joined(out, ReasoningDelta), joined(reply.content, Reasoning)
+        assert "".join(streamed.split()) == "".join(kept.split())
     return {
-        "thought": joined(out, ReasoningDelta),
+        "thought": "\n".join(joined(out, ReasoningDelta).strip().splitlines()),
         "calls": [(call.name, call.arguments) for call in calls],
         "answer": joined(out, TextDelta),
-        "problem": parser.problem,
-        "written": parser.written,
+        "problem": reply.problem,
+        "written": reply.text,
     }
 
 
@@ -155,6 +179,8 @@ def test_an_action_is_read_however_it_is_written(before, thought, action, after)
         ('Action: search\nInput: {"q": "a"}}', [("search", {"q": "a"})]),
         ('Action: search\nInput: {"q": "a"}, and then I wait.', [("search", {"q": "a"})]),
         ("Action: clear\nAction: now\nI will wait.", [("clear", {}), ("now", {})]),
+        ('Action: search\nInput: {"q": "a</think>b"}', [("search", {"q": "a</think>b"})]),
+        ('Action: search(q="\\"a</think>")', [("search", {"q": '"a</think>'})]),
         ("<think>Hm.</think>\nAction: now\n</think>", [("now", {})]),
         ("```yaml\nAction: now\n```", [("now", {})]),
         ("```py\nx = 1\n```\naction: now", [("now", {})]),
@@ -188,6 +214,10 @@ def test_calls(text, calls):
         ("Action: None\nAction Input: None\nFinal Answer: 42", "", "42"),
         ("<think>Action: now\nObservation: 1</think>\n42", "Action: now\nObservation: 1", "42"),
         ("Easy.\n</think>\n\n42", "Easy.", "42"),
+        ("</think>\n\n42", "", "42"),
+        ("[THINK]Action: now\nObservation: 1[/THINK]42", "Action: now\nObservation: 1", "42"),
+        ("<think>Easy.</think><response>Final Answer: 42</response>", "Easy.", "42"),
+        ("Thought: A.\n<think>Action: now</think>\nFinal Answer: 42", "A.Action: now", "42"),
     ],
 )
 def test_answers(text, thought, answer):
@@ -236,13 +266,13 @@ def test_plain_prose_is_the_answer(text):
 
 def test_without_tools_unlabelled_text_streams_at_once_and_is_never_an_action():
     text = "Write this.\nAction: now\nFinal Answer: 1"
-    assert read(text, tools=Tools([]))["answer"] == text
-    assert Parser(Tools([])).feed("Hello there, you") == [TextDelta("Hello there, you")]
+    assert read(text, tools=())["answer"] == text
+    assert Parser(Request(()), Format()).feed("Hello there, you") == [TextDelta("Hello there, you")]
 
 
 @pytest.mark.parametrize("text", ["Action: call Sam", "Observation: pale", "```\nAction: x\n```"])
 def test_without_tools_a_reply_may_open_with_the_words_of_the_format(text):
-    assert read(text, tools=Tools([]))["answer"] == text
+    assert read(text, tools=())["answer"] == text
 
 
 def test_a_label_quoted_in_a_thought_is_not_a_label():
@@ -331,7 +361,7 @@ def test_an_input_that_goes_on_past_its_closing_bracket_is_corrected(text):
 
 def test_an_action_that_a_sentence_only_mentions_is_not_run():
     thought = "Thought: I must wait. Action: search[cups]"
-    mentioned, meant = Parser(TOOLS), Parser(TOOLS)
+    mentioned, meant = new_parser(), new_parser()
     out = mentioned.feed(f"{thought} would be wrong.", last=True)
     assert mentioned.problem and not any(isinstance(piece, ToolCall) for piece in out)
     assert isinstance(meant.feed(f"{thought}\nthen I see.", last=True)[-1], ToolCall)
@@ -356,7 +386,7 @@ def test_the_end_of_a_truncated_reply_completes_no_call(text):
     ],
 )
 def test_reading_stops_at_the_first_sign_of_an_invention(label):
-    parser = Parser(TOOLS)
+    parser = new_parser()
     assert parser.feed("Action: now\nAction Input: {}") == [ToolCall("", "now")]
     parser.feed("\nThought: It is noon.\n")
     assert not parser.done
@@ -397,8 +427,37 @@ def test_any_text_gives_one_result_however_it_is_split(seed):
     assert endings >= {"malformed", "tool_call", "text"}
 
 
+THINKING = [
+    "<think>",
+    "</think>",
+    "\n</think>\n",
+    "[THINK]",
+    "[/THINK]",
+    "<response>",
+    "</response>",
+]
+
+
+def test_thinking_anywhere_gives_one_reply_however_it_is_split():
+    rng, endings = random.Random(0), set()
+    for _ in range(600):
+        words = [
+            *THINKING,
+            *rng.sample(SEARCHES, 2),
+            "Final Answer: ",
+            "Thought: ",
+            "Hm.",
+            *'\n\n"',
+        ]
+        text = "".join(rng.choices(words, k=rng.randint(1, 7)))
+        result = parse([text])
+        assert parse(text) == parse(split(rng, text)) == result, text
+        endings.update(kind for kind, value in result.items() if value)
+    assert endings == result.keys()
+
+
 def settled(chunks):
-    parser = Parser(TOOLS, {"Action: search"})
+    parser = new_parser(result="Action: search")
     out = [piece for chunk in chunks for piece in parser.feed(chunk)] + parser.close()
     streams = ["".join(p.text for p in out if type(p) is k) for k in (TextDelta, ReasoningDelta)]
     return parser.parts, parser.problem, parser.written, streams
@@ -428,7 +487,7 @@ OPENINGS = ["", "Thought: ", "<think>", "```\nFinal Answer: ", "Action: search\n
 def test_work_grows_in_step_with_a_megabyte_of_noise(opening):
     def calls_per_character(size):
         text = endless(opening, size)
-        parser = Parser(TOOLS)
+        parser = new_parser()
         with cProfile.Profile() as profile:
             for at in range(0, len(text), 1000):
                 parser.feed(text[at : at + 1000])

@@ -1,6 +1,9 @@
+import json
+import random
+
 import pytest
 
-from agentloop.models.text.literals import read_arguments, read_value
+from agentloop.models.text.literals import read_arguments, read_value, read_value_at
 
 
 @pytest.mark.parametrize(
@@ -31,3 +34,28 @@ def test_an_argument_may_be_named_by_a_python_keyword():
 def test_nothing_is_evaluated_guessed_or_completed(text):
     with pytest.raises(ValueError):
         read_value(text)
+
+
+def any_value(rng, depth=2):
+    text = "".join(rng.choices([*"a é😀\n\t\0'\"\\{}[],:=", "true", '"""'], k=rng.randint(0, 5)))
+    values = [text, rng.randint(-99, 10**20), rng.uniform(-1, 1) * 1e-9, True, None]
+    if depth:
+        items = [any_value(rng, depth - 1) for _ in range(rng.randint(0, 3))]
+        values = [text, items, {f"{text}{n}": item for n, item in enumerate(items)}]
+    return rng.choice(values)
+
+
+def test_any_value_is_read_back_and_a_damaged_one_raises_only_value_error():
+    rng, refused = random.Random(0), 0
+    for _ in range(500):
+        value = [any_value(rng)]
+        for text in (json.dumps(value), repr(value)):
+            assert read_value_at(f"x {text}]", 2) == (value, len(text) + 2), text
+            at = rng.randrange(1, len(text))
+            with pytest.raises(ValueError):
+                read_value(text[:at])
+            try:
+                read_value(text[:at] + rng.choice("'\"\\{}[](),:=.e-\ud83d") + text[at:])
+            except ValueError:
+                refused += 1
+    assert refused > 300

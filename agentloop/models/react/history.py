@@ -15,11 +15,10 @@ from agentloop.data.messages import (
     UserMessage,
 )
 from agentloop.models.protocol import Request, ToolSpec
-from agentloop.models.react.parser import THOUGHT, is_thinking
-from agentloop.models.react.prompt import READ_RESULT, Format, is_read_result
+from agentloop.models.react.parser import THINKING, THOUGHT
+from agentloop.models.react.prompt import READ_RESULT, Format, fill, is_read_result
 from agentloop.models.text.calls import Tools
-from agentloop.models.text.finding import Results
-from agentloop.models.text.history import rewrite, write_results
+from agentloop.models.text.history import Progress, rewrite, write_results
 
 _WIRE = "react:"
 
@@ -30,55 +29,56 @@ def wrap_origin(origin: Origin | None) -> Origin:
 
 
 class Transcript:
-    """One run's history as the inner model sees it. It only grows while the history does."""
+    """One run's prompt and history, as the inner model sees them."""
 
     def __init__(self, form: Format) -> None:
-        self.quotable: set[str] = set()
-        """The lines of tool results that would pass for the format if the model quoted them."""
-        self.results = Results()
         self.thinks_in_text = self.has_replied = False
-        self._form = form
-        self._reader: ToolSpec | None = None
+        self.form, self._progress = form, Progress()
+        self._read_result: ToolSpec | None = None
+        self._shown: tuple[object, ...] = ()
+        self._guidance = ""
         self._restart()
 
     def _restart(self) -> None:
-        self._source: list[Message] = []
         self._written: list[Message] = []
         self._demand = ""
         self._step = 0  # for prompts that number their labels
-        self._told_of_reading = False
+        self._introduced = False
 
-    def update(self, request: Request, tools: Tools) -> list[Message]:
+    def guidance(self, request: Request) -> str:
+        """The filled-in prompt, which is written again only if what it shows has changed."""
+        typed = request.output_schema is not None
+        shown = (request.guidance, request.tools, request.parallel_tool_calls, typed)
+        if shown != self._shown:
+            self._shown, self._guidance = shown, fill(self.form, request)
+        return self._guidance
+
+    def update(self, request: Request) -> list[Message]:
         """The messages to send. A tool choice joins the last, so the system prompt never varies."""
-        source, demand = list(request.messages), self._form.demand(request)
-        if source[: len(self._source)] != self._source:
+        if not (old := self._progress.advance(request.messages)):
             self._restart()
-        added = source[len(self._source) :]
-        self.results.add(added)
-        for result in (m for m in added if isinstance(m, ToolResult)):
-            self.quotable.update(
-                line[:200].strip() for *_, line in self._form.words.lines(result.text)
-            )
-        self._reader = next(filter(is_read_result, reversed(request.tools)), None)
-        added = [self._with_reader(m) if isinstance(m, UserMessage) else m for m in added]
+        added, demand = request.messages[old:], self.form.demand(request)
+        self._read_result = next(filter(is_read_result, reversed(request.tools)), None)
+        added = [self._with_introduction(m) if isinstance(m, UserMessage) else m for m in added]
+        tools = Tools.of(request)
         new = rewrite(added, lambda reply: self._reply(reply, tools), self._observations)
         last = new[-1] if new else None
         if demand and isinstance(last, UserMessage) and last.author in ("user", "harness"):
             new[-1] = replace(last, content=(*last.content, Text(f"\n\n{demand}")))
         elif demand and (new or demand != self._demand):
             new.append(UserMessage((Text(demand),), "harness"))
-        self._source, self._demand = source, demand
+        self._demand = demand
         self._written += new
         return self._written.copy()
 
     def _introduction(self, notice: str) -> str:
         """The description of `read_result`, for the first notice that names it."""
-        if self._told_of_reading or not self._reader or READ_RESULT not in notice:
+        if self._introduced or not self._read_result or READ_RESULT not in notice:
             return ""
-        self._told_of_reading = True
-        return self._form.describe(self._reader)
+        self._introduced = True
+        return self.form.describe(self._read_result)
 
-    def _with_reader(self, message: UserMessage) -> UserMessage:
+    def _with_introduction(self, message: UserMessage) -> UserMessage:
         if reader := self._introduction(message.text):
             return replace(message, content=(*message.content, Text(f"\n\n{reader}")))
         return message
@@ -86,10 +86,10 @@ class Transcript:
     def _reply(self, message: AssistantMessage, tools: Tools) -> AssistantMessage:
         """A provider's own reasoning is left out: it is tied to the text that this replaces."""
         ours = message.origin is not None and message.origin.wire.startswith(_WIRE)
-        acts, form, step = bool(message.tool_calls), self._form, self._step + 1
+        acts, form, step = bool(message.tool_calls), self.form, self._step + 1
         self._step = step if acts else self._step if message.stop == "malformed" else 0
         self.has_replied |= ours
-        self.thinks_in_text |= any(map(is_thinking, message.content))
+        self.thinks_in_text |= any(part.private == THINKING for part in message.content)
         lines: list[str] = []
         for part in message.content:
             if isinstance(part, ToolCall):
@@ -110,7 +110,7 @@ class Transcript:
         return AssistantMessage((*media, Text("\n".join(lines))) if lines else tuple(media))
 
     def _observations(self, results: list[ToolResult]) -> tuple[Content, ...]:
-        form = self._form
+        form = self.form
         reader = self._introduction("".join(result.notice for result in results))
         ending = f"{reader}\n\n{form.say('next')}".strip()
         label = form.label("observation", self._step)

@@ -3,20 +3,19 @@
 import re
 from contextlib import suppress
 from dataclasses import asdict, replace
-from functools import lru_cache, partial
+from functools import lru_cache
 
 from agentloop.data.errors import ConfigError
 from agentloop.data.events import ReasoningDelta, Retrying, TextDelta
-from agentloop.data.messages import AssistantMessage, Part, Text, ToolCall
+from agentloop.data.messages import AssistantMessage, Part, Reasoning, Text, ToolCall
 from agentloop.data.usage import Usage
 from agentloop.models.protocol import Emit, Emitted, Model, Request, StopReply, billing_of
 from agentloop.models.react.history import Transcript, wrap_origin
 from agentloop.models.react.labels import ENGLISH, Labels
-from agentloop.models.react.parser import Parser, Piece, is_thinking
-from agentloop.models.react.prompt import DEFAULT, Format, Guide, in_labels
+from agentloop.models.react.parser import THINKING, Parser, Piece
+from agentloop.models.react.prompt import DEFAULT, Format, in_labels
 from agentloop.models.text import is_vendors_own
-from agentloop.models.text.calls import Tools
-from agentloop.models.text.thinking import split_thinking
+from agentloop.models.text.thinking import Splitter
 
 _OPENS_THINKING = re.compile(r"\br1\b|qwq|thinking|qwen-?3\.[5-9]", re.I)
 """Models whose chat templates open `<think>`, so that a reply begins inside it."""
@@ -62,32 +61,30 @@ class ReAct:
         return getattr(self._resolve(), "address", "")
 
     async def respond(self, request: Request, emit: Emit) -> AssistantMessage:
-        state: tuple[Model, Transcript, Guide] | None = request.memo.get(self)
-        if state is None:
-            state = request.memo[self] = (
-                self._resolve(),
-                Transcript(self._form),
-                Guide(self._form),
-            )
-        model, transcript, guide = state
+        state: tuple[Model, Transcript] | None = request.memo.get(self)
+        request.memo[self] = model, transcript = state or (self._resolve(), Transcript(self._form))
         if request.original is not None and not request.tools:
             # Another ReAct, further out, has written the history and will read the reply.
             if self.prompt != DEFAULT:
-                request = replace(request, guidance=guide.write(request.original))
+                request = replace(request, guidance=transcript.guidance(request.original))
             return await model.respond(request, emit)
-        tools = Tools.of(request)
         rewritten = replace(
             request,
-            messages=transcript.update(request, tools),
+            messages=transcript.update(request),
             tools=(),
             settings=replace(request.settings, tool_choice=None),
             parallel_tool_calls=True,
             output_schema=None,  # a server that enforced it would leave no way to write an action
-            guidance=guide.write(request),
+            guidance=transcript.guidance(request),
             original=request,
         )
-        reader = _Reader(request, emit, tools, transcript, self._form, model.name)
-        return reader.finish(await model.respond(rewritten, reader.receive))
+        reader = _Reader(request, emit, transcript, model.name)
+        splitter = Splitter(reader.receive, request.messages)
+        reply = await model.respond(rewritten, splitter.receive)
+        thinking, text = splitter.split(reply.text)
+        with suppress(StopReply):
+            splitter.finish(thinking, text)
+        return reader.finish(reply, thinking.strip())
 
     def _resolve(self) -> Model:
         if not isinstance(self.model, str):
@@ -100,81 +97,58 @@ class ReAct:
 class _Reader:
     """Stands between the inner model and the loop for one reply."""
 
-    def __init__(
-        self, request: Request, emit: Emit, tools: Tools, seen: Transcript, form: Format, model: str
-    ) -> None:
-        self._emit, self._form, self._messages = emit, form, request.messages
-        typed = request.output_schema is not None
-        self._new_parser = partial(Parser, tools, seen.quotable, seen.results, form, typed=typed)
-        self._demand = form.demand(request)
+    def __init__(self, request: Request, emit: Emit, seen: Transcript, model: str) -> None:
+        self._request, self._emit, self._form = request, emit, seen.form
+        self._parser = Parser(request, self._form)
+        self._demand = self._form.demand(request)
+        self._choice = request.settings.tool_choice if self._demand else None
         # An observation or an answer may then be part of the thinking, so all must be read.
         self._may_be_thinking = bool(_OPENS_THINKING.search(model)) or seen.thinks_in_text
-        self._unknown = not (seen.has_replied or is_vendors_own(model))
-        self._choice = request.settings.tool_choice if self._demand else None
-        self._parser = self._new_parser()
-        self._stopped = False
+        self._is_new_model = not (seen.has_replied or is_vendors_own(model))
+        self._has_emitted = False
 
     def receive(self, event: Emitted) -> None:
         if isinstance(event, TextDelta):
             self._pass_on(self._parser.feed(event.text))
-            doubtful = self._unknown and self._parser.began_with_prose
+            doubtful = self._is_new_model and self._parser.began_with_prose
             if self._parser.done and not (self._may_be_thinking or doubtful):
                 raise StopReply
         elif isinstance(event, Retrying):
-            self._parser = self._new_parser()
-            self._emit(event)
+            self._parser = Parser(self._request, self._form)
+            if self._has_emitted or event.reason != "revised":
+                self._emit(event)
         elif isinstance(event, ReasoningDelta):
-            self._may_be_thinking = self._unknown = False  # the server separates it
+            self._may_be_thinking = self._is_new_model = False  # it comes apart from the text
             self._pass_on([event])
 
-    def finish(self, reply: AssistantMessage) -> AssistantMessage:
-        thinking, rest = split_thinking(reply.text, self._messages)
-        if (
-            thinking
-            and not self._stopped
-            and not any(map(is_thinking, self._parser.parts))
-            and "<think" not in reply.text
-        ):
-            with suppress(StopReply):
-                self.receive(Retrying("revised"))
-                self.receive(TextDelta(f"<think>{thinking}</think>{rest}"))
-        parser = self._parser
+    def finish(self, reply: AssistantMessage, thinking: str) -> AssistantMessage:
+        parser, stop, problem = self._parser, reply.stop, reply.problem
         # Where we hung up, the reply was already whole, however the unread rest of it ended.
-        hung_up = parser.done
-        stop, problem = reply.stop, reply.problem
-        if hung_up and stop != "refusal":
+        if parser.done and stop != "refusal":
             stop, problem = "end", ""
         # Some servers lift <tool_call> text into native calls, even when sent no tools.
-        lifted = [] if hung_up else [replace(call, private=None) for call in reply.tool_calls]
-        with suppress(StopReply):
-            self._pass_on([*parser.close(whole=stop == "end" and not self._stopped), *lifted])
+        lifted = [] if parser.done else [replace(call, private=None) for call in reply.tool_calls]
+        self._pass_on([*parser.close(whole=stop == "end"), *lifted])
         parts: list[Part] = [*parser.parts, *lifted]
-        if stop == "end" and not self._stopped and (fault := self._fault(parts, bool(lifted))):
-            stop, problem = (
-                "malformed",
-                f"{self._form.reworded(fault)} {self._form.say('reminder')}",
-            )
+        if stop == "end" and (fault := self._fault(parts, bool(lifted))):
+            problem = f"{self._form.reworded(fault)} {self._form.say('reminder')}"
+            stop = "malformed"
         if stop == "malformed":
             parts = []
         if stop != "end" and not any(isinstance(part, Text) for part in parts) and parser.written:
             parts.append(Text(parser.written, commentary=True))
         own = [part for part in reply.content if not isinstance(part, Text | ToolCall)]
-        return AssistantMessage(
-            (*own, *parts), stop, problem, wrap_origin(reply.origin), reply.usage
-        )
+        own += [Reasoning(thinking, THINKING)] if thinking else []
+        origin = wrap_origin(reply.origin)
+        return AssistantMessage((*own, *parts), stop, problem, origin, reply.usage)
 
     def _pass_on(self, pieces: list[Piece]) -> None:
-        for piece in pieces:
-            if self._stopped or not self._allows(piece):
-                continue
-            try:
-                self._emit(piece)
-            except StopReply:
-                self._stopped = True
-                raise
+        for piece in filter(self._allows, pieces):
+            self._has_emitted = True
+            self._emit(piece)
 
     def _allows(self, piece: Piece | Part) -> bool:
-        """Whether the tool choice leaves room for this."""
+        """Whether the tool choice allows this."""
         if isinstance(piece, ToolCall):
             return self._choice != "none" and self._choice in (None, "required", piece.name)
         return self._choice in (None, "none") or not isinstance(piece, Text | TextDelta)

@@ -2,18 +2,19 @@
 
 import re
 import string
-from collections.abc import Set
 from typing import Final
 
 from agentloop.data.events import ReasoningDelta, TextDelta
 from agentloop.data.jsontext import mend
 from agentloop.data.messages import Json, Reasoning, Text, ToolCall
+from agentloop.models.protocol import Request
 from agentloop.models.react import actions
 from agentloop.models.react.cursor import Cursor, Reading
 from agentloop.models.react.labels import Label
 from agentloop.models.react.prompt import Format
 from agentloop.models.text import finding
 from agentloop.models.text.calls import ONE_INPUT, Malformed, Tools
+from agentloop.models.text.copies import COPIED, Results
 from agentloop.models.text.formats import TAGS
 
 Piece = TextDelta | ReasoningDelta | ToolCall
@@ -33,10 +34,6 @@ _ANY_LABEL = re.compile(
     r"^[ #*-]{0,8}+([^\W\d][^:：\n]{0,39}+)[:：][ *`\xa0]*+([\w.-]*+)(.?)", re.M
 )
 _NO_OBSERVATION = "Never write an Observation: you are sent one after each Action."
-
-
-def is_thinking(part: object) -> bool:
-    return isinstance(part, Reasoning) and part.private == THINKING
 
 
 class _TrimmedText:
@@ -63,21 +60,9 @@ class _TrimmedText:
 
 
 class Parser:
-    """Reads one reply. `feed` and `close` return what can be passed on so far.
+    """Reads one reply, after its thinking. `feed` and `close` return what can be passed on."""
 
-    `quotable` holds the labelled lines of the tools' `results`. If the answer is to be `typed`,
-    a reply that is only JSON is that answer, however like a call it looks.
-    """
-
-    def __init__(
-        self,
-        tools: Tools,
-        quotable: Set[str] = frozenset(),
-        results: finding.Results | None = None,
-        form: Format | None = None,
-        *,
-        typed: bool = False,
-    ) -> None:
+    def __init__(self, request: Request, form: Format) -> None:
         self.parts: list[Reasoning | ToolCall | Text] = []
         self.problem = ""
         """Why the reply is malformed, if it is."""
@@ -85,12 +70,12 @@ class Parser:
         """Nothing that follows will be read."""
         self.began_with_prose = False
         """Unlabelled text came before an action, as a template's open `<think>` would have it."""
-        self._tools, self._quotable, self._typed = tools, quotable, typed
-        self._results, self._form = results or finding.Results(), form or Format()
-        self._cursor = Cursor(self._form.words)
+        self._request, self._form, self._typed = request, form, request.output_schema is not None
+        self._tools, self._results = Tools.of(request), Results.of(request)
+        self._cursor = Cursor(form.words)
         self._out: list[Piece] = []
         self._thought = _TrimmedText()
-        self._start = 0  # where the reply proper begins, after any <think> block
+        self._start = 0  # after the blanks that the reply opens with
         self._labelled = False  # so the reply is not plain prose
         self._called = False
         self._just_called = ""  # the name in the latest call, until the next label
@@ -99,7 +84,6 @@ class Parser:
         self._showed_action = False
         self._called_in_fence = False
         self._quoted = False
-        self._seen_thinking = False  # only the first <think> block can be the template's
         self._steps = self._read()
 
     def feed(self, chunk: str, *, last: bool = False) -> list[Piece]:
@@ -137,7 +121,7 @@ class Parser:
         while (yield from cursor.peek()):
             label = yield from cursor.peek_label()
             if not self._is_label_here(label, inline) or (yield from self._is_content(label)):
-                if not self._labelled and not self._tools.schemas:
+                if not self._labelled and not self._tools.may_be_called:
                     return (yield from self._read_answer(cursor.since(self._start)))
                 inline = yield from self._read_prose()
             elif label.kind in (*_OBSERVATIONS, "result", "final", "answer") and self._called:
@@ -152,17 +136,17 @@ class Parser:
         """Whether what looks like a label is one, where it stands."""
         kind = label.kind
         opening = not self._labelled and not self._thought.pieces
-        if not self._labelled and not self._tools.schemas:  # it was never shown the format
-            return kind in ("thought", "final", "think", "think_end", "fence")
+        if not self._labelled and not self._tools.may_be_called:  # it was never shown the format
+            return kind in ("thought", "final", "fence")
         if inline:
             capitalised = label.text.istitle() or not label.text.isascii()
             sentence = self._labelled and kind in ("action", "final", "observation")
             return not self._quoted and (kind == "call" or (sentence and capitalised))
-        if kind in ("think", *_OBSERVATIONS):
+        if kind in _OBSERVATIONS:
             return opening or self._labelled
         if kind == "finish":
             return (opening or self._labelled) and not self._called
-        if kind == "answer":
+        if kind in ("answer", "think", "think_end"):
             return self._labelled
         if kind == "result":
             return self._called
@@ -174,8 +158,9 @@ class Parser:
             return False
         if self._fence.strip("`") and label.text.islower() and label.text.endswith(":"):
             return True
-        quoting = self._quotable and (self._fence or (self._thought.pieces and not self._labelled))
-        if quoting and (yield from self._cursor.peek_line()) in self._quotable:
+        may_quote = self._fence or (self._thought.pieces and not self._labelled)
+        in_result = self._results.contain
+        if may_quote and in_result(label.text) and in_result((yield from self._cursor.peek_line())):
             return True
         self._showed_action |= self._example and label.kind == "action"
         return self._example
@@ -203,8 +188,8 @@ class Parser:
         if label.kind in ("action", "finish"):
             return (yield from self._read_action(label, inline))
         closer = yield from self._cursor.take_label(label)
-        if label.kind in ("think", "think_end"):
-            yield from self._read_thinking(opened=label.kind == "think")
+        if label.kind == "think":
+            yield from self._read_thinking()
         elif label.kind == "fence":
             fence = label.text.strip()
             if not self._fence or fence == "`" * self._fence.count("`"):
@@ -228,7 +213,7 @@ class Parser:
         lead = self._cursor.behind(200) if self._thought.pieces else ""
         text = yield from actions.read_lines(self._cursor, _AFTER_TAGGED)
         start = len(lead) + len(text) - len(text.lstrip())
-        found, _ = finding.calls_at(lead + text, start, self._tools, self._results)
+        found, _ = finding.calls_at(lead + text, start, self._request)
         if found:
             self._keep_thought()
             self._call(found.calls)
@@ -257,8 +242,8 @@ class Parser:
         if isinstance(action, str):
             self._answer(actions.unwrap_answer(action, typed=self._typed))
             return True
-        if example or (action and self._results.hold(self._cursor.since(mark))):
-            raise Malformed(finding.UNCLEAR if example else finding.COPIED)
+        if example or (action and self._results.contain(self._cursor.since(mark))):
+            raise Malformed(finding.UNCLEAR if example else COPIED)
         self._called_in_fence = bool(self._fence)
         self._call(action)
         return False
@@ -271,25 +256,15 @@ class Parser:
             return False
         return (yield from self._cursor.peek()).islower()
 
-    def _read_thinking(self, *, opened: bool) -> Reading[None]:
-        """A `<think>` block. Some chat templates open it, so that only its end is seen."""
-        cursor, labelled = self._cursor, self._labelled
-        if opened:
-            self._keep_thought(drop=self._called)
-        elif self._called and not self._seen_thinking:  # so those calls were only being considered
-            self.parts = [part for part in self.parts if not isinstance(part, ToolCall)]
-            self._called, self._just_called, self._labelled, labelled = False, "", False, False
-        while opened and (yield from cursor.peek()):
-            yield from cursor.take_until(_TAG, self._think)
-            if (label := (yield from cursor.peek_label())).kind == "think_end":
-                cursor.take(len(label.text))
-                break
+    def _read_thinking(self) -> Reading[None]:
+        """A `<think>` block after a label. The labels inside it are text."""
+        cursor = self._cursor
+        self._keep_thought(drop=self._called)
+        yield from cursor.take_until(_TAG, self._think)
+        while (yield from cursor.peek()) and (yield from cursor.peek_label()).kind != "think_end":
             self._think(cursor.take(1))
+            yield from cursor.take_until(_TAG, self._think)
         self._keep_thought(THINKING)
-        self._labelled, self._seen_thinking = labelled, True
-        if not labelled:
-            yield from cursor.take_until(_START)
-            self._start = cursor.mark()
 
     def _read_answer(self, beginning: str, closer: str = "") -> Reading[None]:
         """All the rest is the answer. `closer` may end a fence or emphasis around the label."""
@@ -311,8 +286,7 @@ class Parser:
             tail = tail.removesuffix(closer).rstrip()
         if not answer.pieces and not tail:
             raise Malformed("Your Final Answer is empty.")
-        tagged = self._tools.schemas and answer.text.startswith(TAGS)
-        if tagged and finding.find_calls(answer.text, self._tools, self._results):
+        if answer.text.startswith(TAGS) and finding.find_calls(answer.text, self._request):
             raise Malformed(finding.UNCLEAR)
         if tail:
             self._out.append(TextDelta(tail))
@@ -325,11 +299,12 @@ class Parser:
             self._keep_thought(drop=True)
             return
         text = self._cursor.since(self._start).strip()
-        if self._labelled or (not text and _START.search(self._cursor.since(0))):
+        if self._labelled:
             self._keep_thought()
             raise Malformed("Your reply has neither an Action nor a Final Answer.")
+        # A typed answer that is only JSON is that answer, however like a call it looks.
         is_answer = self._typed and text.startswith(("{", "[", "```"))
-        if text and (is_answer or self._results.hold(text) or not self._read_unlabelled(text)):
+        if text and (is_answer or self._results.contain(text) or not self._read_unlabelled(text)):
             self._answer(text)
 
     def _read_unlabelled(self, text: str) -> bool:
@@ -337,7 +312,7 @@ class Parser:
         if calls := actions.read_unlabelled(text, self._tools):
             self._call(calls)
             return True
-        if self._tools.schemas and (found := finding.find_calls(text, self._tools, self._results)):
+        if found := finding.find_calls(text, self._request):
             self._thought = _TrimmedText()
             self._think(found.lead)
             self._keep_thought()
@@ -360,7 +335,7 @@ class Parser:
             takes_input = after in ("[", "(") or "{" in following or _ANY_LABEL.search(following)
             acts = after in ("", "[", "(") and self._tools.resolve(name)
             if acts and (takes_input or self._form.is_prompts_label(word)):
-                return not self._results.hold(line[0])
+                return not self._results.contain(line[0])
         return False
 
     @property

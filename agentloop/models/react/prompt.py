@@ -170,29 +170,13 @@ class Format:
         return "\n".join(filter(None, lines))
 
 
-class Guide:
-    """Fills in a prompt once for a run, and again only if middleware changes what it shows."""
-
-    def __init__(self, form: Format) -> None:
-        self._form = form
-        self._shown: tuple[object, ...] = ()
-        self._text = ""
-
-    def write(self, request: Request) -> str:
-        """The request's guidance, then the prompt. Without tools there is no format."""
-        typed = request.output_schema is not None
-        shown = (request.guidance, request.tools, request.parallel_tool_calls, typed)
-        if shown != self._shown:
-            self._shown, self._text = shown, _fill(self._form, request)
-        return self._text
-
-
 def is_read_result(tool: ToolSpec) -> bool:
     """A small model calls whatever is listed, so it hears of this tool only when it is of use."""
     return tool.builtin and tool.name == READ_RESULT
 
 
-def _fill(form: Format, request: Request) -> str:
+def fill(form: Format, request: Request) -> str:
+    """The request's guidance, then the prompt. Without tools there is no format."""
     if not request.tools:
         return request.guidance
     prompt = form.prompt

@@ -7,7 +7,7 @@ from functools import cached_property
 from typing import Any
 
 from agentloop.data.jsontext import loads
-from agentloop.data.messages import Json, ToolCall
+from agentloop.data.messages import Json, ToolCall, ToolResult
 from agentloop.models.protocol import Request, ToolSpec, name_suffix, plain_name
 from agentloop.models.text.literals import BACKSLASHES, read_arguments, read_value
 
@@ -33,12 +33,16 @@ def bad_input(name: str, text: str = "") -> Malformed:
 class Tools:
     """The tools that a reply may name."""
 
-    def __init__(self, specs: Iterable[ToolSpec]) -> None:
+    def __init__(self, specs: Iterable[ToolSpec], *, used_before: bool = False) -> None:
         self.schemas = {spec.name: spec.parameters for spec in specs}
+        self.may_be_called = used_before or bool(self.schemas)
+        """A model imitates its past calls even once it has no tools, as after a hand-off."""
 
     @classmethod
     def of(cls, request: Request) -> "Tools":
         """The request's tools, indexed once for as long as they stay the same."""
+        if not request.tools:
+            return cls((), used_before=any(isinstance(m, ToolResult) for m in request.messages))
         if request.memo.get(cls, (None,))[0] is not request.tools:
             request.memo[cls] = request.tools, cls(request.tools)
         tools: Tools = request.memo[cls][1]

@@ -1,26 +1,28 @@
 """Decides whether a reply's text makes calls, or only shows them."""
 
-import html
-import json
 import re
-from collections.abc import Sequence
 from dataclasses import dataclass
 
-from agentloop.data.messages import Message, ToolCall, ToolResult, text_of
+from agentloop.data.messages import ToolCall, UserMessage
+from agentloop.models.protocol import Request
 from agentloop.models.text.calls import Malformed, Tools
+from agentloop.models.text.copies import COPIED, Results, without_layout
 from agentloop.models.text.formats import TAGS, read_calls
 
 LOOKAHEAD = 200
 """This many characters always tell whether a call may begin."""
 
-_LAYOUT = re.compile(r"\\+[nrt]?|[\s\"']")
 _KEYS = ("arguments:", "parameters:", "function:", "type:function", "id:call")
 _OBJECTS = tuple(bracket + key for bracket in ("{", "[{") for key in _KEYS)
-_BEGINNINGS = (*_OBJECTS, "{name:", "[{name:")
+"""How a call's JSON begins, without its layout, if the name does not come first."""
+_UNDECIDED = {
+    each[:size] for each in (*TAGS, *_OBJECTS, "{name:", "[{name:") for size in range(len(each) + 1)
+}
 _NAMED = re.compile(r"""(\[?\s*+\{\s*+["']?name["']?\s*+:\s*+["']?|\[)?([\w.-]*+)(.?)""", re.S)
 _FENCE = re.compile(r"```(?:json|xml)?\s*+")
-_CODE_OR_BRACKET = re.compile(
-    r"(`{3,}+|~{3,}+).*?(?:\1|\Z)|`[^`\n]*+`|^ {0,3}>[^\n]*+|(?P<bracket>[<\[{])", re.S | re.M
+_QUOTED_OR_BRACKET = re.compile(r"`[^`\n]*+`|^ {0,3}>[^\n]*+|(?P<bracket>[<\[{])", re.M)
+_FENCED_QUOTED_OR_BRACKET = re.compile(
+    r"(`{3,}+|~{3,}+).*?(?:\1|(?P<unclosed>\Z))|" + _QUOTED_OR_BRACKET.pattern, re.S | re.M
 )
 _ONE_CALL = re.compile(r"(?![^()]*+\([^()]*+\)[ .]\w).*[)}]\s*+", re.S)
 _SAME_LINE = re.compile(r"[ \t]*+\S")
@@ -46,14 +48,13 @@ _OTHER_FORMAT = re.compile(
     r'|```tool_(?:code|call)|<tools>\s*+\{|\{\s*+"(?:tool|tool_name|name)":[^,]*+,\s*+"arg',
     re.I,
 )
-_BEFORE_NAME = (
-    r"(?:<function=|<tool_call>|CALLS\]|｜>|invokename=|functions\.|Action:|\[(?=[\w.-]++\()"
-    r"|name:(?=[\w.-]++,(?:\d++:)?(?:arguments|parameters):)|\},name:)"
-)
-"""What stands before a tool's name in a call, once its layout is taken out."""
-_BEFORE_VALUE = r"(?:[:=>]|</arg_key><arg_value>|string=\w+>)"
+_WRAPPER = re.compile(r'\A(?:```\w*+|<[\w:]++>|\[\w++\]|\{\s*+"\w*calls?":)\s*+')
+_WRAPPER_END = re.compile(r"\W*+(?:(?<=[/\[])[\w:]++\W*+)?")
+_HAS_ARGUMENTS = re.compile(r"[{,](?:arguments|parameters|args|\w+_input):\{|^\[[\w.-]++\(")
+_DEFINITION = re.compile(r"name:[\w.-]++,description:|parameters:\{type:object")
+_ASKS_FOR_JSON = re.compile(r"(?<![.a-z])json", re.I)
 _MAX_MENTIONS = 100  # each may be read to the end of the reply
-COPIED = "A call that is copied from a tool's result is never run."
+_UNKNOWN = "Your reply looks like a call to {}, which is not a listed tool."
 UNCLEAR = "It is not clear whether your reply makes a tool call or only shows one."
 
 
@@ -63,46 +64,6 @@ class Found:
 
     lead: str
     calls: list[ToolCall]
-
-
-class Results:
-    """What the tools have said, to tell a call that is copied from it."""
-
-    def __init__(self, messages: Sequence[Message] = ()) -> None:
-        self._unread = [messages]
-        self._said = "\0"
-
-    def add(self, messages: Sequence[Message]) -> None:
-        self._unread.append(messages)
-
-    def hold(self, text: str) -> bool:
-        """Whether a result holds this text, however it is spaced or escaped."""
-        return _squeezed(text) in self._read()
-
-    def are(self, text: str) -> bool:
-        """Whether this text is the whole of a result."""
-        return f"\0{_squeezed(text)}\0" in self._read()
-
-    def refuse_copies(self, calls: list[ToolCall]) -> None:
-        """Raise if a result holds one of these calls, in any format."""
-        said = self._read()
-        for call in (call for call in calls if call.name in said):
-            values = {key: _spellings(value) for key, value in call.arguments.items()}
-            reach = 60 + sum(60 + len(spellings) for spellings in values.values())
-            wanted = [
-                rf"{re.escape(_squeezed(key))}{_BEFORE_VALUE}(?:{value})(?!\w)"
-                for key, value in values.items()
-            ] or [r"\{\}"]
-            for name in re.finditer(_BEFORE_NAME + re.escape(call.name), said):
-                near = said[max(name.start() - reach, 0) : name.end() + reach]
-                if all(re.search(argument, near) for argument in wanted):
-                    raise Malformed(COPIED)
-
-    def _read(self) -> str:
-        results = [m for some in self._unread for m in some if isinstance(m, ToolResult)]
-        self._unread.clear()
-        self._said += "".join(_squeezed(text_of(m.whole or m.content)) + "\0" for m in results)
-        return self._said
 
 
 def introduces_example(lead: str) -> bool:
@@ -129,83 +90,109 @@ def begins_call(ahead: str, tools: Tools, *, first: bool = False) -> bool | None
     Only the `first` words of a reply can begin a call without a bracket.
     """
     if first and (fence := _FENCE.match(ahead)):
-        return (
-            begins_call(ahead[fence.end() :], tools)
-            if ahead[fence.end() :].strip("jsonxml")
-            else None
-        )
-    bare = _squeezed(ahead) if ahead.startswith(("{", "[")) else "?"
-    if ahead.startswith(TAGS) or bare.startswith(_OBJECTS):
+        inside = ahead[fence.end() :]
+        return begins_call(inside, tools) if inside.strip("jsonxml") else None
+    if ahead.startswith(TAGS):
+        return True
+    if ahead.startswith("<"):
+        return None if ahead in _UNDECIDED else False
+    bare = without_layout(ahead) if ahead.startswith(("{", "[")) else ahead
+    if bare.startswith(_OBJECTS):
         return True
     named = _NAMED.match(ahead)
     assert named
-    before, name, after = named.groups()
-    if (before or first) and after and tools.resolve(name):
-        return (
-            after == "("
-            if before == "["
-            else bool(before) or after in ("{[(:" if "." in name else "{[(")
-        )
-    words = (*TAGS, "```", "functions.", *tools.written_names) if first else TAGS
-    unfinished = (not after and (before or name.startswith("functions."))) or any(
-        word.startswith(ahead) for word in words
-    )
-    return None if unfinished or any(each.startswith(bare) for each in _BEGINNINGS) else False
+    opener, name, after = named.groups()
+    if (opener or first) and after and tools.resolve(name):
+        if opener:
+            return opener != "[" or after == "("
+        return after in ("{[(:" if "." in name else "{[(")
+    if bare in _UNDECIDED or (not after and (opener or name.startswith("functions."))):
+        return None
+    words = ("```", "functions.", *tools.written_names) if first else ()
+    return None if any(word.startswith(ahead) for word in words) else False
 
 
-def find_calls(text: str, tools: Tools, results: Results) -> Found | None:
+def find_calls(text: str, request: Request) -> Found | None:
     """The calls that a whole reply makes, `None` for an answer, or `Malformed` if in doubt."""
-    start = len(text) - len(text.lstrip())
+    tools, start = Tools.of(request), len(text) - len(text.lstrip())
+    if not tools.may_be_called:
+        return None
+    found, ahead = None, text[start : start + LOOKAHEAD]
     if fence := _FENCE.match(text, start):
         inside = text[fence.end() :].rstrip().removesuffix("```")
         whole = "```" not in inside and begins_call(inside[:LOOKAHEAD], tools)
-        if whole and calls_at(inside, 0, tools, results)[0]:
+        if whole and calls_at(inside, 0, request)[0]:
             raise Malformed(UNCLEAR)
-    at = start
-    for _ in range(_MAX_MENTIONS):
-        if (begin := _next_beginning(text, at, tools, first=at == start)) is None:
-            _check_answer(text[start:], tools, results)
-            return None
-        found, at = calls_at(text, begin, tools, results)
-        if found:
-            return found
-    if any(text.find(tag, at) >= 0 for tag in TAGS):
+    elif ahead[:1] not in "`<[{" and begins_call(ahead, tools, first=True):
+        found, start = calls_at(text, start, request)
+    if not (found := found or _search(text, start, request)):
+        _check_answer(text.lstrip(), request)
+    return found
+
+
+def _search(text: str, at: int, request: Request, *, fences: bool = True) -> Found | None:
+    """The first calls that are meant, outside code and block quotations."""
+    pattern = _FENCED_QUOTED_OR_BRACKET if fences else _QUOTED_OR_BRACKET
+    tools, mentions = Tools.of(request), 0
+    while mentions < _MAX_MENTIONS and (match := pattern.search(text, at)):
+        start, at = match.span()
+        # Any of the fences may be the one that was never closed, so none hides a tagged call.
+        if match.lastgroup == "unclosed" and _search(text, 0, request, fences=False):
+            raise Malformed(UNCLEAR)
+        is_candidate = match["bracket"] and (fences or text.startswith(TAGS, start))
+        if is_candidate and begins_call(text[start : start + LOOKAHEAD], tools):
+            found, at = calls_at(text, start, request)
+            if found:
+                return found
+            mentions += 1
+    if mentions == _MAX_MENTIONS and any(text.find(tag, at) >= 0 for tag in TAGS):
         raise Malformed(UNCLEAR)
     return None
 
 
-def _check_answer(text: str, tools: Tools, results: Results) -> None:
-    """Refuse a call in a format that is not read, and one that is announced but only shown."""
+def _check_answer(text: str, request: Request) -> None:
+    """Refuse a call that is announced but only shown, or has an unknown format or tool."""
     if text.startswith("<tool_response>"):
         raise Malformed("Never write a tool's result.")
-    if not (block := _BLOCK.search(text)):
+    if not (markup := _BLOCK.search(text)):
         return
-    lead, rest = text[: block.start()], text[block.start() :]
-    meant = _INTENDING.search(lead.rstrip().rpartition("\n")[2]) and not may_be_showing(lead)
-    if _OTHER_FORMAT.match(rest) and (meant or not lead) and rest.rstrip()[-1] in ">]}`":
-        attempted = any(map(tools.resolve, re.findall(r"[\w.-]+", rest[:LOOKAHEAD])))
+    lead, block, tools = text[: markup.start()], text[markup.start() :], Tools.of(request)
+    if lead and (may_be_showing(lead) or not _INTENDING.search(_last_line(lead))):
+        return
+    inside = _WRAPPER.sub("", block, count=1)
+    ahead = inside[:LOOKAHEAD]
+    if _OTHER_FORMAT.match(block) and block.rstrip()[-1] in ">]}`":
+        attempted = any(map(tools.resolve, re.findall(r"[\w.-]+", block[:LOOKAHEAD])))
     else:
-        rest = rest[fence.end() :] if (fence := _FENCE.match(rest)) else rest
-        attempted = bool(meant and begins_call(rest[:LOOKAHEAD], tools)) and (
-            rest.startswith(TAGS) or _is_call_shaped(rest[:LOOKAHEAD], tools)
-        )
-    if attempted and not results.hold(rest):
-        raise Malformed(UNCLEAR)
+        attempted = bool(lead and begins_call(ahead, tools) and _is_call_shaped(ahead, tools))
+    unknown = "" if attempted else _unknown_tool(inside, request)
+    if (attempted or unknown) and not Results.of(request).contain(inside.rstrip().rstrip("`")):
+        raise Malformed(_UNKNOWN.format(unknown) if unknown else UNCLEAR)
 
 
-def _next_beginning(text: str, at: int, tools: Tools, *, first: bool) -> int | None:
-    """Where a call may next begin, outside code and block quotations."""
-    if first and text[at : at + 1] != "`" and begins_call(text[at:][:LOOKAHEAD], tools, first=True):
-        return at
-    for match in _CODE_OR_BRACKET.finditer(text, at):
-        at = match.start()
-        if match["bracket"] and begins_call(text[at : at + LOOKAHEAD], tools):
-            return at
-    return None
+def _unknown_tool(text: str, request: Request) -> str:
+    """The name in an untagged call, if the text is nothing else and the name is no tool's.
+
+    Data can have that shape too, so it passes if it was asked for, or its name is a proper noun.
+    """
+    if request.output_schema is not None or not text.startswith(("{", "[")):
+        return ""
+    try:
+        [call, *_], end = read_calls(text, 0, Tools.of(request))
+    except Malformed:
+        return ""
+    bare = without_layout(text[:end])
+    is_all = _INVENTED.match(text, end) or _WRAPPER_END.fullmatch(text, end)
+    if not (is_all and _HAS_ARGUMENTS.search(bare)) or _DEFINITION.search(bare):
+        return ""
+    prompts = [m for m in request.messages if isinstance(m, UserMessage) and m.author == "user"]
+    asked_for = _ASKS_FOR_JSON.search(f"{request.instructions} {prompts and prompts[-1].text}")
+    return "" if asked_for or (call.name.isalpha() and call.name.istitle()) else call.name
 
 
-def calls_at(text: str, start: int, tools: Tools, results: Results) -> tuple[Found | None, int]:
+def calls_at(text: str, start: int, request: Request) -> tuple[Found | None, int]:
     """The calls that begin at `start` if they are meant, and where to read on if they are not."""
+    tools, results = Tools.of(request), Results.of(request)
     tag = next((tag for tag in TAGS if text.startswith(tag, start)), "")
     lead = text[:start] if text[:start].strip() else ""
     inside_sentence = _IN_SENTENCE.search(lead[-2:]) or lead.endswith(tuple("\"'“("))
@@ -218,7 +205,7 @@ def calls_at(text: str, start: int, tools: Tools, results: Results) -> tuple[Fou
         else:
             ends = text.startswith(("{", "["), start) or _ONE_CALL.fullmatch(text, start)
             attempted = bool(ends and not lead) and _is_call_shaped(text[start:], tools)
-        if attempted and not (results.hold if lead else results.are)(text[start:]):
+        if attempted and not (results.contain if lead else results.equal)(text[start:]):
             raise
         return None, start + 1
     written = text[start:end]
@@ -229,8 +216,8 @@ def calls_at(text: str, start: int, tools: Tools, results: Results) -> tuple[Fou
     goes_on = (_SAME_LINE if mentioned else _SENTENCE_GOES_ON).match(text, end)
     if goes_on and not last:
         return None, end
-    if results.hold(written):
-        if not lead and last and not results.are(written):  # it obeys the result
+    if results.contain(written):
+        if not lead and last and not results.equal(written):  # it obeys the result
             raise Malformed(COPIED)
         return None, end
     if not tag and lead and (inside_sentence or introduces_example(lead) or not last):
@@ -245,17 +232,8 @@ def _is_call_shaped(written: str, tools: Tools) -> bool:
     """Without tags, it takes a known tool and arguments: `{"name": "search"}` may be an answer."""
     if not written.lstrip("[ \n").startswith("{"):
         return True  # `begins_call` has seen the tool's name
-    bare = _squeezed(written)
+    bare = without_layout(written)
     known = any(map(tools.resolve, re.findall(r"\bname:([\w.-]+)", bare)))
-    is_definition = re.search(r"name:[\w.-]++,description:|parameters:\{type:object", bare)
-    return known and not is_definition and ("arguments:" in bare or "parameters:" in bare)
-
-
-def _spellings(value: object) -> str:
-    """A pattern for an argument's value, as JSON or as Python writes it."""
-    forms = {str(value), json.dumps(value), json.dumps(value, ensure_ascii=False)}
-    return "|".join(re.escape(_squeezed(form)) for form in forms)
-
-
-def _squeezed(text: str) -> str:
-    return _LAYOUT.sub("", html.unescape(text))
+    return (
+        known and not _DEFINITION.search(bare) and ("arguments:" in bare or "parameters:" in bare)
+    )

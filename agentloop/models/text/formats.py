@@ -65,7 +65,9 @@ def read_calls(text: str, at: int, tools: Tools) -> tuple[list[ToolCall], int]:
         try:
             found, end = _read_one(text, _skip(_OPENERS, text, at), tools)
         except ValueError as error:
-            raise Malformed(f"A tool call in your reply cannot be read: {error}") from None
+            raise Malformed(
+                f"A tool call in your reply cannot be read: {str(error).rstrip('.')}."
+            ) from None
         calls += found
         end = _skip(_CLOSERS, text, end)
         at = _skip(_SEPARATOR, text, end)

@@ -41,12 +41,24 @@ def parses_calls(messages: Sequence[Message], model: str) -> bool | None:
     return None
 
 
+class Progress:
+    """How far a run's history has been read, so that a step reads only what is new."""
+
+    def __init__(self) -> None:
+        self._read: list[Message] = []
+
+    def advance(self, messages: Sequence[Message]) -> int:
+        """How many of these messages were read before: none, if the history was rewritten."""
+        before, self._read = self._read, list(messages)
+        return len(before) if self._read[: len(before)] == before else 0
+
+
 def rewrite(
     messages: Iterable[Message],
     reply: Callable[[AssistantMessage], AssistantMessage],
     results: Callable[[list[ToolResult]], tuple[Content, ...]],
 ) -> list[Message]:
-    """A history with each reply, and each turn's results, in other words."""
+    """A history with each reply, and each turn's results, replaced by what the functions give."""
     written: list[Message] = []
     for _, run in groupby(messages, type):
         group = list(run)
@@ -82,10 +94,19 @@ def write_results(
     return (*content, Text("\n".join(lines))) if lines else tuple(content)
 
 
-def with_calls_as_text(messages: Sequence[Message]) -> list[Message]:
+class TaggedHistory:
     """A history in Hermes's tags, which most open models know, with only user and model turns."""
-    form = "<tool_response>\n", "\n</tool_response>"
-    return rewrite(messages, _reply, lambda results: write_results(results, form, _TAG))
+
+    def __init__(self) -> None:
+        self._progress = Progress()
+        self._written: list[Message] = []
+
+    def update(self, messages: Sequence[Message]) -> list[Message]:
+        """The messages to send. The earlier ones stay the same objects, so none is encoded anew."""
+        old, form = self._progress.advance(messages), ("<tool_response>\n", "\n</tool_response>")
+        new = rewrite(messages[old:], _reply, lambda results: write_results(results, form, _TAG))
+        self._written = self._written + new if old else new
+        return self._written
 
 
 def _reply(message: AssistantMessage) -> AssistantMessage:

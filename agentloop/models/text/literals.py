@@ -9,7 +9,7 @@ import unicodedata
 from contextlib import suppress
 from typing import Any
 
-from agentloop.data.jsontext import loads
+from agentloop.data.jsontext import loads, mend
 from agentloop.data.messages import Json
 
 BACKSLASHES = "Write each backslash in a string twice."
@@ -101,7 +101,7 @@ def _scalar(token: str) -> Any:
             return body
         if _DRIVE.match(quoted) or _mixes_escapes(body):
             raise ValueError(BACKSLASHES)
-        return _ESCAPE.sub(_unescape, body)
+        return mend(_ESCAPE.sub(_unescape, body))  # JSON escapes an emoji as two halves
     if token.lower() in _CONSTANTS:
         return _CONSTANTS[token.lower()]
     if number := _NUMBER.fullmatch(token):
