@@ -1,6 +1,7 @@
 """Shows the calls that wait for a decision, and asks for one."""
 
 import json
+import re
 from typing import TYPE_CHECKING
 
 from rich.console import Console
@@ -16,6 +17,7 @@ if TYPE_CHECKING:
 REPEAT = "An identical call may already have taken effect."
 _QUESTION = "Run it? [y/N, e to edit, a for always, or say why not] "
 _ANSWERS = {"y": True, "yes": True, "n": False, "no": False, "": False}
+_ESCAPE = re.compile(r'\\n"|\\.')
 
 
 def print_pending(console: Console, call: PendingCall) -> None:
@@ -26,7 +28,7 @@ def print_pending(console: Console, call: PendingCall) -> None:
         case [str(question)] if call.kind == "external":
             shown = safe(question)
         case _:
-            shown = safe_json(call.arguments, indent=2)
+            shown = _ESCAPE.sub(_break_line, safe_json(call.arguments, indent=2))
     console.print(Text(shown, "cyan"), soft_wrap=True)
     if asked := call.question:
         fields = (asked.schema or {}).get("properties", {})
@@ -35,6 +37,11 @@ def print_pending(console: Console, call: PendingCall) -> None:
         console.print(Text("\n".join(filter(None, lines))), soft_wrap=True)
     if call.repeat:
         console.print(REPEAT, style="yellow")
+
+
+def _break_line(escape: re.Match[str]) -> str:
+    """Text of many lines, such as a file, is shown as lines. None can pass for an argument."""
+    return "\\n\n    | " if escape[0] == "\\n" else escape[0]
 
 
 def is_approved(call: PendingCall, always: set[str]) -> bool:

@@ -3,7 +3,6 @@
 import asyncio
 from collections.abc import AsyncIterator, Callable
 from contextlib import aclosing
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -46,7 +45,7 @@ def command(
     store = given_store(options["store"], load_agent(options["target"]))
     if store is None or isinstance(store, MemoryStore):
         options["store"] = str(folder / "sessions.db")
-    batch = Conversation.open(**options, session=None)
+    batch = Conversation(**options)
     bars = progress_bars(batch.console)
     opened = open_results(output, folder, options["target"], read_rows(file, prompt, key))
     with opened as results, output_diverted(), bars:
@@ -82,7 +81,7 @@ async def _run(
             said = one_line(str(outcome) or repr(outcome), 500)
             batch.console.print(f"Line {row.line} failed: {said}", soft_wrap=True)
         elif session and outcome.pending:
-            fields["resume"] = resume = replace(batch, session=session).resume_command([])
+            fields["resume"] = resume = batch.resume_command(session=session)
             said = one_line(", ".join(call.name for call in outcome.pending))
             notice = f"Line {row.line} is paused on {said}. To see it and decide:\n  {resume}"
             batch.console.print(notice, soft_wrap=True)

@@ -2,14 +2,16 @@
 
 import io
 import sys
+from contextlib import ExitStack
 from typing import Any
 
 import click
 
 from agentloop.cli import approvals
-from agentloop.cli.conversation import Conversation, agent_options, session_option
+from agentloop.cli.conversation import Conversation, agent_options, outcome_json, session_option
 from agentloop.cli.exits import Exit, report
 from agentloop.cli.keyboard import Keyboard, Terminal
+from agentloop.cli.watching import Abandoned
 from agentloop.runtime.decisions import Decisions
 from agentloop.tools.threads import run_blocking
 
@@ -22,15 +24,20 @@ def command(**options: Any) -> None:
 
     What you type while it works steers it. Ctrl-C stops a reply, and Ctrl-D or /exit leaves.
     """
-    conversation = Conversation.open(**options)
+    conversation = Conversation(**options)
     console, spec = conversation.console, conversation.agent.spec
     model = spec.resolve_model(options["model"] or spec.model)
-    title = "An unsaved chat" if conversation.scratch else f"Session {conversation.session!r}"
+    title = "An unsaved chat" if conversation.is_unsaved else f"Session {conversation.session!r}"
     console.print(f"{title} on {model.name}. Ctrl-D leaves.", style="dim")
     keyboard = Keyboard.of(console)
     always: set[str] = set()
     if not sys.stdin.isatty() and isinstance(sys.stdin, io.TextIOWrapper):
         sys.stdin.reconfigure(encoding="utf-8-sig", errors="strict", newline=None)
+
+    if mcp := sys.modules.get("agentloop.mcp.servers"):  # it is slow to import in vain
+        stack = click.get_current_context().with_resource(ExitStack())
+        for servers in list(mcp.all_servers):
+            servers.keep_running(stack)  # an open page or a login must last to the next prompt
 
     failed = False
     while True:
@@ -42,8 +49,9 @@ def command(**options: Any) -> None:
                 failed = True
                 if conversation.pending():  # the same decisions would fail again, unasked
                     always.clear()
-        except KeyboardInterrupt:
-            if not sys.stdin.isatty():  # the rest of a file of prompts is not wanted either
+        except KeyboardInterrupt as stop:
+            # With piped input, the rest of the prompts are not wanted either.
+            if isinstance(stop, Abandoned) or not sys.stdin.isatty():
                 raise
             console.print("\nInterrupted. Ctrl-D leaves.", style="dim")
     if failed and not sys.stdin.isatty():
@@ -85,8 +93,11 @@ def _next_step(
 def _take(conversation: Conversation, step: str | Decisions, keyboard: Keyboard) -> bool:
     try:
         result = conversation.take(step, keyboard if isinstance(keyboard, Terminal) else None)
+    except Abandoned as error:
+        conversation.offer_resume(error)
+        raise
     except (Exception, KeyboardInterrupt) as error:
-        conversation.emit_stop(error)
+        conversation.emit(outcome_json(error))
         if isinstance(error, KeyboardInterrupt):
             raise
         report(error)

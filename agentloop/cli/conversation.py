@@ -1,20 +1,20 @@
 """What `run`, `chat` and `resume` share: their options, a session to drive, and its report."""
 
+import asyncio
 import os
 import sys
 import time
-from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager
-from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any, Literal, TypeVar
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any, Literal, NoReturn, TypeVar
 
 import click
 from rich.console import Console
 
-from agentloop.agent import Agent, ResumeOptions
+from agentloop.agent import ResumeOptions
 from agentloop.cli.approvals import print_pending
 from agentloop.cli.exits import Exit, report
-from agentloop.cli.limits import Limits, as_flags, raised, with_limits
+from agentloop.cli.limits import Limits, raised, with_limits
 from agentloop.cli.loading import (
     agent_argument,
     configure_tracing,
@@ -34,7 +34,6 @@ from agentloop.data.usage import Usage
 from agentloop.runtime.decisions import Decisions
 from agentloop.runtime.inputs import require_deps
 from agentloop.runtime.result import PendingCall, Result, pending_calls
-from agentloop.runtime.stream import Stream
 from agentloop.stores import MemoryStore
 from agentloop.stores.sessions import open_log
 from agentloop.timeline.words import spending
@@ -44,7 +43,7 @@ if TYPE_CHECKING:
     from agentloop.cli.keyboard import Terminal
 
 F = TypeVar("F", bound=Callable[..., Any])
-_EMPTY: Json = dict.fromkeys(["agent", "limit", "output", "usage", "error", "resume"])
+_EMPTY: Json = dict.fromkeys(["session", "agent", "limit", "output", "usage", "error", "resume"])
 _EMPTY["pending"] = ()
 
 
@@ -75,84 +74,56 @@ _SHARED = [
 
 
 def agent_options(command: F) -> F:
-    """The arguments of `Conversation.open`, but for the session and Temporal."""
+    """The arguments of `Conversation`, but for the session and Temporal."""
     for option in reversed(_SHARED):
         command = option(command)
     return command
 
 
-@dataclass(frozen=True, slots=True)
 class Conversation:
     """One agent and one session. Answers go to standard output, and all else to `console`."""
 
-    agent: Agent[Any]
-    target: str
-    session: str
-    options: ResumeOptions
-    flags: list[str]
-    """The options that another command needs to go on in the same way."""
-    console: Console
-    as_json: bool
-    temporal: str | None
-    named: bool
-    """The user chose the session's name."""
-    scratch: bool
-    """No session or store was asked for, so it reaches the disk only if it has to be resumed."""
-    limits: Limits
-
-    @classmethod
-    def open(
-        cls,
+    def __init__(
+        self,
         target: str,
-        session: str | None,
         model: str | None,
         mode: Literal["native", "react"] | None,
         deps: str | None,
         store: str | None,
         as_json: bool,
+        session: str | None = None,
         temporal: str | None = None,
         limits: Limits | None = None,
-    ) -> "Conversation":
+    ) -> None:
         if temporal and (mode or deps or store or limits):
             raise click.UsageError(
                 "With --temporal, the worker sets the mode, deps, store and limits."
             )
-        agent = with_limits(load_agent(target), limits := limits or {})
-        options = ResumeOptions(model=model)
+        self._target, self._temporal, self._limits = target, temporal, limits or {}
+        self.console, self.as_json = console_on(sys.stderr), as_json
+        self.agent = with_limits(load_agent(target), self._limits)
+        self.options = ResumeOptions(model=model)
         if deps:
-            options["deps"] = load_deps(deps)
+            self.options["deps"] = load_deps(deps)
         configure_tracing()  # after the import, which may install the application's own provider
-        given = {"--model": model, "--mode": mode, "--deps": deps, "--temporal": temporal}
-        flags = [word for name, value in given.items() if value for word in (name, value)]
-        scratch = False
+        self._is_named = session is not None
+        new_name = f"{time.strftime('%Y%m%d-%H%M%S')}-{os.urandom(3).hex()}"
+        self.session = new_name if session is None else session
+        self._flags = _as_flags({"model": model, "mode": mode, "deps": deps, "temporal": temporal})
+        """The options that another command needs to go on in the same way."""
+        self.is_unsaved = False
+        """No session or store was asked for, so it reaches the disk only to be resumed."""
         if not temporal:
-            chosen = given_store(store, agent)
-            flags += store_flags(store, chosen)
+            chosen = given_store(store, self.agent)
+            self._flags += store_flags(store, chosen)
             if chosen is None:
-                scratch = session is None
-                chosen = MemoryStore() if scratch else default_store()
-            agent = replace(agent, mode=mode or agent.mode, store=chosen)
-        named = session is not None
-        if session is None:
-            session = f"{time.strftime('%Y%m%d-%H%M%S')}-{os.urandom(3).hex()}"
-        console = console_on(sys.stderr)
-        return cls(
-            agent,
-            target,
-            session,
-            options,
-            flags,
-            console,
-            as_json,
-            temporal,
-            named,
-            scratch,
-            limits,
-        )
+                self.is_unsaved = session is None
+                chosen = MemoryStore() if self.is_unsaved else default_store()
+            self.agent = replace(self.agent, mode=mode or self.agent.mode, store=chosen)
 
     def pending(self) -> list[PendingCall]:
         """The calls that the stored session waits on. Those on Temporal are not known here."""
-        store = None if self.temporal else self.agent.spec.store
+        store = None if self._temporal else self.agent.spec.store
         log = Log() if store is None else run_blocking(open_log(store, self.session))
         if waiting := pending_calls(log):  # before a decision is asked for in vain
             require_deps(log, self.options.get("deps"))
@@ -161,75 +132,65 @@ class Conversation:
     def take(self, step: str | Decisions, terminal: "Terminal | None" = None) -> Result[Any]:
         """Send a prompt or decisions, and show the run until it answers or pauses."""
 
-        def begin(agent: Any) -> Any:
-            if isinstance(step, str):
-                more = {"keep_open": self.named} if self.temporal else {}
-                return agent.stream(step, session=self.session, **self.options, **more)
-            return agent.resume_stream(self.session, step, **self.options)
+        async def start() -> Any:
+            agent: Any = self.agent
+            if self._temporal:
+                from agentloop.cli.temporal import remote
 
-        @asynccontextmanager
-        async def on_temporal(address: str) -> AsyncIterator[Stream[Any]]:
-            from agentloop.cli.temporal import remote
+                agent = await remote(agent, self._target, self._temporal)
+            if not isinstance(step, str):
+                return agent.resume_stream(self.session, step, **self.options)
+            more = {"keep_open": self._is_named} if self._temporal else {}
+            return agent.stream(step, session=self.session, **self.options, **more)
 
-            async with begin(await remote(self.agent, self.target, address)) as stream:
-                yield stream
-
-        address = self.temporal
         with output_diverted():
-            return watch(
-                self.console,
-                lambda: on_temporal(address) if address else begin(self.agent),
-                terminal,
-            )
+            return watch(self.console, start, terminal)
 
     def carry_out(self, step: str | Decisions) -> None:
         """Take the one step of `run` or `resume`, and report how it ended."""
         try:
             result = self.take(step)
         except (Exception, KeyboardInterrupt) as error:
-            resumable = not isinstance(error, ConfigError | PauseError | StoreError)
-            higher = raised(self.agent, error)
-            resumable &= not (higher and self.temporal)  # where the limits are the worker's
-            command = self.resume_command([], higher) if resumable and self._keep() else None
-            self.emit_stop(error, command)
-            if command:
-                self.console.print(f"To go on:\n  {command}", style="dim", soft_wrap=True)
+            self.offer_resume(error)
             raise
         if result.status == "paused":
             self.pause(result.pending, usage_json(result.usage))
         self.answer(result)
-        title = "Tokens" if self.scratch else f"Session {safe_line(self.session)}; tokens"
+        title = "Tokens" if self.is_unsaved else f"Session {safe_line(self.session)}; tokens"
         self.console.print(f"{title}: {spending(result.usage)}", style="dim", soft_wrap=True)
 
+    def offer_resume(self, error: BaseException) -> None:
+        """Report a run that failed or was interrupted, with the command that goes on, if any."""
+        resumable = not isinstance(error, ConfigError | PauseError | StoreError)
+        higher = raised(self.agent, error)
+        resumable &= not (higher and self._temporal)  # where the limits are the worker's
+        command = self.resume_command(higher=higher) if resumable and self._keep() else None
+        self.emit(outcome_json(error), command)
+        if command:
+            self.console.print(f"To go on:\n  {command}", style="dim", soft_wrap=True)
+
     def answer(self, result: Result[Any]) -> None:
-        output = result.output
-        self._emit(**outcome_json(result))
+        self.emit(outcome_json(result))
         if not self.as_json:
+            output = result.output
             is_text = isinstance(output, str)
             click.echo(safe(output) if is_text else safe_json(loads(dumps(output)), indent=2))
 
-    def emit_stop(self, error: BaseException, resume: str | None = None) -> None:
-        """The JSON for a run that failed or was interrupted."""
-        self._emit(**{**outcome_json(error), "resume": resume})
-
-    def pause(self, pending: list[PendingCall], usage: Json | None = None) -> None:
+    def pause(self, pending: list[PendingCall], usage: Json | None = None) -> NoReturn:
         """Show the pending calls and the commands that decide them, and exit."""
         kept = self._keep()
-        self.pending()
+        self.pending()  # which raises if the printed command would lack --deps
         kinds = {"approve" if call.kind == "approval" else "answer" for call in pending}
         verb = " and ".join(sorted(kinds))
-        commands = {
-            verb: self.resume_command([word for call in pending for word in _accepting(call)]),
-            "deny": self.resume_command([word for call in pending for word in ("--deny", call.id)]),
-        }
-        why = "Paused for approval" if verb == "approve" else "Paused for an answer"
-        self._emit("paused", commands[verb] if kept else None, pending=_calls(pending), usage=usage)
+        accept = self.resume_command(word for call in pending for word in _accepting(call))
+        deny = self.resume_command(word for call in pending for word in ("--deny", call.id))
+        self.emit(_paused_json(pending, usage), accept if kept else None)
         for call in pending:
             print_pending(self.console, call)
+        why = "Paused for approval" if verb == "approve" else "Paused for an answer"
         if kept:
             self.console.print(f"\n{why}.", style="bold yellow")
-            for verb, command in commands.items():
-                self.console.print(f"To {verb}:\n  {command}", soft_wrap=True)
+            self.console.print(f"To {verb}:\n  {accept}\nTo deny:\n  {deny}", soft_wrap=True)
         else:
             self.console.print(
                 f"\n{why}, but the session is only in memory, so it cannot be "
@@ -238,29 +199,36 @@ class Conversation:
         raise SystemExit(Exit.PAUSED)
 
     def _keep(self) -> bool:
-        """Store a scratch session. Gives whether another process can go on with the session."""
-        if not self.scratch:
-            return bool(self.temporal) or not isinstance(self.agent.spec.store, MemoryStore)
-        assert self.agent.spec.store is not None
-        try:
-            if lines := run_blocking(self.agent.spec.store.read(self.session)):
-                run_blocking(default_store().write(self.session, 0, lines, durable=True))
+        """Store an unsaved session. Gives whether another process can go on with the session."""
+        if not self.is_unsaved:
+            return bool(self._temporal) or not isinstance(self.agent.spec.store, MemoryStore)
+        try:  # on an event loop of its own, as a tool may still be blocking the run's
+            if lines := asyncio.run(self.agent.spec.require_store().read(self.session)):
+                asyncio.run(default_store().write(self.session, 0, lines, durable=True))
         except StoreError as error:
             report(error)
             return False
         return bool(lines)
 
-    def resume_command(self, decisions: list[str], higher: Limits | None = None) -> str:
-        limits = as_flags(self.limits | (higher or {}))
-        names, options = [self.target, self.session], [*self.flags, *limits, *decisions]
+    def resume_command(
+        self, decisions: Iterable[str] = (), higher: Limits | None = None, session: str = ""
+    ) -> str:
+        options = [*self._flags, *_as_flags(self._limits | (higher or {})), *decisions]
+        names = [self._target, session or self.session]
         dashed = any(name.startswith("-") for name in names)
         words = [*options, "--", *names] if dashed else [*names, *options]
         return " ".join(map(shell_word, ["agentloop", "resume", *words]))
 
-    def _emit(self, status: str, resume: str | None = None, **fields: Any) -> None:
+    def emit(self, outcome: Json, resume: str | None = None) -> None:
+        """Print the line of `--json`, if that was asked for."""
         if self.as_json:
-            session = None if self.scratch and not resume else self.session
-            print_json({"status": status, "session": session, **_EMPTY, "resume": resume, **fields})
+            session = None if self.is_unsaved and not resume else self.session
+            print_json(outcome | {"session": session, "resume": resume})
+
+
+def _as_flags(options: Mapping[str, object]) -> list[str]:
+    given = {name: value for name, value in options.items() if value is not None}
+    return [word for name in given for word in (f"--{name.replace('_', '-')}", str(given[name]))]
 
 
 def outcome_json(outcome: Result[Any] | BaseException) -> Json:
@@ -270,15 +238,20 @@ def outcome_json(outcome: Result[Any] | BaseException) -> Json:
     if isinstance(outcome, BaseException):
         error = {"type": type(outcome).__name__, "message": str(outcome)}
         return {"status": "failed", **_EMPTY, "error": error}
-    fields = {"status": outcome.status, **_EMPTY, "usage": usage_json(outcome.usage)}
+    usage = usage_json(outcome.usage)
     if outcome.status == "paused":
-        return fields | {"pending": _calls(outcome.pending)}
-    return fields | {"output": outcome.output, "agent": outcome.agent, "limit": outcome.limit}
+        return _paused_json(outcome.pending, usage)
+    answer = {"output": outcome.output, "agent": outcome.agent, "limit": outcome.limit}
+    return {"status": "done", **_EMPTY, **answer, "usage": usage}
 
 
-def _calls(pending: list[PendingCall]) -> list[Json]:
-    names = ("id", "name", "arguments", "kind", "repeat")
-    return [{name: getattr(call, name) for name in names} for call in pending]
+def _paused_json(pending: list[PendingCall], usage: Json | None) -> Json:
+    calls = [
+        _fields(call, "id", "name", "arguments", "kind", "repeat")
+        | {"question": call.question and _fields(call.question, "message", "schema", "url")}
+        for call in pending
+    ]
+    return {"status": "paused", **_EMPTY, "pending": calls, "usage": usage}
 
 
 def _accepting(call: PendingCall) -> list[str]:
@@ -287,5 +260,8 @@ def _accepting(call: PendingCall) -> list[str]:
 
 def usage_json(usage: Usage) -> Json:
     counts = ("input", "output", "cache_read", "cache_write", "reasoning")
-    names = [*(f"{count}_tokens" for count in counts), "estimated", "cost"]
-    return {name: getattr(usage, name) for name in names}
+    return _fields(usage, *(f"{count}_tokens" for count in counts), "estimated", "cost")
+
+
+def _fields(value: object, *names: str) -> Json:
+    return {name: getattr(value, name) for name in names}

@@ -12,7 +12,7 @@ Limits = dict[str, Any]
 
 
 def with_limits(agent: Agent[Any], limits: Limits) -> Agent[Any]:
-    budget = {name[7:]: value for name, value in limits.items() if name.startswith("budget_")}
+    budget = {name.removeprefix("budget_"): limits[name] for name in limits.keys() - {"max_steps"}}
     return replace(
         agent,
         max_steps=limits.get("max_steps", agent.max_steps),
@@ -33,8 +33,3 @@ def raised(agent: Agent[Any], error: BaseException) -> Limits:
         f"budget_{name}": round(2 * max(given[name], spent.get(name, 0)), 6) or 1
         for name in used_up
     }
-
-
-def as_flags(limits: Limits) -> list[str]:
-    pairs = ((f"--{name.replace('_', '-')}", str(value)) for name, value in limits.items())
-    return [word for pair in pairs for word in pair]

@@ -58,4 +58,4 @@ def command(
             )
     names = [name for name in options if name.startswith(("max_", "budget_"))]
     limits = {name: value for name in names if (value := options.pop(name)) is not None}
-    Conversation.open(**options, limits=limits).carry_out(decisions)
+    Conversation(**options, limits=limits).carry_out(decisions)

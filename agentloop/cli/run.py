@@ -25,7 +25,7 @@ def command(prompt: str | None, **options: Any) -> None:
         raise click.UsageError("Give a PROMPT, or pipe one in.")
     if prompt is None or prompt == "-":
         prompt = _standard_input()
-    Conversation.open(**options).carry_out(prompt)
+    Conversation(**options).carry_out(prompt)
 
 
 def _standard_input() -> str:

@@ -4,10 +4,11 @@ A reply that is still being written, and the calls that are running, stay in a p
 that is redrawn. So text that a retry makes void is erased, and never reaches a file or a pipe.
 """
 
+import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from concurrent.futures import Future
-from contextlib import AbstractAsyncContextManager, suppress
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 from rich.console import Console, Group, RenderableType
@@ -35,9 +36,13 @@ if TYPE_CHECKING:
 
 _RUNNING_SHOWN = 8
 _THOUGHT_CHARACTERS = 600
+_QUIET_STOP_SECONDS = 0.5
+
+Start = Callable[[], Awaitable[Stream[Any]]]
 
 
-Start = Callable[[], AbstractAsyncContextManager[Stream[Any]]]
+class Abandoned(KeyboardInterrupt):
+    """The user would not wait for a run to stop. It may still hold its event loop and session."""
 
 
 def watch(console: Console, start: Start, terminal: "Terminal | None" = None) -> Result[Any]:
@@ -48,7 +53,7 @@ def watch(console: Console, start: Start, terminal: "Terminal | None" = None) ->
     view, entered = _View(console), Future[Stream[Any]]()
 
     async def follow() -> Result[Any]:
-        async with start() as stream:
+        async with await start() as stream:
             entered.set_result(stream)
             async for event in stream:
                 view.take(event)
@@ -60,6 +65,18 @@ def watch(console: Console, start: Start, terminal: "Terminal | None" = None) ->
         except TimeoutError:
             raise NoRunError("The run did not start.") from None
 
+    def wait_for_end(ended: threading.Event) -> None:
+        """This can take long: nothing stops an async tool that blocks its event loop."""
+        with suppress(KeyboardInterrupt):  # two quick presses mean no more than one
+            if ended.wait(_QUIET_STOP_SECONDS):
+                return
+        try:
+            view.say((), "Stopping. Press Ctrl-C again to leave without waiting.", "yellow")
+            while not ended.wait(0.1):  # Ctrl-C at the prompt is delivered only between waits
+                pass
+        except KeyboardInterrupt:
+            raise Abandoned from None
+
     live = Live(
         console=console,
         get_renderable=view.now,
@@ -69,7 +86,7 @@ def watch(console: Console, start: Start, terminal: "Terminal | None" = None) ->
     )
     try:
         with terminal.steering(send, view.now) if terminal else live:
-            return run_blocking(follow())
+            return run_blocking(follow(), wait_for_end)
     except KeyboardInterrupt:
         view.interrupted(entered.result().messages if entered.done() else [])
         raise

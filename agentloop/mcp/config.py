@@ -89,10 +89,11 @@ def read_config(
 
 def _document(path: Path) -> Any:
     rapidjson = require("rapidjson", "python-rapidjson")
+    kind = "TOML" if path.suffix.lower() == ".toml" else "JSON"
     try:
         data = path.read_bytes()
         text = re.sub(r"\r\n?", "\n", data.decode(json.detect_encoding(data)))
-        if path.suffix == ".toml":
+        if kind == "TOML":
             return tomllib.loads(text)
         mode = rapidjson.PM_COMMENTS | rapidjson.PM_TRAILING_COMMAS
         return rapidjson.loads(text, parse_mode=mode)
@@ -105,7 +106,6 @@ def _document(path: Path) -> Any:
         if found := re.match(r"Parse error at offset (\d+): (.*)", why):
             line = text.encode(errors="replace").count(b"\n", 0, int(found[1])) + 1
             why = f"{found[2]} (line {line})"
-        kind = "TOML" if path.suffix == ".toml" else "JSON"
         raise ConfigError(f"{path} is not valid {kind}: {why}.") from None
 
 

@@ -34,6 +34,7 @@ _RESTARTED = (
     "in memory, such as an open page, a login or a transaction, may be gone.]"
 )
 _DOWN = "The MCP server {} is down, so you do not have its tools. If the task needs them, say so."
+all_servers: "weakref.WeakSet[Servers]" = weakref.WeakSet()
 
 
 class _LiveTools(list[Tool]):
@@ -76,6 +77,13 @@ class Servers:
         self._listings: list[Listing | None] = []
         self._tools = _LiveTools()
         self._tools.keep_open = self._keep_open
+        all_servers.add(self)
+
+    def keep_running(self, stack: ExitStack) -> None:
+        """Start nothing, but once a run has started the servers, keep them until `stack` ends."""
+        with self._lock:
+            self._users += 1
+        stack.callback(self.__exit__)
 
     def __repr__(self) -> str:
         return f"Servers({[endpoint.name for endpoint in self._endpoints]})"
@@ -107,7 +115,7 @@ class Servers:
 
         with self._lock:
             # A fork leaves the links' threads behind.
-            if not (self._users and all(link.is_alive() for link in self._links)):
+            if not (self._links and all(link.is_alive() for link in self._links)):
                 timeout = self._choice.get("connect_timeout", 60.0)
                 asks = self._choice.get("elicitation", True)
                 self._links = [Link(each, timeout, self._update, asks) for each in self._endpoints]

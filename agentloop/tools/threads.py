@@ -83,10 +83,14 @@ def _work(inbox: queue.SimpleQueue[Callable[[], Callable[[], None]]]) -> None:
         del report
 
 
-def run_blocking(work: Coroutine[Any, Any, T]) -> T:
+def run_blocking(
+    work: Coroutine[Any, Any, T],
+    wait_for_end: Callable[[threading.Event], object] = lambda ended: ended.wait(_CLEANUP_SECONDS),
+) -> T:
     """Run `work` on a long-lived event loop, which keeps connections open between runs.
 
     Ctrl-C cancels the work, and waits for it to close its history, before it is raised.
+    `wait_for_end` does that waiting, on an event that is set when the work has ended.
     """
     context = contextvars.copy_context()
     # A tool that calls `run_sync` may be blocking its loop, so each depth has its own.
@@ -106,7 +110,7 @@ def run_blocking(work: Coroutine[Any, Any, T]) -> T:
             pass
     except BaseException:
         loop.call_soon_threadsafe(lambda: [task.cancel() for task in tasks])
-        finished.wait(_CLEANUP_SECONDS)
+        wait_for_end(finished)
         raise
     return tasks[0].result()
 

@@ -4,6 +4,7 @@ import asyncio
 import os
 import subprocess
 import sys
+import threading
 from dataclasses import dataclass, replace
 
 from agentloop import Agent, Context, MemoryStore, tool
@@ -93,3 +94,13 @@ def build() -> str:
 
 
 builder = Agent(tools=[build])
+
+
+@tool
+async def block() -> None:
+    """Block the event loop for ever."""
+    print("Blocking")
+    threading.Event().wait()
+
+
+blocker = Agent(tools=[block])

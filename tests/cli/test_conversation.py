@@ -1,7 +1,10 @@
 """Questions, edits, steering and limits, on the command line."""
 
 import json
+import os
+import re
 import shlex
+import sys
 import threading
 from pathlib import Path
 
@@ -127,3 +130,41 @@ def test_a_tool_in_a_chat_has_a_real_standard_output(serve, terminal):
     screen.expect("Done.\r\n")
     assert fake.requests[1].results == ["Built."]
     assert b"from a program" in screen.output and b"as bytes" in screen.output
+
+
+def test_ctrl_c_twice_leaves_a_tool_that_blocks_its_loop_and_keeps_the_session(
+    serve, cli, terminal
+):
+    fake = serve([call("block"), "Done."])
+    screen = terminal("chat", "app:blocker")
+    screen.at_prompt("Go\r")
+    screen.expect("Blocking")
+    screen.type("\x03")
+    screen.expect("Ctrl-C again")
+    screen.type("\x03")
+    screen.expect("Interrupted")
+
+    assert b"has an unknown outcome" in screen.output
+    command = re.search(r"agentloop (resume app:blocker [\w-]+)", screen.output.decode())[1]
+    assert cli(*command.split()).stdout == "Done.\n"
+    assert "unknown" in fake.requests[1].results[0]
+
+
+def test_an_mcp_server_keeps_its_state_from_one_prompt_of_a_chat_to_the_next(serve, cli):
+    shop = Path(__file__).parents[1] / "mcp/shop.py"
+    Path("shopper.py").write_text(
+        "from agentloop import Agent, mcp\n"
+        f"agent = Agent(tools=[mcp.stdio({sys.executable!r}, {str(shop)!r}, include='pid')])"
+    )
+    fake = serve([call("pid"), "One.", call("pid"), "Two."])
+    cli("chat", "shopper.py:agent", input="One\nTwo\n")
+    [first], [second] = fake.requests[1].results, fake.requests[3].results[-1:]
+    assert first == second
+    with pytest.raises(ProcessLookupError):
+        os.kill(int(first), 0)
+
+
+def test_a_file_is_shown_for_approval_line_by_line_and_no_line_passes_for_an_argument(serve, cli):
+    serve([call("refund", order='one\n"path": "C:\\new"\n')])
+    shown = cli("run", "app:desk", "Hi").stderr
+    assert '  "order": "one\\n\n    | \\"path\\": \\"C:\\\\new\\"\\n"\n}' in shown

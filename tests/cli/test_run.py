@@ -100,7 +100,7 @@ def test_json_gives_one_object_however_the_run_ends(serve, cli):
     assert (done["status"], done["output"]) == ("done", {"late": True})
     assert done["usage"]["input_tokens"] > 0 and done["usage"]["cost"] is None
     asked = {"id": "c1", "name": "refund", "arguments": {"order": "A1"}, "repeat": False}
-    assert paused["pending"] == [asked | {"kind": "approval"}]
+    assert paused["pending"] == [asked | {"kind": "approval", "question": None}]
     assert done.keys() == paused.keys() == failed.keys()
     assert shlex.split(paused["resume"])[3:] == [paused["session"], "--approve", "c1"]
     assert (failed["status"], failed["error"]["type"]) == ("failed", "AuthError")
