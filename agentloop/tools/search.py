@@ -47,6 +47,8 @@ _CALL_PARAMETERS = {
     "required": ["name", "arguments"],
     "additionalProperties": False,
 }
+# Without this, a small model takes the search for the call, and invents its result.
+_NOT_RUN = f"[These tools have not been run. To run one, call {CALL_TOOL}.]"
 _MORE_FUNCTIONS = f"# There are more functions. Find each with {SEARCH_TOOLS} before you call it."
 
 
@@ -188,6 +190,8 @@ class Search:
         names = await self._best(query, without)
         found = [_definition(*entry) for name in names for entry in await available(name)]
         notice = "" if found else "[No tool matches. Try other words.]"
+        if any("parameters" in definition for definition in found):
+            notice = _NOT_RUN
         return ToolResult("", "", (Text(dumps(found).decode()),), notice=notice, is_json=True)
 
     async def _best(self, query: str, without: Collection[str]) -> list[str]:
