@@ -1,22 +1,16 @@
-"""Shows the calls that wait for a decision, and asks for one."""
+"""Shows the calls that wait for a decision, and reads an edit of one."""
 
 import json
 import re
-from typing import TYPE_CHECKING
 
 from rich.console import Console
 from rich.text import Text
 
 from agentloop.cli.text import safe, safe_json, safe_line
-from agentloop.runtime.decisions import ASSENT, Answer, Approve, Decision
+from agentloop.runtime.decisions import Approve
 from agentloop.runtime.result import PendingCall
 
-if TYPE_CHECKING:
-    from agentloop.cli.keyboard import Keyboard
-
 REPEAT = "An identical call may already have taken effect."
-_QUESTION = "Run it? [y/N, e to edit, a for always, or say why not] "
-_ANSWERS = {"y": True, "yes": True, "n": False, "no": False, "": False}
 _ESCAPE = re.compile(r'\\n"|\\.')
 
 
@@ -42,50 +36,6 @@ def print_pending(console: Console, call: PendingCall) -> None:
 def _break_line(escape: re.Match[str]) -> str:
     """Text of many lines, such as a file, is shown as lines. None can pass for an argument."""
     return "\\n\n    | " if escape[0] == "\\n" else escape[0]
-
-
-def is_approved(call: PendingCall, always: set[str]) -> bool:
-    return call.kind == "approval" and call.name in always and not call.repeat
-
-
-def ask(keyboard: "Keyboard", pending: list[PendingCall], always: set[str]) -> dict[str, Decision]:
-    """A decision on each call. `always` has the tools that are approved for the rest of a chat."""
-    decisions: dict[str, Decision] = {}
-    for call in pending:
-        if is_approved(call, always):
-            decisions[call.id] = True
-            continue
-        print_pending(keyboard.console, call)
-        if call.kind == "approval":
-            decisions[call.id] = _approval(keyboard, call, always)
-        else:
-            while not (answer := keyboard.reply("Answer: ")):
-                pass
-            decisions[call.id] = Answer(answer)
-    return decisions
-
-
-def _approval(keyboard: "Keyboard", call: PendingCall, always: set[str]) -> Decision:
-    question = _QUESTION
-    while True:
-        word = (answer := keyboard.reply(question)).lower()
-        if word in ("a", "always"):
-            always.add(call.name)
-            return True
-        if word in ("e", "edit"):
-            suggestion = safe_json(call.arguments) if keyboard.can_suggest else ""
-            try:
-                edit = parse_edit(keyboard.reply("Arguments, as JSON: ", suggestion))
-                if suggestion and (gone := call.arguments.keys() - edit.arguments.keys()):
-                    raise ValueError(f"{min(gone)} can be changed, but not left out")
-                return edit
-            except ValueError as error:
-                keyboard.console.print(f"Not changed: {safe(str(error))}.", style="red")
-                question = _QUESTION
-        elif word in ASSENT - _ANSWERS.keys():
-            question = "Type y to run it, or n not to. "
-        else:
-            return _ANSWERS.get(word, answer)
 
 
 def parse_edit(text: str) -> Approve:

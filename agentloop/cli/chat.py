@@ -7,13 +7,18 @@ from typing import Any
 
 import click
 
-from agentloop.cli import approvals
+from agentloop.cli.approvals import parse_edit, print_pending
 from agentloop.cli.conversation import Conversation, agent_options, outcome_json, session_option
 from agentloop.cli.exits import Exit, report
 from agentloop.cli.keyboard import Keyboard, Terminal
+from agentloop.cli.text import safe, safe_json
 from agentloop.cli.watching import Abandoned
-from agentloop.runtime.decisions import Decisions
+from agentloop.runtime.decisions import ASSENT, Answer, Decision, Decisions
+from agentloop.runtime.result import PendingCall
 from agentloop.tools.threads import run_blocking
+
+_QUESTION = "Run it? [y/N, e to edit, a for always, or say why not] "
+_ANSWERS = {"y": True, "yes": True, "n": False, "no": False, "": False}
 
 
 @click.command()
@@ -25,83 +30,120 @@ def command(**options: Any) -> None:
     What you type while it works steers it. Ctrl-C stops a reply, and Ctrl-D or /exit leaves.
     """
     conversation = Conversation(**options)
-    console, spec = conversation.console, conversation.agent.spec
+    spec = conversation.agent.spec
     model = spec.resolve_model(options["model"] or spec.model)
     title = "An unsaved chat" if conversation.is_unsaved else f"Session {conversation.session!r}"
-    console.print(f"{title} on {model.name}. Ctrl-D leaves.", style="dim")
-    keyboard = Keyboard.of(console)
-    always: set[str] = set()
+    conversation.console.print(f"{title} on {model.name}. Ctrl-D leaves.", style="dim")
     if not sys.stdin.isatty() and isinstance(sys.stdin, io.TextIOWrapper):
         sys.stdin.reconfigure(encoding="utf-8-sig", errors="strict", newline=None)
+    with ExitStack() as stack:
+        if mcp := sys.modules.get("agentloop.mcp.servers"):  # it is slow to import in vain
+            for servers in list(mcp.all_servers):
+                servers.keep_running(stack)  # an open page or a login must last to the next prompt
+        _Chat(conversation).run()
 
-    if mcp := sys.modules.get("agentloop.mcp.servers"):  # it is slow to import in vain
-        stack = click.get_current_context().with_resource(ExitStack())
-        for servers in list(mcp.all_servers):
-            servers.keep_running(stack)  # an open page or a login must last to the next prompt
 
-    failed = False
-    while True:
+class _Chat:
+    def __init__(self, conversation: Conversation) -> None:
+        self._conversation, self._console = conversation, conversation.console
+        is_terminal = sys.stdin.isatty() and self._console.is_interactive
+        self._terminal = Terminal(self._console) if is_terminal else None
+        self._keyboard = self._terminal or Keyboard(self._console)
+        self._always: set[str] = set()
+        """The tools that are approved for the rest of the chat."""
+        self._has_failed = False
+
+    def run(self) -> None:
+        while True:
+            try:
+                if (step := self._next_step()) is None:
+                    break
+                self._take(step)
+            except KeyboardInterrupt as stop:
+                # With piped input, the rest of the prompts are not wanted either.
+                if isinstance(stop, Abandoned) or not sys.stdin.isatty():
+                    raise
+                self._console.print("\nInterrupted. Ctrl-D leaves.", style="dim")
+        if self._has_failed and not sys.stdin.isatty():
+            raise SystemExit(Exit.FAILED)
+
+    def _take(self, step: str | Decisions) -> None:
+        conversation = self._conversation
         try:
-            # From the store, so that a pause left by another process is taken up too.
-            if (step := _next_step(conversation, keyboard, always)) is None:
-                break
-            if not _take(conversation, step, keyboard):
-                failed = True
-                if conversation.pending():  # the same decisions would fail again, unasked
-                    always.clear()
-        except KeyboardInterrupt as stop:
-            # With piped input, the rest of the prompts are not wanted either.
-            if isinstance(stop, Abandoned) or not sys.stdin.isatty():
+            result = conversation.take(step, self._terminal)
+        except Abandoned as error:
+            conversation.offer_resume(error)
+            raise
+        except (Exception, KeyboardInterrupt) as error:
+            conversation.emit(outcome_json(error))
+            if isinstance(error, KeyboardInterrupt):
                 raise
-            console.print("\nInterrupted. Ctrl-D leaves.", style="dim")
-    if failed and not sys.stdin.isatty():
-        raise SystemExit(Exit.FAILED)
+            report(error)
+            self._has_failed = True
+            if conversation.pending():  # the same decisions would fail again, unasked
+                self._always.clear()
+        else:
+            if result.status == "done":
+                conversation.answer(result)
 
+    def _next_step(self) -> str | Decisions | None:
+        """What the user does next: says something, decides the pending calls, or leaves."""
+        conversation, keyboard = self._conversation, self._keyboard
+        pending = conversation.pending()  # from the store, as another process may have paused it
+        try:
+            if not pending:
+                while not (line := keyboard.message()):
+                    pass
+                return line
+            # The rest of a message that is half typed must not be read as a decision.
+            if is_typing := keyboard.draft and not all(map(self._is_approved, pending)):
+                said = "Finish your message first, or clear it and press Enter."
+                self._console.print(said, style="dim")
+            if (keyboard.unsent or is_typing) and (line := keyboard.message()):
+                run_blocking(conversation.agent.send(conversation.session, line))
+                return {}
+            return {call.id: self._is_approved(call) or self._decide(call) for call in pending}
+        except KeyboardInterrupt:
+            if not (pending and sys.stdin.isatty()):
+                raise
+            self._console.print()
+            return {call.id: False for call in pending}
+        except EOFError:
+            self._console.print()
+            if pending:
+                conversation.pause(pending)
+            return None
+        except UnicodeDecodeError:
+            raise click.UsageError("Standard input is not UTF-8. Save it as UTF-8.") from None
 
-def _next_step(
-    conversation: Conversation, keyboard: Keyboard, always: set[str]
-) -> str | Decisions | None:
-    """What the user does next: says something, decides the pending calls, or leaves."""
-    console, pending = conversation.console, conversation.pending()
-    try:
-        if not pending:
-            while not (line := keyboard.message()):
-                pass
-            return line
-        # The rest of a message that is half typed must not be read as a decision.
-        asks = not all(approvals.is_approved(call, always) for call in pending)
-        if is_typing := keyboard.draft and asks:
-            console.print("Finish your message first, or clear it and press Enter.", style="dim")
-        if (keyboard.unsent or is_typing) and (line := keyboard.message()):
-            run_blocking(conversation.agent.send(conversation.session, line))
-            return {}
-        return approvals.ask(keyboard, pending, always)
-    except KeyboardInterrupt:
-        if not (pending and sys.stdin.isatty()):
-            raise
-        console.print()
-        return {call.id: False for call in pending}
-    except EOFError:
-        console.print()
-        if pending:
-            conversation.pause(pending)
-        return None
-    except UnicodeDecodeError:
-        raise click.UsageError("Standard input is not UTF-8. Save it as UTF-8.") from None
+    def _is_approved(self, call: PendingCall) -> bool:
+        return call.kind == "approval" and call.name in self._always and not call.repeat
 
+    def _decide(self, call: PendingCall) -> Decision:
+        print_pending(self._console, call)
+        while call.kind == "external":
+            if answer := self._keyboard.reply("Answer: "):
+                return Answer(answer)
+        question = _QUESTION
+        while True:
+            word = (answer := self._keyboard.reply(question)).lower()
+            if word in ("a", "always"):
+                self._always.add(call.name)
+                return True
+            if word in ("e", "edit"):
+                try:
+                    return self._edit(call)
+                except ValueError as error:
+                    self._console.print(f"Not changed: {safe(str(error))}.", style="red")
+                    question = _QUESTION
+            elif word in ASSENT - _ANSWERS.keys():
+                question = "Type y to run it, or n not to. "
+            else:
+                return _ANSWERS.get(word, answer)
 
-def _take(conversation: Conversation, step: str | Decisions, keyboard: Keyboard) -> bool:
-    try:
-        result = conversation.take(step, keyboard if isinstance(keyboard, Terminal) else None)
-    except Abandoned as error:
-        conversation.offer_resume(error)
-        raise
-    except (Exception, KeyboardInterrupt) as error:
-        conversation.emit(outcome_json(error))
-        if isinstance(error, KeyboardInterrupt):
-            raise
-        report(error)
-        return False
-    if result.status == "done":
-        conversation.answer(result)
-    return True
+    def _edit(self, call: PendingCall) -> Decision:
+        edit = parse_edit(self._keyboard.reply("Arguments, as JSON: ", safe_json(call.arguments)))
+        # On a terminal they were all there to edit, so one that is missing has been deleted.
+        if self._terminal and (gone := call.arguments.keys() - edit.arguments.keys()):
+            raise ValueError(f"{min(gone)} can be changed, but not left out")
+        return edit

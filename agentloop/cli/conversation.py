@@ -9,7 +9,6 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Literal, NoReturn, TypeVar
 
 import click
-from rich.console import Console
 
 from agentloop.agent import ResumeOptions
 from agentloop.cli.approvals import print_pending

@@ -27,19 +27,12 @@ _PASTE_GAP_SECONDS = 0.02
 class Keyboard:
     """Lines from standard input, as they come. The prompts stay out of a redirected output."""
 
-    can_suggest = False
-
     def __init__(self, console: Console) -> None:
         self.console = console
         self.unsent: list[str] = []
         """Messages that came just after their run had stopped."""
         self.draft = ""
         """What was being typed when it stopped."""
-
-    @staticmethod
-    def of(console: Console) -> "Keyboard":
-        is_terminal = sys.stdin.isatty() and console.is_interactive
-        return Terminal(console) if is_terminal else Keyboard(console)
 
     def message(self) -> str:
         """The user's next prompt, or `EOFError`."""
@@ -61,8 +54,6 @@ class Keyboard:
 
 class Terminal(Keyboard):
     """With line editing and history, and a prompt that stays open while the agent works."""
-
-    can_suggest = True
 
     def __init__(self, console: Console) -> None:
         super().__init__(console)

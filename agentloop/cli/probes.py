@@ -70,9 +70,8 @@ class Trial:
         if isinstance(self.error, errors.MaxStepsError):
             return "failed", f"No answer after {len(self.replies)} replies."
         if self.error:
-            return "unknown" if isinstance(self.error, _NOT_THE_MODEL) else "failed", str(
-                self.error
-            )
+            is_outage = isinstance(self.error, _NOT_THE_MODEL)
+            return "unknown" if is_outage else "failed", str(self.error)
         return "failed", f"It answered: {self.output}"
 
     def says(self, *numbers: int) -> Verdict:

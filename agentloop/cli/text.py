@@ -21,7 +21,9 @@ def safe(text: str) -> str:
 
 def safe_line(text: str) -> str:
     """A name or an id on one line, with every invisible character spelled out."""
-    return text if text.isprintable() else "".join(map(_visible, text))
+    if text.isprintable():
+        return text
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
 
 
 def safe_json(value: Any, indent: int | None = None) -> str:
@@ -37,7 +39,3 @@ def shell_word(word: str) -> str:
     if word.isprintable():
         return shlex.quote(word)
     return "$'" + "".join(f"\\x{byte:02x}" for byte in os.fsencode(word)) + "'"
-
-
-def _visible(character: str) -> str:
-    return character if character.isprintable() else ascii(character)[1:-1]

@@ -95,37 +95,38 @@ def watch(console: Console, start: Start, terminal: "Terminal | None" = None) ->
 class _View:
     def __init__(self, console: Console) -> None:
         self._console = console
-        self.drafts: dict[tuple[str, ...], str] = {}
+        self._drafts: dict[tuple[str, ...], str] = {}
         """The reply that each agent is writing, by the calls that it is inside."""
         self._thoughts: dict[tuple[str, ...], str] = {}
         self._running: dict[tuple[str, ...], tuple[events.ToolStarted, float]] = {}
         self._progress: dict[tuple[str, ...], str] = {}
-        self._answer = ""
+        self._answer, self._last_event_at = "", time.monotonic()
         self._spinner = Spinner("line" if console.options.ascii_only else "dots", style="yellow")
 
     def take(self, event: Event) -> None:
+        self._last_event_at = time.monotonic()
         match event:
             case events.TextDelta():
-                self.drafts[event.parent] = self.drafts.get(event.parent, "") + event.text
+                self._drafts[event.parent] = self._drafts.get(event.parent, "") + event.text
             case events.ReasoningDelta():
                 self._thoughts[event.parent] = self._thoughts.get(event.parent, "") + event.text
             case events.Retrying():
                 self._thoughts.pop(event.parent, None)
-                void = ", so the partial reply is void" if self.drafts.pop(event.parent, "") else ""
+                void = (
+                    ", so the partial reply is void" if self._drafts.pop(event.parent, "") else ""
+                )
                 when = f" in {duration(event.delay)}" if event.delay else ""
                 self._note(event, f"{event.reason}{void}. Asking {event.model} again{when}.")
             case events.Replied(message=reply):
-                self.drafts.pop(event.parent, None)
+                self._drafts.pop(event.parent, None)
                 self._thoughts.pop(event.parent, None)
                 if thought := " ".join(p.text for p in reply.content if p.type == "reasoning"):
                     said = f"{_by(event)}Thought: {one_line(thought, _THOUGHT_CHARACTERS)}"
                     self.say(event.parent, said, "dim italic")
-                if reply.stop == "pause" or (
-                    reply.stop == "end" and (reply.tool_calls or event.parent)
-                ):
-                    self.say(event.parent, _by(event) + reply.text if reply.text else "")
-                elif reply.stop == "end":
+                if reply.stop == "end" and not (reply.tool_calls or event.parent):
                     self._answer = reply.text
+                elif reply.stop in ("end", "pause") and reply.text:
+                    self.say(event.parent, _by(event) + reply.text)
             case events.Received():
                 self.say((), f"> {event.message.text}", "bold")
             case events.Delivered():  # an answer that is no longer the last one
@@ -152,7 +153,7 @@ class _View:
                 if event.repeat:
                     self._note(event, REPEAT)
             case events.RunEnded() if event.parent:
-                self.drafts.pop(event.parent, None)
+                self._drafts.pop(event.parent, None)
                 self._thoughts.pop(event.parent, None)
             case events.ToolStarted():
                 self._running[*event.parent, event.call.id] = event, time.monotonic()
@@ -163,7 +164,7 @@ class _View:
 
     def interrupted(self, messages: Sequence[Message]) -> None:
         """Show what was being written, and name the writes that may or may not have been made."""
-        self.say((), self.drafts.get((), ""), "dim")
+        self.say((), self._drafts.get((), ""), "dim")
         outcomes = {m.call_id: m.outcome for m in messages if isinstance(m, ToolResult)}
         for path, (event, _) in self._running.items():
             if not event.read_only and outcomes.get(path[0], "unknown") == "unknown":
@@ -179,7 +180,7 @@ class _View:
         """What is under way. It is called on the thread that redraws, so it reads copies."""
         console, lines = self._console, []
         room = max(console.height - _RUNNING_SHOWN - 3, 1)
-        for drafts, style in ((self._thoughts, "dim italic"), (self.drafts, "")):
+        for drafts, style in ((self._thoughts, "dim italic"), (self._drafts, "")):
             for parent, draft in drafts.copy().items():
                 text = Text(safe(draft[-room * console.width :]), "dim" if parent else style)
                 lines += list(text.wrap(console, console.width))
@@ -192,7 +193,8 @@ class _View:
             lines.append(_fitted(event, frame, call_line(event.call), took))
         if len(running) > _RUNNING_SHOWN:
             lines.append(Text(f"  and {len(running) - _RUNNING_SHOWN} more", "dim"))
-        return Group(*lines) if lines else Text.assemble("  ", frame)
+        waited = (f" {duration(time.monotonic() - self._last_event_at)}", "dim")
+        return Group(*lines) if lines else Text.assemble("  ", frame, waited)
 
     def _finished(self, event: events.ToolFinished) -> None:
         result = event.result

@@ -24,17 +24,17 @@ class Choice(TypedDict, total=False):
     elicitation: bool
 
 
-def listed(patterns: bool | Patterns) -> list[str]:
+def as_list(patterns: bool | Patterns) -> list[str]:
     if isinstance(patterns, bool):
         return ["*"] if patterns else []
     return [patterns] if isinstance(patterns, str) else list(patterns)
 
 
 def matches(name: str, patterns: bool | Patterns) -> bool:
-    return any(name == pattern or fnmatchcase(name, pattern) for pattern in listed(patterns))
+    return any(name == pattern or fnmatchcase(name, pattern) for pattern in as_list(patterns))
 
 
-def checked(choice: Choice) -> Choice:
+def check_options(choice: Choice) -> Choice:
     """Refuse options that are unknown or misshapen. `None` stands for the default."""
     hint = """For their tools' options, pass options={"*": {...}}."""
     if unknown := choice.keys() - Choice.__annotations__.keys():
@@ -51,7 +51,7 @@ def check_patterns(choice: Choice, names: Collection[str], absent: Collection[st
     `absent` has the prefixes of the servers that are down, whose tools a pattern may be for.
     """
     for key in ("include", "exclude", "trust_hints", "options"):
-        for pattern in listed(choice.get(key, ())):  # type: ignore[arg-type]
+        for pattern in as_list(choice.get(key, ())):  # type: ignore[arg-type]
             fixed = re.split(r"[*?[]", pattern)[0]
             if any(fixed.startswith(prefix) or prefix.startswith(fixed) for prefix in absent):
                 continue

@@ -29,12 +29,12 @@ Send = Callable[[Json | None, str | None], Awaitable[types.Result]]
 _POLL_SECONDS = 0.25
 
 
-class Lost(Exception):
+class RequestLostError(Exception):
     """The open request that an answer belongs to is not here any more."""
 
 
 @dataclass(slots=True)
-class _Open:
+class _OpenCall:
     task: asyncio.Task[Outcome]
     asked: asyncio.Queue[tuple[Json, asyncio.Future[Json]]] = field(default_factory=asyncio.Queue)
     answer: asyncio.Future[Json] | None = None
@@ -46,20 +46,20 @@ class Elicitation:
 
     def __init__(self, endpoint: Endpoint) -> None:
         self._endpoint = endpoint
-        self._calls: dict[str, _Open] = {}
+        self._calls: dict[str, _OpenCall] = {}
 
     async def call(self, send: Send, answered: Answered | None) -> Outcome:
         """Begin a call, or go on with one, until it ends or asks."""
         key = answered.question.state.get("open") if answered else None
         if answered and key:
             if not ((call := self._calls.get(key)) and call.answer):
-                raise Lost
+                raise RequestLostError
             if not call.answer.done():  # the server may have given up, and ended the call
                 call.answer.set_result(_response(answered))
             call.answer = None
         else:
             key = os.urandom(16).hex()
-            call = self._calls[key] = _Open(asyncio.create_task(self._rounds(send, answered)))
+            call = self._calls[key] = _OpenCall(asyncio.create_task(self._rounds(send, answered)))
             call.task.add_done_callback(lambda task: task.cancelled() or task.exception())
         asked = asyncio.create_task(call.asked.get())
         try:

@@ -14,7 +14,7 @@ from agentloop.data.errors import HarnessToolError, ToolError
 from agentloop.data.jsontext import dumps, loads
 from agentloop.data.messages import Content, Json, Media, Text, ToolResult
 from agentloop.mcp.connection import auth_failure, describe
-from agentloop.mcp.elicitation import Lost
+from agentloop.mcp.elicitation import RequestLostError
 from agentloop.mcp.endpoints import MAX_ERROR, Endpoint, ServerError
 from agentloop.mcp.transports import StatusError
 from agentloop.tools.definition import Options
@@ -74,7 +74,7 @@ def result_of(answer: types.CallToolResult, tool: types.Tool, endpoint: Endpoint
     if len(texts) == len(parts):
         if isinstance(value, str) and texts in ([], [value]):
             return ToolResult("", "", (Text(value),))
-        if not texts or _spell_out(texts, value):
+        if not texts or _are_json_of(texts, value):
             return ToolResult("", "", (Text(data),), is_json=True)  # the same, in fewer tokens
     shown = [redact(each) for block in answer.content for each in _leaves(block.model_dump())]
     words = {word for text in shown for word in _WORD.findall(text)}
@@ -86,7 +86,7 @@ def result_of(answer: types.CallToolResult, tool: types.Tool, endpoint: Endpoint
     return ToolResult("", "", parts, structured=data)
 
 
-def _spell_out(texts: list[str], value: Any) -> bool:
+def _are_json_of(texts: list[str], value: Any) -> bool:
     """Whether the texts are the value, or its items, as JSON."""
     try:
         return texts == value or [loads(text) for text in texts] in (value, [value])
@@ -133,7 +133,7 @@ async def failure_of(error: Exception, endpoint: Endpoint, options: Options) -> 
         raise error
     if failure := auth_failure(error):
         raise HarnessToolError(f"Not run: for {server}, {failure}.") from None
-    if isinstance(error, Lost):
+    if isinstance(error, RequestLostError):
         why = f"{server} had asked a question, and the connection that it asked on has ended"
         if options["read_only"]:
             raise HarnessToolError(f"Error: {why}. Call it again.") from None

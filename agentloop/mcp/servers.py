@@ -14,7 +14,14 @@ from agentloop.core.effects import Asking
 from agentloop.data.errors import ConfigError, require
 from agentloop.data.jsontext import dumps
 from agentloop.data.messages import ToolResult
-from agentloop.mcp.choice import Choice, check_patterns, checked, listed, matches, options_for
+from agentloop.mcp.choice import (
+    Choice,
+    as_list,
+    check_options,
+    check_patterns,
+    matches,
+    options_for,
+)
 from agentloop.mcp.config import read_config
 from agentloop.mcp.endpoints import Endpoint, ServerError, host_of
 from agentloop.tools.attempts import logger
@@ -63,14 +70,14 @@ class Servers:
 
     def __init__(self, endpoints: Sequence[Endpoint], **choice: Unpack[Choice]) -> None:
         require("mcp", "mcp")
-        self._endpoints, self._choice = endpoints, checked(choice)
+        self._endpoints, self._choice = endpoints, check_options(choice)
         self._lock = threading.Lock()
         self._users = 0
         self._checked_without: set[int] | None = None
         """The servers that were down when the patterns were last checked."""
         self._down: set[int] = set()
         names = [endpoint.name for endpoint in endpoints]
-        for pattern in listed(self._choice.get("required", ())):
+        for pattern in as_list(self._choice.get("required", ())):
             if names and not any(matches(name, pattern) for name in names):
                 raise ConfigError(f"{pattern!r} in required is none of: {', '.join(names)}.")
         self._links: list[Link] = []
@@ -333,7 +340,7 @@ def from_config(
         auth: Entries' names, each to an `auth` as for `http`.
         stderr: An open file for the servers' error output, which is otherwise discarded.
     """
-    names = None if servers is None else listed(servers)
+    names = None if servers is None else as_list(servers)
     endpoints = read_config(Path(path).expanduser(), names, inputs or {})
     auth, known = auth or {}, [endpoint.name for endpoint in endpoints]
     if not isinstance(auth, Mapping) or auth.keys() - known:

@@ -71,13 +71,13 @@ class Timeline:
             rows,
             Scale(started, now, gaps),
             started,
-            status_after(last),
+            _status(last),
             list(dict.fromkeys(filter(None, models))),
             Usage.total(row.usage for row in rows if row.usage),
         )
 
 
-def status_after(last: Entry) -> str:
+def _status(last: Entry) -> str:
     """How a session stands, from its last entry. An unfinished one is running, or crashed."""
     if isinstance(last, events.Forked):
         return "forked"

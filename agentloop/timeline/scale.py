@@ -1,6 +1,8 @@
 """Places times on an axis, on which a pause of days leaves room for a call of milliseconds."""
 
+from bisect import bisect_left
 from collections.abc import Sequence
+from itertools import accumulate
 
 _ONE_GAP = 0.08
 _ALL_GAPS = 0.4
@@ -17,6 +19,8 @@ class Scale:
         self._widest = self.working * min(_ONE_GAP, _ALL_GAPS / max(len(gaps), 1))
         self.folded = [(since, until) for since, until in gaps if until - since > self._widest]
         """The gaps that are not to scale."""
+        cuts = (until - since - self._widest for since, until in self.folded)
+        self._cut_before = [0.0, *accumulate(cuts)]
         self._length = self._offset(end)
 
     def place(self, time: float) -> float:
@@ -24,8 +28,8 @@ class Scale:
         return min(max(self._offset(time) / self._length, 0.0), 1.0) if self._length > 0 else 0.0
 
     def _offset(self, time: float) -> float:
-        offset = time - self._start
-        for since, until in self.folded:
-            if time > since:
-                offset -= (min(time, until) - since) * (1 - self._widest / (until - since))
-        return offset
+        if not (begun := bisect_left(self.folded, (time,))):
+            return time - self._start
+        since, until = self.folded[begun - 1]
+        cut = (min(time, until) - since) * (1 - self._widest / (until - since))
+        return time - self._start - self._cut_before[begun - 1] - cut

@@ -100,7 +100,7 @@ class Search:
         fixed: Json = {"read_only": True, "parallel_safe": True, "builtin": True}
         self._builtins = (
             Tool(self._search, name=SEARCH_TOOLS, description=self.description, **fixed),
-            Tool(_misfit, _CALL_PARAMETERS, name=CALL_TOOL, description=_CALL, builtin=True),
+            Tool(_no_such_tool, _CALL_PARAMETERS, name=CALL_TOOL, description=_CALL, builtin=True),
         )
 
     def _add_script(self, script: Tool, functions: Collection[Tool]) -> None:
@@ -185,8 +185,8 @@ class Search:
                 and (script is None or await script.is_enabled(ctx))
             ]
 
-        doubtful = self._entries if hidden else self._conditional
-        without = {name for name in doubtful if not await available(name)}
+        to_check = self._entries if hidden else self._conditional
+        without = {name for name in to_check if not await available(name)}
         names = await self._best(query, without)
         found = [_definition(*entry) for name in names for entry in await available(name)]
         notice = "" if found else "[No tool matches. Try other words.]"
@@ -224,6 +224,6 @@ def _definition(tool: Tool, script: Tool | None) -> Json:
     return {"name": spec.name, "description": spec.description, "parameters": spec.parameters}
 
 
-async def _misfit(name: str, arguments: Json) -> None:
+async def _no_such_tool(name: str, arguments: Json) -> None:
     """A call that names another tool is that tool's, and never comes here."""
     raise ToolError(f"Give the name of a tool that {SEARCH_TOOLS} found.")
