@@ -1,6 +1,7 @@
 """An agent with many tools is sent few, and finds the rest."""
 
 import json
+import random
 from contextlib import asynccontextmanager
 from dataclasses import replace
 
@@ -301,3 +302,20 @@ async def test_tool_middleware_that_rewrites_results_does_not_spoil_a_search():
     model = ScriptedModel([find("news"), use("news"), "ok"])
     result = await Agent(model, tools=SHOP, tool_search=True, middleware=[mark]).run("go")
     assert results(result.messages)[1].text == "<data>news</data>"
+
+
+async def test_any_query_is_only_words_and_finds_the_tool_that_it_names():
+    rng = random.Random(0)
+    pieces = [*"\"*^:(){}-+,.' \0\u0301\u200d\ud800ー天ǅﬃ²", " NEAR ", " OR ", "name:", "Rain"]
+    index = ranking.Index([each.spec for each in SHOP])
+    for _ in range(500):
+        before, after = ("".join(rng.choices(pieces, k=rng.randrange(6))) for _ in range(2))
+        stop = rng.choice(["", ".", ",", "?", "()"])
+        assert index.best(f"{before} cancel_order{stop} buy order {after}", 5)[0] == "cancel_order"
+        assert set(index.best(before, 5)) <= {"getWeatherForecast"}
+
+
+async def test_a_search_says_that_it_has_run_nothing():
+    model = ScriptedModel([find("weather"), "ok"])
+    await Agent(model, tools=SHOP, tool_search=True).run("go")
+    assert "not been run" in model.requests[1].messages[-1].text

@@ -48,6 +48,8 @@ class _Commands(click.Group):
                 setattr(sys, name, open(os.devnull, mode, encoding="utf-8"))  # noqa: SIM115
             elif mode == "w" and isinstance(stream, io.TextIOWrapper):
                 stream.reconfigure(errors="backslashreplace")  # no code page holds every reply
+            elif isinstance(stream, io.TextIOWrapper) and not stream.isatty():
+                stream.reconfigure(encoding="utf-8-sig", errors="strict", newline=None)
         with reported():
             return super().invoke(ctx)
 

@@ -7,6 +7,8 @@ from rich.console import Console
 from rich.text import Text
 
 from agentloop.cli.text import safe, safe_json, safe_line
+from agentloop.data.events import Question
+from agentloop.data.messages import Json
 from agentloop.runtime.decisions import Approve
 from agentloop.runtime.result import PendingCall
 
@@ -25,12 +27,16 @@ def print_pending(console: Console, call: PendingCall) -> None:
             shown = _ESCAPE.sub(_break_line, safe_json(call.arguments, indent=2))
     console.print(Text(shown, "cyan"), soft_wrap=True)
     if asked := call.question:
-        fields = (asked.schema or {}).get("properties", {})
-        form = "" if asked.schema is None else f"Answer in JSON: {safe_json(fields)}"
+        form = f"Answer in JSON: {safe_json(fields)}" if (fields := form_fields(asked)) else ""
         lines = safe(asked.message), safe_line(asked.url or ""), form
         console.print(Text("\n".join(filter(None, lines))), soft_wrap=True)
     if call.repeat:
         console.print(REPEAT, style="yellow")
+
+
+def form_fields(question: Question) -> Json:
+    """What a server asks to be filled in. With none, it asks only for a yes or a no."""
+    return dict((question.schema or {}).get("properties") or {})
 
 
 def _break_line(escape: re.Match[str]) -> str:

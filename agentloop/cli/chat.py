@@ -1,15 +1,14 @@
 """`agentloop chat`."""
 
-import io
 import sys
 from contextlib import ExitStack
 from typing import Any
 
 import click
 
-from agentloop.cli.approvals import parse_edit, print_pending
+from agentloop.cli.approvals import form_fields, parse_edit, print_pending
 from agentloop.cli.conversation import Conversation, agent_options, outcome_json, session_option
-from agentloop.cli.exits import Exit, report
+from agentloop.cli.exits import NOT_UTF8, Exit, report
 from agentloop.cli.keyboard import Keyboard, Terminal
 from agentloop.cli.text import safe, safe_json
 from agentloop.cli.watching import Abandoned
@@ -34,8 +33,6 @@ def command(**options: Any) -> None:
     model = spec.resolve_model(options["model"] or spec.model)
     title = "An unsaved chat" if conversation.is_unsaved else f"Session {conversation.session!r}"
     conversation.console.print(f"{title} on {model.name}. Ctrl-D leaves.", style="dim")
-    if not sys.stdin.isatty() and isinstance(sys.stdin, io.TextIOWrapper):
-        sys.stdin.reconfigure(encoding="utf-8-sig", errors="strict", newline=None)
     with ExitStack() as stack:
         if mcp := sys.modules.get("agentloop.mcp.servers"):  # it is slow to import in vain
             for servers in list(mcp.all_servers):
@@ -114,13 +111,17 @@ class _Chat:
                 conversation.pause(pending)
             return None
         except UnicodeDecodeError:
-            raise click.UsageError("Standard input is not UTF-8. Save it as UTF-8.") from None
+            raise click.UsageError(NOT_UTF8) from None
 
     def _is_approved(self, call: PendingCall) -> bool:
         return call.kind == "approval" and call.name in self._always and not call.repeat
 
     def _decide(self, call: PendingCall) -> Decision:
         print_pending(self._console, call)
+        if call.question and not form_fields(call.question):
+            while (word := self._keyboard.reply("Do you agree? [y/N] ").lower()) not in _ANSWERS:
+                pass
+            return Answer({}) if _ANSWERS[word] else False
         while call.kind == "external":
             if answer := self._keyboard.reply("Answer: "):
                 return Answer(answer)

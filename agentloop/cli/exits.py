@@ -11,6 +11,8 @@ import click
 
 from agentloop.cli.text import safe
 
+NOT_UTF8 = "Standard input is not UTF-8. Save it as UTF-8."
+
 
 class Exit(enum.IntEnum):
     DONE = 0

@@ -1,20 +1,18 @@
 """Small tasks that show whether a real model can do what the loop needs."""
 
 import logging
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from agentloop.agent import Agent
 from agentloop.data import errors
-from agentloop.data.events import Retrying, TextDelta, ToolFinished
+from agentloop.data.events import Replied, Retrying, TextDelta, ToolFinished
 from agentloop.data.messages import AssistantMessage, Message, Reasoning
 from agentloop.data.usage import Usage
-from agentloop.models.protocol import Model, Request, Settings
+from agentloop.models.protocol import Model, Settings
 from agentloop.models.text.history import parses_calls
-from agentloop.tools.context import Context
 from agentloop.tools.definition import tool
-from agentloop.tools.middleware import model_middleware
 
 Mode = Literal["native", "react"]
 Verdict = tuple[Literal["passed", "failed", "unknown", "n/a"], str]
@@ -191,21 +189,11 @@ class Check(logging.Handler):
         **options: Any,
     ) -> Trial:
         trial = Trial()
-
-        @model_middleware
-        async def watch(
-            _: Context, request: Request, proceed: Callable[[Request], Awaitable[AssistantMessage]]
-        ) -> AssistantMessage:
-            trial.replies.append(reply := await proceed(request))
-            self.usages.append(reply.usage or Usage())
-            return reply
-
         agent: Agent[Any] = Agent(
             self._model,
             tools=[get_receipt, get_parcel],
             mode=mode or self.mode,
             settings=Settings(max_tokens=self._max_tokens, reasoning=reasoning),
-            middleware=[watch],
             **{"instructions": INSTRUCTIONS, "max_steps": 5, **options},
         )
         try:
@@ -215,6 +203,9 @@ class Check(logging.Handler):
                         trial.pieces.append(event.text)
                     elif isinstance(event, Retrying | ToolFinished):
                         trial.pieces.clear()
+                    elif isinstance(event, Replied):
+                        trial.replies.append(event.message)
+                        self.usages.append(event.message.usage or Usage())
             trial.messages, trial.output = events.result.messages, events.result.output
         except errors.ConfigError:
             raise

@@ -32,28 +32,24 @@ def read_rows(path: Path, prompt_field: str, key_field: str | None) -> Iterator[
             raise ConfigError(f"{path} is not UTF-8 text. Save it as UTF-8.")
         file.seek(0)
         for line, fields in _csv(file, _name(prompt_field)) if is_csv else _json_lines(file):
-            try:
-                yield Row(line, *_key_and_prompt(fields, prompt_field, key_field))
-            except ValueError as error:
-                yield Row(line, problem=str(error))
+            yield _row(line, fields, prompt_field, key_field)
 
 
-def _key_and_prompt(
-    fields: dict[str, Any] | str, prompt_field: str, key_field: str | None
-) -> tuple[str | None, str]:
+def _row(line: int, fields: dict[str, Any] | str, prompt_field: str, key_field: str | None) -> Row:
     if isinstance(fields, str):
-        raise ValueError(fields)
+        return Row(line, problem=fields)
     named = {_name(name): each for name, each in fields.items()}
     prompt, key = (fields.get(n, named.get(_name(n))) for n in (prompt_field, key_field or "id"))
     if not (isinstance(prompt, str) and prompt.strip()):
-        raise ValueError(f"The row has no text in its field {prompt_field!r}.")
+        return Row(line, problem=f"The row has no text in its field {prompt_field!r}.")
     if mend(f"{prompt}{key}") != f"{prompt}{key}":
-        raise ValueError("The row is not UTF-8. Save the file as UTF-8.")
+        return Row(line, problem="The row is not UTF-8. Save the file as UTF-8.")
     if key_field or "id" in named:
         key = str(key).strip() if type(key) in (str, int) else ""
         if not (key and key.isprintable()):
-            raise ValueError(f"The row's {key_field or 'id'!r} must be printable text or an int.")
-    return key, prompt.strip()
+            problem = f"The row's {key_field or 'id'!r} must be printable text or an int."
+            return Row(line, problem=problem)
+    return Row(line, key, prompt.strip())
 
 
 def _json_lines(file: TextIO) -> Iterator[Record]:

@@ -1,13 +1,12 @@
 """`agentloop run`."""
 
-import io
 import sys
 from typing import Any
 
 import click
 
 from agentloop.cli.conversation import Conversation, agent_options, session_option, temporal_option
-from agentloop.data.errors import ConfigError
+from agentloop.cli.exits import NOT_UTF8
 
 
 @click.command()
@@ -24,12 +23,8 @@ def command(prompt: str | None, **options: Any) -> None:
     if prompt is None and sys.stdin.isatty():
         raise click.UsageError("Give a PROMPT, or pipe one in.")
     if prompt is None or prompt == "-":
-        prompt = _standard_input()
+        try:
+            prompt = sys.stdin.read().strip()
+        except UnicodeDecodeError:
+            raise click.UsageError(NOT_UTF8) from None
     Conversation(**options).carry_out(prompt)
-
-
-def _standard_input() -> str:
-    try:
-        return io.TextIOWrapper(io.BytesIO(sys.stdin.buffer.read()), "utf-8-sig").read().strip()
-    except UnicodeDecodeError:
-        raise ConfigError("The prompt on standard input is not UTF-8. Save it as UTF-8.") from None

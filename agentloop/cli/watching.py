@@ -112,9 +112,8 @@ class _View:
                 self._thoughts[event.parent] = self._thoughts.get(event.parent, "") + event.text
             case events.Retrying():
                 self._thoughts.pop(event.parent, None)
-                void = (
-                    ", so the partial reply is void" if self._drafts.pop(event.parent, "") else ""
-                )
+                draft = self._drafts.pop(event.parent, "")
+                void = ", so the partial reply is void" if draft else ""
                 when = f" in {duration(event.delay)}" if event.delay else ""
                 self._note(event, f"{event.reason}{void}. Asking {event.model} again{when}.")
             case events.Replied(message=reply):

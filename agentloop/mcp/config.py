@@ -122,14 +122,11 @@ def _entries(document: Any, path: Path) -> tuple[dict[str, Any], list[Any]]:
         raise ConfigError(f'{path} has no "mcpServers" or "servers" object.')
     entries = {name: entry for table in tables for name, entry in table.items()}
     allowed = general.get("allowed", top.get("allowMCPServers"))
-    off = [] if allowed is None else [name for name in entries if name not in _names(allowed, path)]
-    for names in (
-        general.get("excluded"),
-        top.get("excludeMCPServers"),
-        project.get("disabledMcpServers"),
-    ):
-        off += _names(names or [], path)
-    return entries, off
+    off = (general.get("excluded"), top.get("excludeMCPServers"), project.get("disabledMcpServers"))
+    if not all(isinstance(names, list | None) for names in (allowed, *off)):
+        raise ConfigError(f"{path} must give its allowed or excluded servers as a list.")
+    forbidden = [name for name in entries if allowed is not None and name not in allowed]
+    return entries, forbidden + [name for names in off for name in names or ()]
 
 
 def _at(value: Any, *keys: str) -> dict[str, Any]:
@@ -137,12 +134,6 @@ def _at(value: Any, *keys: str) -> dict[str, Any]:
     if not isinstance(value, dict):
         return {}
     return _at(value.get(keys[0]), *keys[1:]) if keys else value
-
-
-def _names(value: Any, path: Path) -> list[Any]:
-    if not isinstance(value, list):
-        raise ConfigError(f"{path} must give its allowed or excluded servers as a list.")
-    return value
 
 
 def _default_inputs(document: Any) -> dict[str, str]:

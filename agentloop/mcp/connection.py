@@ -200,12 +200,8 @@ class Connection:
                 if self._settled.is_set():
                     self._on_change()
             case types.JSONRPCError(id=id, error=error):
-                from_server = item.metadata is None and not self._sse
-                if (
-                    id == _PROBE_ID
-                    and from_server
-                    and error.code != types.UNSUPPORTED_PROTOCOL_VERSION
-                ):
+                refuses_probe = id == _PROBE_ID and item.metadata is None and not self._sse
+                if refuses_probe and error.code != types.UNSUPPORTED_PROTOCOL_VERSION:
                     # An older server is not at fault. The SDK falls back on an empty result too,
                     # and then marks no span as failed.
                     item.message = types.JSONRPCResponse(jsonrpc="2.0", id=_PROBE_ID, result={})

@@ -6,7 +6,6 @@ so the request is kept open, in this process, and is never sent again.
 """
 
 import asyncio
-import logging
 import os
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
@@ -19,8 +18,7 @@ from agentloop.data.errors import ToolError
 from agentloop.data.events import Question
 from agentloop.data.messages import Json
 from agentloop.mcp.endpoints import Endpoint
-
-logger = logging.getLogger("agentloop")
+from agentloop.tools.attempts import logger
 
 Outcome = types.CallToolResult | Asking
 Send = Callable[[Json | None, str | None], Awaitable[types.Result]]

@@ -20,10 +20,10 @@ from agentloop.mcp.connection import Connection, describe
 from agentloop.mcp.elicitation import Elicitation, Outcome
 from agentloop.mcp.endpoints import MAX_ERROR, Endpoint, ServerError
 from agentloop.mcp.transports import StatusError
+from agentloop.tools.attempts import logger
 
 T = TypeVar("T")
 
-logger = logging.getLogger("agentloop")
 _RELIST_SECONDS = 2.0
 
 
@@ -127,10 +127,8 @@ class Link(threading.Thread):
         except ServerError:
             raise
         except Exception as error:
-            raise ServerError(
-                f"The MCP server {self._endpoint.name} did not list its tools: "
-                f"{self._endpoint.redact(describe(error))[:MAX_ERROR]}"
-            ) from None
+            name, why = self._endpoint.name, self._endpoint.redact(describe(error))[:MAX_ERROR]
+            raise ServerError(f"The MCP server {name} did not list its tools: {why}") from None
 
     async def _pages(self, client: Client) -> Listing:
         tools: list[types.Tool] = []

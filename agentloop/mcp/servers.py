@@ -73,8 +73,8 @@ class Servers:
         self._endpoints, self._choice = endpoints, check_options(choice)
         self._lock = threading.Lock()
         self._users = 0
-        self._checked_without: set[int] | None = None
-        """The servers that were down when the patterns were last checked."""
+        self._checked: set[int] = set()
+        """The servers that have been up for a check of the patterns."""
         self._down: set[int] = set()
         names = [endpoint.name for endpoint in endpoints]
         for pattern in as_list(self._choice.get("required", ())):
@@ -126,7 +126,7 @@ class Servers:
                 timeout = self._choice.get("connect_timeout", 60.0)
                 asks = self._choice.get("elicitation", True)
                 self._links = [Link(each, timeout, self._update, asks) for each in self._endpoints]
-                self._checked_without, self._down = None, set()
+                self._checked, self._down = set(), set()
             self._users += 1
         tasks = [asyncio.create_task(self._list(index)) for index in range(len(self._links))]
         try:
@@ -196,10 +196,10 @@ class Servers:
                 and (endpoint.only is None or item.name in endpoint.only)
             }
             # Only as servers first come up: later, a pattern's tool may rightly have gone.
-            if self._checked_without is None or self._checked_without - down:
+            if not self._checked or up.keys() - self._checked:
                 absent = [self._endpoints[index].prefix for index in down]
                 check_patterns(self._choice, [name for _, name in offered], absent)
-                self._checked_without = down & (self._checked_without or down)
+                self._checked |= up.keys()
             if listings == self._listings:
                 return
             tools, notes = [], {n: _DOWN.format(self._endpoints[n].name) for n in sorted(down)}
@@ -289,11 +289,9 @@ def stdio(
         stderr: An open file for its error output, which is otherwise discarded.
         prefix: Goes before its tools' names, to tell them from others.
     """
-    words = [
-        os.fspath(word) if isinstance(word, os.PathLike) else word for word in (command, *args)
-    ]
-    if not all(isinstance(word, str) for word in words):
+    if not all(isinstance(word, str | os.PathLike) for word in (command, *args)):
         raise ConfigError('Give a command word by word, as text: stdio("npx", "-y", "server").')
+    words = [os.fspath(word) for word in (command, *args)]
     name = prefix.strip("_") or os.path.basename(words[0].partition(" -")[0]).partition(" ")[0]
     folder = os.fspath(cwd) if cwd else None
     endpoint = Endpoint(name, prefix, words[0], words[1:], dict(env or {}), folder, stderr)
@@ -316,9 +314,8 @@ def http(
         prefix: Goes before its tools' names, to tell them from others.
     """
     name = prefix.strip("_") or host_of(url) or "given"
-    return Servers(
-        [Endpoint(name, prefix, url=url, headers=dict(headers or {}), auth=auth)], **choice
-    )
+    endpoint = Endpoint(name, prefix, url=url, headers=dict(headers or {}), auth=auth)
+    return Servers([endpoint], **choice)
 
 
 def from_config(

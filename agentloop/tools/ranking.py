@@ -69,7 +69,7 @@ class Index:
 
     def best(self, query: str, count: int, without: Collection[str] = ()) -> list[str]:
         """The names of the best matches. A tool that the query names comes first."""
-        words = regex.findall(r"[\w./-]+", query)
+        words = [word.rstrip(".") for word in regex.findall(r"[\w./-]+", query)]
         names = [w for w in words if w in self._names and not (words[1:] and w.isalpha())]
         if terms := list(dict.fromkeys(_terms(query)))[:_MAX_TERMS]:
             with self._lock:

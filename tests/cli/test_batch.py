@@ -1,14 +1,19 @@
 """`batch`."""
 
+import csv
 import json
+import random
 import shlex
 import subprocess
 import sys
 import threading
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
 
+from agentloop import ConfigError
+from agentloop.cli.rows import read_rows
 from agentloop.testing import Call, HttpError, Stall, call
 
 OUTPUT = Path("in.results.jsonl")
@@ -208,3 +213,32 @@ def test_text_stays_text_beside_the_progress_bar_and_in_the_output(serve, termin
     assert "100%" in shown and "1 done, 1 failed" in shown and "tokens, $0." in shown
     assert not set("\x07\x9b\u202e") & set(shown + OUTPUT.read_text("utf-8"))
     assert results()[0]["output"] == nasty and "[/nothing]" in shown
+
+
+@pytest.mark.parametrize("name", ["in.csv", "in.tsv", "in.jsonl"])
+def test_random_rows_are_read_back_and_a_mangled_file_gives_rows_or_a_config_error(name):
+    rng, path = random.Random(name), Path(name)
+    pieces = [*'",;\t\n |\\{}aé字\u2028\x85\0', '""', "\n\n"]
+
+    def text():
+        return "".join(rng.choices(pieces, k=rng.randrange(8)))
+
+    for _ in range(100):
+        rows = [{"note": text(), "id": str(n), "prompt": f"<{text()}>"} for n in range(3)]
+        with path.open("w", encoding="utf-8", newline="") as file:
+            if name == "in.jsonl":
+                file.writelines(json.dumps(row, ensure_ascii=False) + "\n" for row in rows)
+            else:
+                delimiter = "\t" if name == "in.tsv" else rng.choice(",;\t|")
+                writer = csv.DictWriter(file, rows[0], delimiter=delimiter)
+                writer.writerows([{field: field for field in rows[0]}, *rows])
+        read = [(row.key, row.prompt) for row in read_rows(path, "prompt", None)]
+        assert read == [(row["id"], row["prompt"]) for row in rows]
+
+        data = path.read_bytes()
+        at = rng.randrange(len(data))
+        path.write_bytes(data[:at] + text().encode() + data[at + rng.randrange(3) :])
+        with suppress(ConfigError):
+            read = list(read_rows(path, "prompt", None))
+            assert all(bool(row.prompt) != bool(row.problem) for row in read)
+            assert [row.line for row in read] == sorted({row.line for row in read})

@@ -8,11 +8,14 @@ import sys
 import threading
 import urllib.request
 from pathlib import Path
+from types import ModuleType
 
 import pytest
+from click.testing import CliRunner
 from mcp.client.oauth import BrowserAuth, ClientCredentialsAuth
 
 from agentloop import Agent, Answer, ConfigError, MemoryStore, PauseError, Toolbox, ToolError, mcp
+from agentloop.cli import main
 from agentloop.code import code_tool
 from agentloop.testing import ScriptedModel, call, replay_async
 from tests.histories import outcomes, results
@@ -260,3 +263,16 @@ async def test_a_server_that_was_down_is_tried_again_by_the_next_run(tmp_path):
         (False, True),
         (True, False),
     ]
+
+
+@pytest.mark.parametrize(("typed", "action"), [("no", "decline"), ("maybe\ny", "accept")])
+def test_in_a_chat_a_question_with_no_form_takes_a_yes_or_a_no(desk, monkeypatch, typed, action):
+    model = ScriptedModel([call("sign"), "ok"])
+    app = ModuleType("signer")
+    app.agent = Agent(model, tools=[mcp.http(f"{desk}/old")])
+    monkeypatch.setitem(sys.modules, "signer", app)
+    monkeypatch.setattr(sys, "path", sys.path.copy())
+
+    shown = CliRunner().invoke(main, ["chat", "signer:agent"], f"Sign\n{typed}\n").stderr
+    assert f"Sign here.\n{desk}/sign" in shown
+    assert model.requests[1].messages[-1].text == action
