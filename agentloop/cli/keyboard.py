@@ -120,7 +120,7 @@ class Terminal(Keyboard):
             draft, self.draft = self.draft, ""
             try:
                 text = await self._chat.prompt_async(
-                    prompt, default=draft, refresh_interval=1 / 15, handle_sigint=False
+                    prompt, default=draft, refresh_interval=1 / 8, handle_sigint=False
                 )
                 if text.strip() == "/exit":
                     self.unsent.append("/exit")

@@ -82,7 +82,7 @@ def watch(console: Console, start: Start, terminal: "Terminal | None" = None) ->
         get_renderable=view.now,
         transient=True,
         auto_refresh=console.is_interactive,
-        refresh_per_second=15,
+        refresh_per_second=8,
     )
     try:
         with terminal.steering(send, view.now) if terminal else live:
