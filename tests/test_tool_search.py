@@ -318,4 +318,4 @@ async def test_any_query_is_only_words_and_finds_the_tool_that_it_names():
 async def test_a_search_says_that_it_has_run_nothing():
     model = ScriptedModel([find("weather"), "ok"])
     await Agent(model, tools=SHOP, tool_search=True).run("go")
-    assert "not been run" in model.requests[1].messages[-1].text
+    assert "only definitions" in model.requests[1].messages[-1].text

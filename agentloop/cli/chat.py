@@ -6,18 +6,13 @@ from typing import Any
 
 import click
 
-from agentloop.cli.approvals import form_fields, parse_edit, print_pending
+from agentloop.cli import approvals
 from agentloop.cli.conversation import Conversation, agent_options, outcome_json, session_option
 from agentloop.cli.exits import NOT_UTF8, Exit, report
 from agentloop.cli.keyboard import Keyboard, Terminal
-from agentloop.cli.text import safe, safe_json
 from agentloop.cli.watching import Abandoned
-from agentloop.runtime.decisions import ASSENT, Answer, Decision, Decisions
-from agentloop.runtime.result import PendingCall
+from agentloop.runtime.decisions import Decisions
 from agentloop.tools.threads import run_blocking
-
-_QUESTION = "Run it? [y/N, e to edit, a for always, or say why not] "
-_ANSWERS = {"y": True, "yes": True, "n": False, "no": False, "": False}
 
 
 @click.command()
@@ -93,13 +88,14 @@ class _Chat:
                     pass
                 return line
             # The rest of a message that is half typed must not be read as a decision.
-            if is_typing := keyboard.draft and not all(map(self._is_approved, pending)):
+            asks = not all(approvals.is_approved(call, self._always) for call in pending)
+            if is_typing := keyboard.draft and asks:
                 said = "Finish your message first, or clear it and press Enter."
                 self._console.print(said, style="dim")
             if (keyboard.unsent or is_typing) and (line := keyboard.message()):
                 run_blocking(conversation.agent.send(conversation.session, line))
                 return {}
-            return {call.id: self._is_approved(call) or self._decide(call) for call in pending}
+            return approvals.ask(keyboard, pending, self._always)
         except KeyboardInterrupt:
             if not (pending and sys.stdin.isatty()):
                 raise
@@ -112,39 +108,3 @@ class _Chat:
             return None
         except UnicodeDecodeError:
             raise click.UsageError(NOT_UTF8) from None
-
-    def _is_approved(self, call: PendingCall) -> bool:
-        return call.kind == "approval" and call.name in self._always and not call.repeat
-
-    def _decide(self, call: PendingCall) -> Decision:
-        print_pending(self._console, call)
-        if call.question and not form_fields(call.question):
-            while (word := self._keyboard.reply("Do you agree? [y/N] ").lower()) not in _ANSWERS:
-                pass
-            return Answer({}) if _ANSWERS[word] else False
-        while call.kind == "external":
-            if answer := self._keyboard.reply("Answer: "):
-                return Answer(answer)
-        question = _QUESTION
-        while True:
-            word = (answer := self._keyboard.reply(question)).lower()
-            if word in ("a", "always"):
-                self._always.add(call.name)
-                return True
-            if word in ("e", "edit"):
-                try:
-                    return self._edit(call)
-                except ValueError as error:
-                    self._console.print(f"Not changed: {safe(str(error))}.", style="red")
-                    question = _QUESTION
-            elif word in ASSENT - _ANSWERS.keys():
-                question = "Type y to run it, or n not to. "
-            else:
-                return _ANSWERS.get(word, answer)
-
-    def _edit(self, call: PendingCall) -> Decision:
-        edit = parse_edit(self._keyboard.reply("Arguments, as JSON: ", safe_json(call.arguments)))
-        # On a terminal they were all there to edit, so one that is missing has been deleted.
-        if self._terminal and (gone := call.arguments.keys() - edit.arguments.keys()):
-            raise ValueError(f"{min(gone)} can be changed, but not left out")
-        return edit

@@ -4,7 +4,8 @@ import asyncio
 import os
 import sys
 import time
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import AsyncIterator, Callable, Iterable, Mapping
+from contextlib import asynccontextmanager
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Literal, NoReturn, TypeVar
 
@@ -33,6 +34,7 @@ from agentloop.data.usage import Usage
 from agentloop.runtime.decisions import Decisions
 from agentloop.runtime.inputs import require_deps
 from agentloop.runtime.result import PendingCall, Result, pending_calls
+from agentloop.runtime.stream import Stream
 from agentloop.stores import MemoryStore
 from agentloop.stores.sessions import open_log
 from agentloop.timeline.words import spending
@@ -131,16 +133,20 @@ class Conversation:
     def take(self, step: str | Decisions, terminal: "Terminal | None" = None) -> Result[Any]:
         """Send a prompt or decisions, and show the run until it answers or pauses."""
 
-        async def start() -> Any:
+        @asynccontextmanager
+        async def start() -> AsyncIterator[Stream[Any]]:
             agent: Any = self.agent
             if self._temporal:
                 from agentloop.cli.temporal import remote
 
                 agent = await remote(agent, self._target, self._temporal)
-            if not isinstance(step, str):
-                return agent.resume_stream(self.session, step, **self.options)
-            more = {"keep_open": self._is_named} if self._temporal else {}
-            return agent.stream(step, session=self.session, **self.options, **more)
+            if isinstance(step, str):
+                more = {"keep_open": self._is_named} if self._temporal else {}
+                stream = agent.stream(step, session=self.session, **self.options, **more)
+            else:
+                stream = agent.resume_stream(self.session, step, **self.options)
+            async with stream as entered:
+                yield entered
 
         with output_diverted():
             return watch(self.console, start, terminal)

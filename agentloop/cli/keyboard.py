@@ -27,6 +27,8 @@ _PASTE_GAP_SECONDS = 0.02
 class Keyboard:
     """Lines from standard input, as they come. The prompts stay out of a redirected output."""
 
+    can_suggest = False
+
     def __init__(self, console: Console) -> None:
         self.console = console
         self.unsent: list[str] = []
@@ -54,6 +56,8 @@ class Keyboard:
 
 class Terminal(Keyboard):
     """With line editing and history, and a prompt that stays open while the agent works."""
+
+    can_suggest = True
 
     def __init__(self, console: Console) -> None:
         super().__init__(console)

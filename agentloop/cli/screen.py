@@ -7,7 +7,7 @@ from contextlib import contextmanager, redirect_stdout
 from typing import Any, TextIO
 
 from rich.console import Console
-from rich.progress import Progress
+from rich.progress import Progress, TimeElapsedColumn
 from rich.text import Text
 
 from agentloop.cli.text import safe_json, safe_line
@@ -26,7 +26,8 @@ def console_on(stream: TextIO) -> Console:
 
 def progress_bars(console: Console) -> Progress:
     """Bars that are drawn only on a terminal, and erased at the end."""
-    return Progress(console=console, transient=True, disable=not console.is_terminal)
+    columns = (*Progress.get_default_columns(), TimeElapsedColumn())
+    return Progress(*columns, console=console, transient=True, disable=not console.is_terminal)
 
 
 @contextmanager

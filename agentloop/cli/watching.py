@@ -6,9 +6,9 @@ that is redrawn. So text that a retry makes void is erased, and never reaches a 
 
 import threading
 import time
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import Future
-from contextlib import suppress
+from contextlib import AbstractAsyncContextManager, suppress
 from typing import TYPE_CHECKING, Any
 
 from rich.console import Console, Group, RenderableType
@@ -38,7 +38,7 @@ _RUNNING_SHOWN = 8
 _THOUGHT_CHARACTERS = 600
 _QUIET_STOP_SECONDS = 0.5
 
-Start = Callable[[], Awaitable[Stream[Any]]]
+Start = Callable[[], AbstractAsyncContextManager[Stream[Any]]]
 
 
 class Abandoned(KeyboardInterrupt):
@@ -53,7 +53,7 @@ def watch(console: Console, start: Start, terminal: "Terminal | None" = None) ->
     view, entered = _View(console), Future[Stream[Any]]()
 
     async def follow() -> Result[Any]:
-        async with await start() as stream:
+        async with start() as stream:
             entered.set_result(stream)
             async for event in stream:
                 view.take(event)

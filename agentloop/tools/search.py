@@ -48,7 +48,10 @@ _CALL_PARAMETERS = {
     "additionalProperties": False,
 }
 # Without this, a small model takes the search for the call, and invents its result.
-_NOT_RUN = f"[These tools have not been run. To run one, call {CALL_TOOL}.]"
+_NOT_RUN = (
+    "[These are only definitions, and hold no answer. If one fits, reply with a call: "
+    'call_tool with {"name": NAME, "arguments": {...}}.]'
+)
 _MORE_FUNCTIONS = f"# There are more functions. Find each with {SEARCH_TOOLS} before you call it."
 
 
