@@ -1,5 +1,6 @@
 """Measures a conversation against its window, to tell when it has to be compacted."""
 
+import math
 from collections.abc import Sequence
 
 from agentloop.data.cuts import size_of
@@ -22,20 +23,16 @@ def is_nearly_full(messages: Sequence[Message], window: int | None) -> bool:
 
 def request_tokens(messages: Sequence[Message], window: int | None) -> int:
     """The next request's size: the provider's last count, and an estimate of what came since."""
-    size = 0
+    size, most = 0, window or math.inf
     for message in reversed(messages):
         if isinstance(message, ToolResult) and message.handoff:
-            return estimate(messages)  # the last count holds another agent's instructions and tools
-        if (
-            isinstance(message, AssistantMessage)
-            and (usage := message.usage)
-            and usage.input_tokens
-        ):
-            counted = usage.context_tokens
-            if counted and not (window and min(counted, usage.input_tokens) > window):
+            most /= 2  # a large count may be mostly the last agent's instructions and tools
+        usage = message.usage if isinstance(message, AssistantMessage) else None
+        if usage and usage.input_tokens:
+            if (counted := usage.context_tokens) and min(counted, usage.input_tokens) <= most:
                 return size + counted
-            # A sum of passes is only an upper bound, and a request larger than the window was
-            # made for another window. An older count may predate a compaction.
+            # A sum of passes is only an upper bound, and so is the count of a request that was made
+            # for a larger window. An older count may predate a compaction.
             return min(size + usage.total_tokens, estimate(messages))
         size += estimate([message])
     return size
