@@ -9,7 +9,17 @@ from pathlib import Path
 
 import pytest
 
-from agentloop import Agent, Media, MemoryStore, ToolError, tool
+from agentloop import (
+    Agent,
+    AssistantMessage,
+    Media,
+    MemoryStore,
+    Text,
+    ToolError,
+    UserMessage,
+    tool,
+)
+from agentloop.adapters import OpenAIChat
 from agentloop.code import code_tool
 from agentloop.testing import HttpError, call, cassette, replay
 
@@ -125,6 +135,19 @@ def test_all_our_wording_may_change(serve, tmp_path, versions):
     )
     for words in ("stopped with", "writes ran", "Now Printed", "denied", "invalid", "summary"):
         assert words in changed
+
+
+def test_a_summary_may_take_more_requests_than_it_did(serve, tmp_path, monkeypatch):
+    """0.1.0 did not read cleared results, so its summaries took fewer."""
+    provider = serve(lambda _: "Short.")
+    history = [UserMessage((Text("word " * 300),)), AssistantMessage((Text("Yes."),))] * 20
+    agent = Agent(OpenAIChat("small", window=3000))
+    with monkeypatch.context() as old, cassette(tmp_path / "it.yaml", True):
+        old.setattr("agentloop.runtime.summary._record", lambda *_: ["All of it."])
+        agent.run_sync("Next", history=history)
+    with cassette(tmp_path / "it.yaml", False):
+        result = agent.run_sync("Next", history=history)
+    assert result.output == "Short." and len(result.usage.calls) > len(provider.requests) == 2
 
 
 if __name__ == "__main__":

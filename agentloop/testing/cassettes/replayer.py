@@ -18,7 +18,7 @@ from agentloop.testing.cassettes import file
 from agentloop.testing.cassettes.file import RECORD
 from agentloop.testing.cassettes.matching import MatchRules, RecordedRequests
 from agentloop.testing.cassettes.privacy import Credentials
-from agentloop.testing.cassettes.requests import describe
+from agentloop.testing.cassettes.requests import describe, is_summary
 from agentloop.testing.differences import MismatchError, printable
 from agentloop.testing.rewriting import literally, rewritten
 
@@ -63,7 +63,8 @@ class Replayer:
 
     @contextmanager
     def connect(self, route: Route, request: Request) -> Iterator[Route]:
-        number, changes = self._claim(self._model_requests, self._described(route, request))
+        today = self._described(route, request)
+        number, changes = self._summary_again(today) or self._claim(self._model_requests, today)
         transport = self._transport(number, changes)
         if not _can_read(route, transport.exchange):
             self._fail(
@@ -94,6 +95,14 @@ class Replayer:
     def _described(self, route: Route, request: Request) -> Json:
         described = {"model": route.name, **describe(route, request)}
         return described if self.recording.http is None else Credentials().hidden(described)
+
+    def _summary_again(self, request: Json) -> tuple[int, dict[str, str]] | None:
+        """Another version may have summarised in fewer requests. Its last reply serves the rest."""
+        if not is_summary(request) or self._mismatch:
+            return None
+        recorded = [n for n, each in enumerate(self._exchanges) if is_summary(each.request)]
+        is_spent = recorded and set(recorded).isdisjoint(self._model_requests.unplayed)
+        return (recorded[-1], {}) if is_spent else None
 
     def _claim(self, recorded: RecordedRequests, request: Json) -> tuple[int, dict[str, str]]:
         if self._mismatch:

@@ -50,6 +50,11 @@ def describe(route: Route, request: Request) -> Json:
     return plain
 
 
+def is_summary(described: Json) -> bool:
+    """Whether a request holds only agentloop's own words, as the summariser's do."""
+    return described.get("messages") == [{"harness": _OURS}]
+
+
 def _message(message: Message, builtin: set[str]) -> Json:
     media = media_in(message.content)
     if isinstance(message, AssistantMessage):
