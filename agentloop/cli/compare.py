@@ -62,7 +62,7 @@ def command(
     for model in models:  # a misspelt name is found before anything is paid
         agent.spec.resolve_model(model)
     if checkpoint.exists():
-        click.echo(f"Reusing the replies in {safe_line(str(checkpoint))}.", err=True)
+        click.echo(f"Unchanged requests reuse {safe_line(str(checkpoint))}.", err=True)
     reports, console = [], console_on(sys.stderr)
     bars = progress_bars(console)
     with output_diverted(), bars:

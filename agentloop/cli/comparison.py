@@ -23,12 +23,17 @@ _MEASURES: dict[str, tuple[Callable[[Trajectory], float | None], Callable[[float
 }
 
 
-def _means(report: Report) -> dict[str, list[float | None]]:
+def _means(report: Report) -> dict[str, tuple[float | None, float | None]]:
     """Now and then, over the cases that both sides answered: a stopped one would look cheap."""
     cases = [case for case in report.cases if case.now.answered and case.recorded.answered]
-    sides = [case.now for case in cases], [case.recorded for case in cases]
-    values: Any = {name: [[*map(of, s)] for s in sides] for name, (of, _) in _MEASURES.items()}
-    return {n: [fmean(v) if v and None not in v else None for v in values[n]] for n in values}
+
+    def mean(values: list[Any]) -> float | None:
+        return fmean(values) if values and None not in values else None
+
+    return {
+        name: (mean([of(case.now) for case in cases]), mean([of(case.recorded) for case in cases]))
+        for name, (of, _) in _MEASURES.items()
+    }
 
 
 def _summary(reports: Sequence[Report]) -> list[list[str]]:

@@ -1,6 +1,7 @@
 """Compares what was recorded with what happens now, and says briefly what changed."""
 
 import contextlib
+import functools
 import glob
 import hashlib
 import itertools
@@ -63,6 +64,7 @@ class Mask:
 
     def __init__(self, masks: Masks) -> None:
         items = [masks] if isinstance(masks, str | re.Pattern) else masks
+        self.spans = functools.cache(self._spans)  # each request repeats the earlier messages
         try:
             self.patterns = [re.compile(item) for item in items]
             self.spans("")  # a pattern of bytes fails here
@@ -84,7 +86,7 @@ class Mask:
 
         return with_text(value, masked) if self.patterns else value
 
-    def spans(self, text: str) -> list[tuple[int, int]]:
+    def _spans(self, text: str) -> list[tuple[int, int]]:
         """Where the matches and placeholders are. A pattern sees only what earlier ones left."""
         found = [match.span() for match in _PLACEHOLDER.finditer(text)]
         for pattern in self.patterns:

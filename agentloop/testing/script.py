@@ -3,7 +3,7 @@
 import asyncio
 import inspect
 import threading
-from collections.abc import Awaitable, Callable, Iterable, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Sequence
 from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any, Generic, TypeVar, get_args
 
@@ -63,9 +63,11 @@ class Reply:
         if not 0 <= (self.hold_after or 0) <= len(calls):
             raise ConfigError(f"hold_after must be from 0 to {len(calls)}, the number of calls.")
 
-    def chunks(self, text: str) -> list[str]:
-        """Some text in the pieces that it is streamed in."""
-        return [text[at : at + self.chunk_size] for at in range(0, len(text), self.chunk_size)]
+    async def chunks(self, text: str) -> AsyncIterator[str]:
+        """Some text in the pieces that it is streamed in, each after its delay."""
+        for at in range(0, len(text), self.chunk_size):
+            await pause(self.chunk_delay)
+            yield text[at : at + self.chunk_size]
 
     def numbered(self, prefix: str, turn: int) -> "Reply":
         """The same reply, with an id on every call."""

@@ -111,8 +111,7 @@ async def _write(reply: Reply, parts: list[Part], emit: Emit, watched: bool) -> 
     ):
         written = 0
         try:
-            for chunk in reply.chunks(text):
-                await pause(reply.chunk_delay)
+            async for chunk in reply.chunks(text):
                 written += len(chunk)
                 emit(delta(chunk))
         finally:
@@ -120,8 +119,7 @@ async def _write(reply: Reply, parts: list[Part], emit: Emit, watched: bool) -> 
                 parts.append(part(text[:written]))
     await reply.reach(0)
     for number, scripted in enumerate(reply.calls, 1):
-        for chunk in reply.chunks(scripted.arguments):
-            await pause(reply.chunk_delay)
+        async for chunk in reply.chunks(scripted.arguments):
             if watched:
                 emit(ArgumentsDelta(scripted.id or "", scripted.name, chunk))
         made = ToolCall.parse(scripted.id or "", scripted.name, scripted.arguments)

@@ -1,5 +1,6 @@
 """Finds today's request among the recorded ones, and says how one that is not there differs."""
 
+import functools
 import itertools
 import threading
 from collections.abc import Iterator, Sequence
@@ -31,7 +32,7 @@ class RecordedRequests:
     def __init__(self, noun: str, requests: Sequence[Json], rules: MatchRules) -> None:
         self._noun, self._rules = noun, rules
         self._requests = [without(request, rules.ignored) for request in requests]
-        self._masked: dict[int, Json] = {}
+        self._recorded = functools.cache(lambda number: rules.mask(self._requests[number]))
         self.unplayed = list(range(len(requests)))
 
     def claim(self, request: Json) -> tuple[int, dict[str, str]] | None:
@@ -66,11 +67,6 @@ class RecordedRequests:
             yield (request := rewritten(request, back)), stand_ins
         # Only now: today's credential may have been ordinary text when this was recorded.
         yield Secrets(ambient_secrets()).hidden(request), stand_ins
-
-    def _recorded(self, number: int) -> Json:
-        if number not in self._masked:
-            self._masked[number] = self._rules.mask(self._requests[number])
-        return self._masked[number]
 
     def _pairs(self, old: Any, new: Any) -> Iterator[tuple[str, str]]:
         if isinstance(old, dict) and isinstance(new, dict):

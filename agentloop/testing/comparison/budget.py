@@ -4,6 +4,7 @@ import asyncio
 import time
 from collections import Counter
 from dataclasses import dataclass, field
+from typing import Any
 
 from agentloop.core.limits import Limits
 from agentloop.core.state import State
@@ -98,13 +99,8 @@ class CaseModel:
     requests: CaseRequests
     reads_text = True  # `SharedBudget.ask` has seen to that
 
-    @property
-    def name(self) -> str:
-        return self.model.name
-
-    @property
-    def window(self) -> int | None:
-        return self.model.window
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.model, name)
 
     async def respond(self, request: Request, emit: Emit) -> AssistantMessage:
         return await self.requests.ask(self.model, request, emit)

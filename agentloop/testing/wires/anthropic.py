@@ -119,7 +119,7 @@ class AnthropicWriter(Writer):
         else:
             empty, delta, field = {**dict.fromkeys(block, ""), "type": kind}, f"{kind}_delta", kind
         yield self._event("content_block_start", index=index, content_block=empty)
-        async for chunk in self.chunks(text):
+        async for chunk in self.reply.chunks(text):
             yield self._delta(index, {"type": delta, field: chunk})
         if kind == "thinking":
             yield self._delta(index, {"type": "signature_delta", "signature": block["signature"]})

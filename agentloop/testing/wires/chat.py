@@ -26,14 +26,14 @@ class ChatWriter(Writer):
 
     async def content(self) -> AsyncIterator[bytes]:
         yield self._delta({"role": "assistant", "content": "", "refusal": None})
-        async for chunk in self.chunks(self.reply.reasoning):
+        async for chunk in self.reply.chunks(self.reply.reasoning):
             yield self._delta({"reasoning_content": chunk})
-        async for chunk in self.chunks(self.reply.text):
+        async for chunk in self.reply.chunks(self.reply.text):
             yield self._delta({"content": chunk})
         await self.reply.reach(0)
         for index, call in enumerate(self.reply.calls):
             yield self._delta({"tool_calls": [{"index": index, **_call(call, "")}]})
-            async for chunk in self.chunks(call.arguments):
+            async for chunk in self.reply.chunks(call.arguments):
                 more = {"index": index, "function": {"arguments": chunk}}
                 yield self._delta({"tool_calls": [more]})
             await self.reply.reach(index + 1)

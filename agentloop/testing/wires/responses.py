@@ -87,7 +87,7 @@ class ResponsesWriter(Writer):
         at["summary_index"] = 0
         yield self._added(index, {"type": "reasoning", "id": item["id"], "summary": []})
         yield self._event("reasoning_summary_part.added", **at, part={**part, "text": ""})
-        async for chunk in self.chunks(part["text"]):
+        async for chunk in self.reply.chunks(part["text"]):
             yield self._event("reasoning_summary_text.delta", **at, delta=chunk)
         yield self._event("reasoning_summary_text.done", **at, text=part["text"])
         yield self._event("reasoning_summary_part.done", **at, part=part)
@@ -97,7 +97,7 @@ class ResponsesWriter(Writer):
         at["content_index"] = 0
         yield self._added(index, {**item, "status": "in_progress", "content": []})
         yield self._event("content_part.added", **at, part={**part, "text": ""})
-        async for chunk in self.chunks(part["text"]):
+        async for chunk in self.reply.chunks(part["text"]):
             yield self._event("output_text.delta", **at, delta=chunk, logprobs=[])
         yield self._event("output_text.done", **at, text=part["text"], logprobs=[])
         yield self._event("content_part.done", **at, part=part)
@@ -105,7 +105,7 @@ class ResponsesWriter(Writer):
     async def _call(self, item: Json, index: int) -> AsyncIterator[bytes]:
         at = {"item_id": item["id"], "output_index": index}
         yield self._added(index, {**item, "status": "in_progress", "arguments": ""})
-        async for chunk in self.chunks(item["arguments"]):
+        async for chunk in self.reply.chunks(item["arguments"]):
             yield self._event("function_call_arguments.delta", **at, delta=chunk)
         yield self._event("function_call_arguments.done", **at, arguments=item["arguments"])
 

@@ -6,7 +6,7 @@ from collections.abc import AsyncIterator
 from agentloop.data.jsontext import dumps
 from agentloop.data.messages import Json
 from agentloop.testing.received import Received
-from agentloop.testing.script import HttpError, Reply, StreamError, pause
+from agentloop.testing.script import HttpError, Reply, StreamError
 from agentloop.testing.signatures import digest
 
 CREATED = 1_800_000_000
@@ -39,12 +39,6 @@ class Writer(ABC):
     def broken(self, fault: StreamError) -> bytes:
         """The event that reports an error inside a stream."""
         return self.event(self.failure(fault))
-
-    async def chunks(self, text: str) -> AsyncIterator[str]:
-        """Some text in pieces, paced as the script asks."""
-        for chunk in self.reply.chunks(text):
-            await pause(self.reply.chunk_delay)
-            yield chunk
 
     @staticmethod
     def event(data: Json) -> bytes:
