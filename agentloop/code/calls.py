@@ -8,7 +8,7 @@ and one random seed. Should it differ all the same, it is stopped.
 import asyncio
 from collections.abc import Collection
 from datetime import UTC, datetime
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 from agentloop.core.answers import observe
 from agentloop.core.effects import Paused, Scope
@@ -17,6 +17,12 @@ from agentloop.data.jsontext import dumps
 from agentloop.data.messages import Json, ToolCall, ToolResult
 
 _FAILURES_SHOWN = 10
+
+
+class Limits(NamedTuple):
+    seconds: float
+    memory: int
+    calls: int
 
 
 class Diverged(Exception):
@@ -97,27 +103,18 @@ class ScriptCalls:
         self._turn.forget(call_id)
         return result
 
-    def failed_writes(self) -> str:
-        """Names the writes that failed, since a script may swallow an error, or never await it."""
-        results = (known.result for known in self.log.state.calls.values() if known.finished)
-        lines = [
-            f"{result.name}: {result.text[:200]}"
-            for result in results
-            if result.is_error and self._writes(result.name)
-        ]
-        heading = f"{len(lines)} of the script's writes did not succeed:"
-        return "\n".join([heading, *lines[:_FAILURES_SHOWN]]) if lines else ""
-
-    def notices(self) -> list[str]:
-        """What the harness said of the calls that succeeded, which the script never sees."""
-        notices = [
-            f"{known.call.name}: {known.result.notice}"
-            for known in self.log.state.calls.values()
-            if known.finished and known.result.notice and not known.result.is_error
-            # The script's own result names the writes that the user has edited.
-            if not (known.edited_from and self._writes(known.call.name))
-        ]
-        return list(dict.fromkeys(notices))
+    def notice(self, *, with_failures: bool) -> str:
+        """For the model: the failed writes that a script may hide, and the other calls' notices."""
+        failed, notices = [], []
+        for known in (each for each in self.log.state.calls.values() if each.finished):
+            result, is_write = known.result, self._writes(known.call.name)
+            if result.is_error:
+                failed += [f"{result.name}: {result.text[:200]}"] if is_write else []
+            elif result.notice and not (is_write and known.edited_from):  # the loop names edits
+                notices.append(f"{result.name}: {result.notice}")
+        heading = f"{len(failed)} of the script's writes did not succeed:"
+        failures = [heading, *failed[:_FAILURES_SHOWN]] if failed and with_failures else []
+        return "\n".join([*failures, *dict.fromkeys(notices)])
 
     async def __aenter__(self) -> None:
         pass

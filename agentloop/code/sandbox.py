@@ -5,17 +5,16 @@ import re
 import time
 from bisect import bisect_left
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
 import pydantic_monty as monty
 
-from agentloop.code.calls import Host
+from agentloop.code.calls import Host, Limits
 from agentloop.code.prelude import CALL, FORGOT, LEFT_OVER, REPLACED, prelude
 from agentloop.code.signatures import Function
 from agentloop.code.source import cleaned, forgotten_await, instrumented, parse, without_checks
-from agentloop.code.values import as_data, check_objects, given, our_words
+from agentloop.code.values import as_data, check_objects, our_words, script_value
 from agentloop.data.jsontext import dumps
 
 MAX_PRINTED = 1_000_000
@@ -33,13 +32,6 @@ _UNAWAITED = re.compile(
 _PRELUDE_FRAME = re.compile(r'  File "<python-input-0>".*\n(    .*\n)*')
 
 
-@dataclass(frozen=True, slots=True)
-class Limits:
-    seconds: float
-    memory: int
-    calls: int
-
-
 @cache
 def _wait_at_exit() -> None:
     """Let Monty's thread hand over its last answer. In mid-shutdown, that aborts the process."""
@@ -54,16 +46,11 @@ class Script:
     """One run of a script. Afterwards it has a `value` or an `error`, both as text."""
 
     def __init__(
-        self,
-        functions: Mapping[str, Function],
-        dicts: Collection[str],
-        calls: Host,
-        limits: Limits,
+        self, functions: Mapping[str, Function], dicts: Collection[str], calls: Host, limits: Limits
     ) -> None:
         self._functions, self._dicts, self._calls, self._limits = functions, dicts, calls, limits
         self.value = self.error = self.printed = ""
-        self.ours = {_DROPPED}
-        """agentloop's own words that may have got into those."""
+        self.ours = {_DROPPED}  # see `ScriptOutput`
         self._futures: dict[int, str] = {}  # each call's id
         self._sleep_ends: dict[int, float] = {}  # as values of `_slept`
         self._slept, self._sent, self._printed_a_call = 0.0, 0, False
@@ -207,7 +194,7 @@ class Script:
         if result.is_error:
             return {"exc_type": "RuntimeError", "message": f"{result.name}: {result.text}"}
         try:
-            return {"return_value": given(result)}
+            return {"return_value": script_value(result)}
         except ValueError as error:
             raise _Stopped(f"{result.name} ran, but its result cannot be read: {error}") from None
 

@@ -1,12 +1,13 @@
-"""Makes the `run_code` tool, and words what a script did for the model."""
+"""Makes the `run_code` tool, and tells the model what a script did."""
 
 import itertools
 from collections.abc import AsyncIterator, Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import AsyncExitStack, ExitStack, asynccontextmanager
 from dataclasses import dataclass
+from functools import partial
 from typing import TYPE_CHECKING, Any, Unpack
 
-from agentloop.code.calls import Host, ScriptCalls
+from agentloop.code.calls import Host, Limits, ScriptCalls
 from agentloop.code.signatures import MODULES, declarations, functions_of
 from agentloop.core.answers import writes_made
 from agentloop.data.errors import ConfigError, require
@@ -23,11 +24,12 @@ from agentloop.tools.definition import (
 )
 
 if TYPE_CHECKING:
-    from agentloop.code.sandbox import Limits, Script
+    from agentloop.code.sandbox import Script
 
 _MAX_CALLS = 1000
 _ERROR_SIZE = 4000
 _GAP = "[...]"
+_NO_OUTPUT = "The script printed nothing, and its last line has no value."
 
 GUIDE = f"""\
 Run a Python script that calls the functions below. You get back only what it prints and the value \
@@ -58,16 +60,12 @@ def code_tool(
         options: As for `tool`, but for `pool`. A `description` goes before the standard one.
     """
     require("pydantic_monty", "pydantic-monty")
-    from agentloop.code.sandbox import Limits
-
     items = gather_tools([tools])
     if not items or min(max_seconds, max_memory, max_calls) <= 0:
         raise ConfigError("code_tool needs at least one tool, and limits above 0.")
-    limits = Limits(max_seconds, max_memory, max_calls)
+    build = partial(_build, Limits(max_seconds, max_memory, max_calls), options)
     plain = [item for item in items if isinstance(item, Tool)]
-    if len(plain) == len(items):
-        return _build(plain, limits, options)
-    return _CodeToolset(items, limits, options)
+    return build(plain) if len(plain) == len(items) else _CodeToolset(items, build)
 
 
 @dataclass(frozen=True, slots=True)
@@ -75,8 +73,7 @@ class _CodeToolset:
     """`run_code` over tools that are not known until their toolsets are open."""
 
     items: Sequence[Tool | Toolset]
-    limits: "Limits"
-    options: Options
+    build: Callable[[list[Tool]], Tool]
 
     @asynccontextmanager
     async def open_tools(self) -> AsyncIterator[Sequence[Tool]]:
@@ -87,7 +84,7 @@ class _CodeToolset:
                 else await stack.enter_async_context(item.open_tools())
                 for item in self.items
             ]
-            yield _LiveCodeTool(groups, lambda tools: _build(tools, self.limits, self.options))
+            yield _LiveCodeTool(groups, self.build)
 
 
 class _LiveCodeTool(Sequence[Tool]):
@@ -120,13 +117,13 @@ class _LiveCodeTool(Sequence[Tool]):
 
 @dataclass(frozen=True, slots=True)
 class ScriptOutput:
-    """What a script has left behind."""
+    """What a script gave, as text."""
 
     value: str = ""
     error: str = ""
     printed: str = ""
     ours: tuple[str, ...] = ()
-    """agentloop's own words that may have got into those."""
+    """agentloop's own words that these may quote. Replay does not compare them."""
 
 
 @dataclass(eq=False)
@@ -149,8 +146,8 @@ def output_of(script: "Script") -> ScriptOutput:
     return ScriptOutput(script.value, script.error, script.printed, tuple(script.ours))
 
 
-def _build(tools: Sequence[Tool], limits: "Limits", options: Options) -> Tool:
-    from agentloop.code.sandbox import Script
+def _build(limits: Limits, options: Options, tools: Sequence[Tool]) -> Tool:
+    from agentloop.code.sandbox import Script  # which needs Monty
 
     named = by_name(tools)
     functions = functions_of(named.values())
@@ -180,19 +177,16 @@ def script_result(script: ScriptOutput, calls: ScriptCalls) -> ToolResult:
     error, printed = calls.divergence or script.error, script.printed.rstrip()
     writes = writes_made(calls.log.state) if error else ""
     # The error is kept short, so that the writes are in the part that the model is shown.
-    told = [("", _shortened(error)), (writes, "")] if error else []
-    told += [("Value:" if printed else "", script.value)] if script.value and not error else []
-    told += [("Printed:", printed)] if printed else []
+    sections = [("", _shortened(error)), (writes, "")] if error else []
+    sections += [("Value:" if printed else "", script.value)] if script.value and not error else []
+    sections += [("Printed:", printed)] if printed else []
     parts: list[Text] = []
-    for label, text in told or [
-        ("The script printed nothing, and its last line has no value.", "")
-    ]:
+    for label, text in sections or [(_NO_OUTPUT, "")]:
         if label:
             parts.append(Text(f"\n{label}" if parts else label, commentary=True))
         parts += _marked(text, {*script.ours, calls.divergence, _GAP})
     outcome: Outcome = "error" if error else "ok"
-    notices = ["" if error else calls.failed_writes(), *calls.notices()]
-    return ToolResult("", "", tuple(parts), outcome, "\n".join(filter(None, notices)))
+    return ToolResult("", "", tuple(parts), outcome, calls.notice(with_failures=not error))
 
 
 def _marked(text: str, ours: Collection[str]) -> Iterator[Text]:

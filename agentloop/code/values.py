@@ -59,7 +59,7 @@ def _key(key: Any) -> str:
     return key if isinstance(key, str) else dumps(key).decode()
 
 
-def given(result: ToolResult) -> Any:
+def script_value(result: ToolResult) -> Any:
     """What a call that succeeded returns to the script. Its notice is for the model."""
     if result.is_json or result.structured is not None:
         return result.value

@@ -519,6 +519,14 @@ def test_a_missing_extra_is_named(monkeypatch):
         "async def check(): pass\nwhile (job := [check()][0]):",
         "jobs = [get_order(n) for n in (1, -1)]\nif all(jobs):",
         "\nfor _ in filter(get_order, [-1]):",
+        "jobs = [get_order(-1)]\nif jobs[0] != False:",
+        "jobs = [get_order(-1)]\nif jobs[0] not in ('no', None):",
+        "jobs = [get_order(-1)]\nfor _ in range(bool(jobs[0])):",
+        "jobs = [] + [get_order(-1)]\nif all(jobs):",
+        "jobs = [] + [get_order(-1)]\nif any(job for job in jobs):",
+        "a, b = get_order(-1), 0\nif a: await note('b' if a else 'c');",
+        "\nmatch get_order(-1):\n  case False: pass\n  case _:",
+        "\\\r\nif get_order(-1):",
     ],
 )
 async def test_a_call_is_never_taken_for_true_however_it_reaches_the_test(start, note, notes):
@@ -530,24 +538,6 @@ async def test_a_call_is_never_taken_for_true_however_it_reaches_the_test(start,
 async def test_a_traceback_quotes_a_tested_value_as_it_was_written(note):
     result = await run("d = {}\nif d.get('a') or d['b']: pass", note)
     assert "line 3" in result.text and "    if d.get('a') or d['b']: pass\n" in result.text
-
-
-@pytest.mark.parametrize(
-    "start",
-    [
-        "jobs = [get_order(-1)]\nif jobs[0] != False:",
-        "jobs = [get_order(-1)]\nif jobs[0] not in ('no', None):",
-        "jobs = [get_order(-1)]\nfor _ in range(bool(jobs[0])):",
-        "jobs = [] + [get_order(-1)]\nif all(jobs):",
-        "jobs = [] + [get_order(-1)]\nif any(job for job in jobs):",
-        "a, b = get_order(-1), 0\nif a: await note('b' if a else 'c');",
-        "\nmatch get_order(-1):\n  case False: pass\n  case _:",
-        "\\\r\nif get_order(-1):",
-    ],
-)
-async def test_a_call_is_never_compared_or_counted_in_place_of_its_result(start, note, notes):
-    result = await run(f"{start} await note('a')", note)
-    assert "line 3 uses a call without `await`" in result.text and notes == []
 
 
 @pytest.mark.parametrize(

@@ -198,6 +198,7 @@ async def test_an_answer_that_shows_a_call_or_looks_a_little_like_one_is_unchang
             '{"tool": "now", "args": {}}',
             "```tool_code\nnow()\n```",
         ),
+        '{"action": "tide", "action_input": {"port": "Brest"}}',
         '<minimax:tool_call><invoke name="now"></invoke></minimax:tool_call>',
     ],
 )
@@ -278,7 +279,7 @@ async def test_react_runs_no_call_that_a_result_holds_in_another_format(text):
         *("<seed:think>Hm.</seed:think>High.", "<|channel>thought\nHm.<channel|>High."),
         "◁think▷Hm.◁/think▷High.",
         "<think>Hm.</think><response>High.</response>",
-        *("Hm.\n</think>\n\nHigh.", "Hm. </think>\n\nHigh."),
+        *("Hm.\n</think>\n\nHigh.", "Hm. </think>\n\nHigh.", "Hm.</think>\n</think>High."),
         "analysisHm.assistantfinalHigh.",
         "<|channel|>analysis<|message|>Hm.<|end|>"
         "<|start|>assistant<|channel|>final<|message|>High.<|return|>",
@@ -292,6 +293,11 @@ async def test_thinking_is_reasoning(text):
 async def test_a_call_that_is_only_thought_of_does_not_run(opener):
     reply = await read(f"{opener}{HERMES}\n</think>No need.")
     assert (reply.text, reply.tool_calls) == ("No need.", [])
+
+
+async def test_thinking_may_leave_a_fence_open_and_a_closed_one_may_hold_its_tag():
+    assert (await read("Try ```py\nx\n</think>\nNo.")).text == "No."
+    assert (await read(text := "Like so:\n```\n</think>\n```")).text == text
 
 
 async def test_a_reply_that_was_cut_off_makes_no_call():

@@ -18,7 +18,7 @@ from agentloop.models.protocol import Request, ToolSpec
 from agentloop.models.react.parser import THINKING, THOUGHT
 from agentloop.models.react.prompt import READ_RESULT, Format, fill, is_read_result
 from agentloop.models.text.calls import Tools
-from agentloop.models.text.history import Progress, rewrite, write_results
+from agentloop.models.text.history import count_read, rewrite, write_results
 
 _WIRE = "react:"
 
@@ -33,7 +33,8 @@ class Transcript:
 
     def __init__(self, form: Format) -> None:
         self.thinks_in_text = self.has_replied = False
-        self.form, self._progress = form, Progress()
+        self.form = form
+        self._read: tuple[Message, ...] = ()
         self._read_result: ToolSpec | None = None
         self._shown: tuple[object, ...] = ()
         self._guidance = ""
@@ -55,7 +56,7 @@ class Transcript:
 
     def update(self, request: Request) -> list[Message]:
         """The messages to send. A tool choice joins the last, so the system prompt never varies."""
-        if not (old := self._progress.advance(request.messages)):
+        if not (old := count_read(self._read, request.messages)):
             self._restart()
         added, demand = request.messages[old:], self.form.demand(request)
         self._read_result = next(filter(is_read_result, reversed(request.tools)), None)
@@ -67,7 +68,7 @@ class Transcript:
             new[-1] = replace(last, content=(*last.content, Text(f"\n\n{demand}")))
         elif demand and (new or demand != self._demand):
             new.append(UserMessage((Text(demand),), "harness"))
-        self._demand = demand
+        self._read, self._demand = tuple(request.messages), demand
         self._written += new
         return self._written.copy()
 

@@ -3,7 +3,6 @@
 import re
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass
-from functools import lru_cache
 from typing import NamedTuple
 
 from agentloop.data.errors import ConfigError
@@ -109,6 +108,3 @@ class Vocabulary:
     def find(self, text: str, *kinds: str) -> int | None:
         """Where the first line starts that opens with one of these kinds of label."""
         return next((at for at, label, _ in self.lines(text) if label.kind in kinds), None)
-
-
-vocabulary = lru_cache(maxsize=32)(Vocabulary)

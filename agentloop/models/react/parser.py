@@ -2,6 +2,7 @@
 
 import re
 import string
+from functools import cached_property
 from typing import Final
 
 from agentloop.data.events import ReasoningDelta, TextDelta
@@ -71,7 +72,7 @@ class Parser:
         self.began_with_prose = False
         """Unlabelled text came before an action, as a template's open `<think>` would have it."""
         self._request, self._form, self._typed = request, form, request.output_schema is not None
-        self._tools, self._results = Tools.of(request), Results.of(request)
+        self._tools = Tools.of(request)
         self._cursor = Cursor(form.words)
         self._out: list[Piece] = []
         self._thought = _TrimmedText()
@@ -106,6 +107,10 @@ class Parser:
             return out
         self.parts[count:] = [p for p in self.parts[count:] if not isinstance(p, ToolCall)]
         return [piece for piece in out if not isinstance(piece, ToolCall)]
+
+    @cached_property
+    def _results(self) -> Results:
+        return Results.of(self._request)
 
     @property
     def written(self) -> str:
@@ -159,8 +164,8 @@ class Parser:
         if self._fence.strip("`") and label.text.islower() and label.text.endswith(":"):
             return True
         may_quote = self._fence or (self._thought.pieces and not self._labelled)
-        in_result = self._results.contain
-        if may_quote and in_result(label.text) and in_result((yield from self._cursor.peek_line())):
+        in_result = may_quote and self._results.contain(label.text)
+        if in_result and self._results.contain((yield from self._cursor.peek_line())):
             return True
         self._showed_action |= self._example and label.kind == "action"
         return self._example

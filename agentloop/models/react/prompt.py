@@ -7,7 +7,7 @@ from dataclasses import asdict
 
 from agentloop.data.messages import Json, ToolCall
 from agentloop.models.protocol import Request, ToolSpec
-from agentloop.models.react.labels import CHINESE, ENGLISH, Labels, vocabulary
+from agentloop.models.react.labels import CHINESE, ENGLISH, Labels, Vocabulary
 from agentloop.models.text.calls import Malformed, Tools
 
 READ_RESULT = "read_result"
@@ -69,7 +69,7 @@ class Format:
     """How a prompt writes a turn: its labels as it spells them, and the form of its examples."""
 
     def __init__(self, prompt: str = DEFAULT, labels: Labels = ENGLISH) -> None:
-        self.prompt, self.words = prompt, vocabulary(labels)
+        self.prompt, self.words = prompt, Vocabulary(labels)
         shown: dict[str, str] = {}
         self._bracket = ""
         for _, label, line in self.words.lines(prompt):

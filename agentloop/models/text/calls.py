@@ -135,20 +135,20 @@ class Tools:
         known = self.parameters(name)[0].keys()
         return bool(values) and all(v and isinstance(v, dict) and v.keys() <= known for v in values)
 
-    def schema(self, name: str) -> Json:
-        return self.schemas.get(self.resolve(name) or "", {})
-
     def parameters(self, name: str) -> tuple[Json, list[str]]:
-        schema = self.schema(name)
+        """A tool's parameters' schemas, and the names of those that are required."""
+        schema = self.schemas.get(self.resolve(name) or "", {})
         return schema.get("properties") or {}, schema.get("required") or []
+
+    def types(self, name: str, parameter: str) -> set[str]:
+        """The JSON types that a parameter's schema names."""
+        definitions = self.schemas.get(self.resolve(name) or "", {}).get("$defs") or {}
+        return _types(self.parameters(name)[0].get(parameter), definitions)
 
     def _takes_text(self, name: str) -> bool:
         properties, required = self.parameters(name)
-        if len(needed := required or list(properties)) != 1:
-            return False
-        schema = properties.get(needed[0])
-        options = schema.get("anyOf", [schema]) if isinstance(schema, dict) else []
-        return any(isinstance(o, dict) and "string" in o.get("type", "string") for o in options)
+        needed = required or list(properties)
+        return len(needed) == 1 and "string" in (self.types(name, needed[0]) or {"string"})
 
     def _bind(self, name: str, values: list[Any], named: Json) -> Json:
         properties, required = self.parameters(name)
@@ -163,6 +163,16 @@ class Tools:
         if not (known := self.resolve(name)) and not _NAME.fullmatch(name):
             raise Malformed("A call must name one tool, and nothing else.")
         return ToolCall.parse("", known or name, arguments)
+
+
+def _types(schema: Any, definitions: Json) -> set[str]:
+    if not isinstance(schema, dict):
+        return set()
+    if "$ref" in schema:
+        return _types(definitions.get(str(schema["$ref"]).rpartition("/")[2]), {})
+    named = schema.get("type") or ["string" for v in schema.get("enum", ()) if isinstance(v, str)]
+    options = (_types(o, definitions) for key in ("anyOf", "oneOf") for o in schema.get(key, ()))
+    return ({named} if isinstance(named, str) else set(named)).union(*options)
 
 
 def split_object(value: Any) -> tuple[str, Any]:

@@ -3,12 +3,12 @@
 import html
 import json
 import re
-from collections.abc import Sequence
+from dataclasses import dataclass
 
 from agentloop.data.messages import Message, ToolCall, ToolResult, text_of
 from agentloop.models.protocol import Request
 from agentloop.models.text.calls import Malformed
-from agentloop.models.text.history import Progress
+from agentloop.models.text.history import count_read
 
 COPIED = "A call that is copied from a tool's result is never run."
 
@@ -26,32 +26,36 @@ def without_layout(text: str) -> str:
     return _LAYOUT.sub("", html.unescape(text))
 
 
+@dataclass(frozen=True, slots=True)
 class Results:
-    """What the tools have said in one run. Each result is read once, when it is first needed."""
+    """What the tools have said in one run, without its layout. Each result is read once."""
 
-    def __init__(self) -> None:
-        self._progress = Progress()
-        self._history: Sequence[Message] | None = None  # until it has been read
-        self._text = "\0"
-        self._names: list[int] = []  # where a call's name may stand in the text
+    _read: tuple[Message, ...] = ()
+    _text: str = "\0"
+    _names: tuple[int, ...] = ()  # where a call's name may stand in the text
 
     @classmethod
     def of(cls, request: Request) -> "Results":
-        results: Results = request.memo.setdefault(cls, cls())
-        results._history = request.messages
+        before: Results = request.memo.get(cls, cls())
+        if not (old := count_read(before._read, request.messages)):
+            before = cls()
+        new = (each for each in request.messages[old:] if isinstance(each, ToolResult))
+        said = "".join(without_layout(text_of(each.whole or each.content)) + "\0" for each in new)
+        text = before._text + said
+        names = (match.end() for match in _BEFORE_NAME.finditer(text, len(before._text)))
+        results = request.memo[cls] = cls(tuple(request.messages), text, (*before._names, *names))
         return results
 
     def contain(self, text: str) -> bool:
         """Whether this text is part of a result."""
-        return without_layout(text) in self._read()
+        return without_layout(text) in self._text
 
     def equal(self, text: str) -> bool:
         """Whether this text is the whole of a result."""
-        return f"\0{without_layout(text)}\0" in self._read()
+        return f"\0{without_layout(text)}\0" in self._text
 
     def refuse_copies(self, calls: list[ToolCall]) -> None:
         """Raise if a result holds one of these calls, in any format."""
-        text = self._read()
         for call in calls:
             values = {key: _spellings(value) for key, value in call.arguments.items()}
             reach = 80 + len(call.name) + sum(60 + len(each) for each in values.values())
@@ -59,20 +63,10 @@ class Results:
                 rf"{re.escape(without_layout(key))}{_BEFORE_VALUE}(?:{value})(?!\w)"
                 for key, value in values.items()
             ] or [r"\{\}"]
-            for at in (at for at in self._names if text.startswith(call.name, at)):
-                near = text[max(at - reach, 0) : at + reach]
+            for at in (at for at in self._names if self._text.startswith(call.name, at)):
+                near = self._text[max(at - reach, 0) : at + reach]
                 if all(re.search(argument, near) for argument in wanted):
                     raise Malformed(COPIED)
-
-    def _read(self) -> str:
-        if (history := self._history) is not None:
-            if not (old := self._progress.advance(history)):
-                self._text, self._names = "\0", []
-            new = (each for each in history[old:] if isinstance(each, ToolResult))
-            start, self._history = len(self._text), None
-            self._text += "".join(without_layout(text_of(r.whole or r.content)) + "\0" for r in new)
-            self._names += [match.end() for match in _BEFORE_NAME.finditer(self._text, start)]
-        return self._text
 
 
 def _spellings(value: object) -> str:

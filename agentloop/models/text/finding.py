@@ -15,7 +15,7 @@ LOOKAHEAD = 200
 _KEYS = ("arguments:", "parameters:", "function:", "type:function", "id:call")
 _OBJECTS = tuple(bracket + key for bracket in ("{", "[{") for key in _KEYS)
 """How a call's JSON begins, without its layout, if the name does not come first."""
-_UNDECIDED = {
+_PREFIXES = {
     each[:size] for each in (*TAGS, *_OBJECTS, "{name:", "[{name:") for size in range(len(each) + 1)
 }
 _NAMED = re.compile(r"""(\[?\s*+\{\s*+["']?name["']?\s*+:\s*+["']?|\[)?([\w.-]*+)(.?)""", re.S)
@@ -28,7 +28,7 @@ _ONE_CALL = re.compile(r"(?![^()]*+\([^()]*+\)[ .]\w).*[)}]\s*+", re.S)
 _SAME_LINE = re.compile(r"[ \t]*+\S")
 _SENTENCE_GOES_ON = re.compile(r",? ++[a-z(]")
 _IN_SENTENCE = re.compile(r"[\w,] \Z")
-_INVENTED = re.compile(r"\s*+(?:\Z|<tool_response>|<\|observation\|>|<｜tool▁output|Observation:)")
+_REPLY_ENDS = re.compile(r"\s*+(\Z|<tool_response>|<\|observation\|>|<｜tool▁output|Observation:)")
 _SHOWING = re.compile(
     r"\b(?:example|e\.g|looks|look like|contains|how (?:a|to|you)|like (?:this|so)"
     r"|would|format|syntax|says|said)\b"
@@ -41,8 +41,8 @@ _INTENDING = re.compile(
     "|我[将来先]|让我",
     re.I,
 )
-_SET_OFF = re.compile(r"\n(?: {4}|\t|[-*] |\d[.)] ) *\Z")
-_BLOCK = re.compile(r"^(?:[<\[{]|```)", re.M)
+_INDENTED_OR_LISTED = re.compile(r"\n(?: {4}|\t|[-*] |\d[.)] ) *\Z")
+_MARKUP_LINE = re.compile(r"^(?:[<\[{]|```)", re.M)
 _OTHER_FORMAT = re.compile(
     r"""(?:<|\[|\{\s*+")(?:\w++:)?(?:tool|function)_?(?:calls?|use|request)[>\]"]"""
     r'|```tool_(?:code|call)|<tools>\s*+\{|\{\s*+"(?:tool|tool_name|name)":[^,]*+,\s*+"arg',
@@ -54,7 +54,7 @@ _HAS_ARGUMENTS = re.compile(r"[{,](?:arguments|parameters|args|\w+_input):\{|^\[
 _DEFINITION = re.compile(r"name:[\w.-]++,description:|parameters:\{type:object")
 _ASKS_FOR_JSON = re.compile(r"(?<![.a-z])json", re.I)
 _MAX_MENTIONS = 100  # each may be read to the end of the reply
-_UNKNOWN = "Your reply looks like a call to {}, which is not a listed tool."
+_UNKNOWN = "Your reply looks like a call to {}, but that tool or that format is not known."
 UNCLEAR = "It is not clear whether your reply makes a tool call or only shows one."
 
 
@@ -75,7 +75,7 @@ def introduces_example(lead: str) -> bool:
 def may_be_showing(lead: str) -> bool:
     """Whether what follows this text may be an example, in whatever language it is."""
     line = _last_line(lead)
-    if introduces_example(lead) or _EXAMPLE.search(line) or _SET_OFF.search(lead[-20:]):
+    if introduces_example(lead) or _EXAMPLE.search(line) or _INDENTED_OR_LISTED.search(lead[-20:]):
         return True
     return line.endswith(tuple(":：?？")) and not _INTENDING.search(line)
 
@@ -95,7 +95,7 @@ def begins_call(ahead: str, tools: Tools, *, first: bool = False) -> bool | None
     if ahead.startswith(TAGS):
         return True
     if ahead.startswith("<"):
-        return None if ahead in _UNDECIDED else False
+        return None if ahead in _PREFIXES else False
     bare = without_layout(ahead) if ahead.startswith(("{", "[")) else ahead
     if bare.startswith(_OBJECTS):
         return True
@@ -106,7 +106,7 @@ def begins_call(ahead: str, tools: Tools, *, first: bool = False) -> bool | None
         if opener:
             return opener != "[" or after == "("
         return after in ("{[(:" if "." in name else "{[(")
-    if bare in _UNDECIDED or (not after and (opener or name.startswith("functions."))):
+    if bare in _PREFIXES or (not after and (opener or name.startswith("functions."))):
         return None
     words = ("```", "functions.", *tools.written_names) if first else ()
     return None if any(word.startswith(ahead) for word in words) else False
@@ -154,7 +154,7 @@ def _check_answer(text: str, request: Request) -> None:
     """Refuse a call that is announced but only shown, or has an unknown format or tool."""
     if text.startswith("<tool_response>"):
         raise Malformed("Never write a tool's result.")
-    if not (markup := _BLOCK.search(text)):
+    if not (markup := _MARKUP_LINE.search(text)):
         return
     lead, block, tools = text[: markup.start()], text[markup.start() :], Tools.of(request)
     if lead and (may_be_showing(lead) or not _INTENDING.search(_last_line(lead))):
@@ -165,13 +165,13 @@ def _check_answer(text: str, request: Request) -> None:
         attempted = any(map(tools.resolve, re.findall(r"[\w.-]+", block[:LOOKAHEAD])))
     else:
         attempted = bool(lead and begins_call(ahead, tools) and _is_call_shaped(ahead, tools))
-    unknown = "" if attempted else _unknown_tool(inside, request)
-    if (attempted or unknown) and not Results.of(request).contain(inside.rstrip().rstrip("`")):
-        raise Malformed(_UNKNOWN.format(unknown) if unknown else UNCLEAR)
+    name = "" if attempted else _name_called(inside, request)
+    if (attempted or name) and not Results.of(request).contain(inside.rstrip().rstrip("`")):
+        raise Malformed(_UNKNOWN.format(name) if name else UNCLEAR)
 
 
-def _unknown_tool(text: str, request: Request) -> str:
-    """The name in an untagged call, if the text is nothing else and the name is no tool's.
+def _name_called(text: str, request: Request) -> str:
+    """The tool's name, if a text that has not passed for a call is nothing but one.
 
     Data can have that shape too, so it passes if it was asked for, or its name is a proper noun.
     """
@@ -182,7 +182,7 @@ def _unknown_tool(text: str, request: Request) -> str:
     except Malformed:
         return ""
     bare = without_layout(text[:end])
-    is_all = _INVENTED.match(text, end) or _WRAPPER_END.fullmatch(text, end)
+    is_all = _REPLY_ENDS.match(text, end) or _WRAPPER_END.fullmatch(text, end)
     if not (is_all and _HAS_ARGUMENTS.search(bare)) or _DEFINITION.search(bare):
         return ""
     prompts = [m for m in request.messages if isinstance(m, UserMessage) and m.author == "user"]
@@ -209,7 +209,7 @@ def calls_at(text: str, start: int, request: Request) -> tuple[Found | None, int
             raise
         return None, start + 1
     written = text[start:end]
-    last, known = _INVENTED.match(text, end), any(call.name in tools.schemas for call in calls)
+    last, known = _REPLY_ENDS.match(text, end), any(call.name in tools.schemas for call in calls)
     if not tag and not (known and _is_call_shaped(written, tools)):
         return None, end
     mentioned = inside_sentence or (lead and not tag)

@@ -93,7 +93,7 @@ def _read_one(text: str, at: int, tools: Tools) -> tuple[list[ToolCall], int]:
     if text.startswith("{", name.end()):
         arguments, at = read_value_at(text, name.end())
     else:
-        arguments, at = _read_parameters(text, name.end(), tools.schema(name[1]))
+        arguments, at = _read_parameters(text, name.end(), name[1], tools)
     return [tools.from_value(name[1], arguments)], at
 
 
@@ -109,7 +109,7 @@ def _read_python(text: str, at: int, tools: Tools) -> tuple[list[ToolCall], int]
     return calls, at + 1
 
 
-def _read_parameters(text: str, at: int, schema: Json) -> tuple[Json, int]:
+def _read_parameters(text: str, at: int, name: str, tools: Tools) -> tuple[Json, int]:
     arguments: Json = {}
     while opened := _PARAMETER.match(text, at):
         key = opened[opened.lastgroup or 0].strip()
@@ -119,23 +119,12 @@ def _read_parameters(text: str, at: int, schema: Json) -> tuple[Json, int]:
             raise ValueError(f"the parameter {key[:128]} must be given once, and be closed.")
         if opened["qwen"]:  # which puts a value on lines of its own
             value = re.sub(r"\A\r?\n|\r?\n\Z", "", value)
-        types = _types((schema.get("properties") or {}).get(key), schema.get("$defs") or {})
+        types = tools.types(name, key)
         arguments[key] = value if 'string="true"' in opened[0] else _typed(value, types)
         at = closed.end()
     if not _END_OF_PARAMETERS.match(text, at):
         raise ValueError("its arguments are missing, or it is not closed.")
     return arguments, at
-
-
-def _types(schema: Any, definitions: Json) -> set[str]:
-    """The JSON types that a parameter's schema names."""
-    if not isinstance(schema, dict):
-        return set()
-    if "$ref" in schema:
-        return _types(definitions.get(str(schema["$ref"]).rpartition("/")[2]), {})
-    named = schema.get("type") or ["string" for v in schema.get("enum", ()) if isinstance(v, str)]
-    options = (_types(o, definitions) for key in ("anyOf", "oneOf") for o in schema.get(key, ()))
-    return ({named} if isinstance(named, str) else set(named)).union(*options)
 
 
 def _typed(value: str, types: set[str]) -> Any:

@@ -17,6 +17,7 @@ from agentloop.data.messages import (
     ToolResult,
     UserMessage,
 )
+from agentloop.models.protocol import Request
 
 _WIRE = "text:"
 _TAG = re.compile(r"</?tool_(?:response|call)>")
@@ -41,16 +42,9 @@ def parses_calls(messages: Sequence[Message], model: str) -> bool | None:
     return None
 
 
-class Progress:
-    """How far a run's history has been read, so that a step reads only what is new."""
-
-    def __init__(self) -> None:
-        self._read: list[Message] = []
-
-    def advance(self, messages: Sequence[Message]) -> int:
-        """How many of these messages were read before: none, if the history was rewritten."""
-        before, self._read = self._read, list(messages)
-        return len(before) if self._read[: len(before)] == before else 0
+def count_read(read: Sequence[Message], messages: Sequence[Message]) -> int:
+    """How many of the messages were `read` at an earlier step: none, if history was rewritten."""
+    return len(read) if tuple(messages[: len(read)]) == tuple(read) else 0
 
 
 def rewrite(
@@ -94,19 +88,17 @@ def write_results(
     return (*content, Text("\n".join(lines))) if lines else tuple(content)
 
 
-class TaggedHistory:
-    """A history in Hermes's tags, which most open models know, with only user and model turns."""
+def with_calls_as_text(request: Request) -> list[Message]:
+    """A history in Hermes's tags, which most open models know, with only user and model turns.
 
-    def __init__(self) -> None:
-        self._progress = Progress()
-        self._written: list[Message] = []
-
-    def update(self, messages: Sequence[Message]) -> list[Message]:
-        """The messages to send. The earlier ones stay the same objects, so none is encoded anew."""
-        old, form = self._progress.advance(messages), ("<tool_response>\n", "\n</tool_response>")
-        new = rewrite(messages[old:], _reply, lambda results: write_results(results, form, _TAG))
-        self._written = self._written + new if old else new
-        return self._written
+    What an earlier step wrote stays the same objects, so that no adapter encodes it again.
+    """
+    read, written = request.memo.get(with_calls_as_text, ((), []))
+    old, form = count_read(read, request.messages), ("<tool_response>\n", "\n</tool_response>")
+    new = rewrite(request.messages[old:], _reply, lambda turn: write_results(turn, form, _TAG))
+    messages = [*written, *new] if old else new
+    request.memo[with_calls_as_text] = tuple(request.messages), messages
+    return messages
 
 
 def _reply(message: AssistantMessage) -> AssistantMessage:

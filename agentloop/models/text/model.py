@@ -16,7 +16,7 @@ from agentloop.models.text.finding import (
     begins_call,
     find_calls,
 )
-from agentloop.models.text.history import TaggedHistory, as_text_origin, parses_calls
+from agentloop.models.text.history import as_text_origin, parses_calls, with_calls_as_text
 from agentloop.models.text.thinking import Splitter
 
 _OWN_SERVERS = ("api.openai.com", "api.anthropic.com")
@@ -47,8 +47,7 @@ class TextReader:
         parses, sent = parses_calls(request.messages, self.name), request
         server = self.name, getattr(self.model, "address", "")
         if parses is False or (parses is None and server in _calls_as_text):
-            history: TaggedHistory = request.memo.setdefault(TaggedHistory, TaggedHistory())
-            sent = replace(request, messages=history.update(request.messages), original=request)
+            sent = replace(request, messages=with_calls_as_text(request), original=request)
         stream = _CallFilter(emit, Tools.of(request))
         splitter = Splitter(stream.receive, request.messages)
         reply = await self.model.respond(sent, splitter.receive)

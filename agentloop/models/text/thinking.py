@@ -23,7 +23,7 @@ _SECTIONS = _THINKING | {
     for role in ("", "<|start|>assistant")
     for channel, closer in (("final", "<|return|>"), ("commentary", "<|end|>"))
 }
-_AFTER_THINKING = _SECTIONS | {"<response>": "</response>"}  # Granite
+_AFTER_THINKING = _SECTIONS | {"<response>": "</response>", "</think>": ""}  # Granite, a slip
 _VISIBLE = re.compile(r"[^\s\ufeff]")
 _UNOPENED_END = re.compile(r"(?<![ `\"'“(])</think>|(?<= )</think>(?=\n)")
 _STRING = re.compile(r"""[:=,({\[] *+(["'])(?:(?!\1)[^\\]|\\.?)*+(?P<closed>\1)?""")
@@ -146,7 +146,7 @@ class Splitter:
 
 def _is_quoted(before: str, after: str, history: Sequence[Message]) -> bool:
     """Whether the `</think>` between two texts is part of a document, a call or a quotation."""
-    if "<think>" in before or before.count("```") % 2:
+    if "<think>" in before or (before.count("```") % 2 and after.count("```") % 2):
         return True
     if "<tool_call>" in before and "</tool_call>" in after.partition("<tool_call>")[0]:
         return True
