@@ -10,6 +10,7 @@ import pytest
 from agentloop.adapters.providers import PROVIDERS
 from agentloop.testing import FakeProvider
 from tests.spans import spans  # noqa: F401
+from tests.warm.plugin import pytest_addoption, pytest_runtest_protocol  # noqa: F401
 
 os.environ["LITELLM_OFFLINE_MODE"] = "true"
 os.environ["LITELLM_LOCAL_MODEL_COST_MAP"] = "True"

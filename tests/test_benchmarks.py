@@ -32,17 +32,20 @@ def speed(*jobs):
     return output_of("-m", "benchmarks.speed", *tiny, "--jobs", *jobs)
 
 
+@pytest.mark.warm
 def test_the_core_jobs_run_on_every_wire():
     table = speed("core")
     assert [table.count(f"| {job.title} (") for job in CORE] == [len(MODELS)] * len(CORE)
 
 
+@pytest.mark.warm
 def test_the_wide_jobs_run():
     pytest.importorskip("litellm")
     table = speed("wide")
     assert all(f"| {job.title} (" in table for job in WIDE)
 
 
+@pytest.mark.warm
 def test_growth_leaks_and_imports_are_measured():
     table = speed("crowd-x10", "leaks-run", "imports")
     assert JOBS["crowd-x10"].title in table
@@ -94,6 +97,7 @@ async def test_a_package_that_importlib_loads_is_seen():
     assert "json" in (await launch("-X", "importtime", "-c", code))[1]
 
 
+@pytest.mark.warm
 async def test_a_job_that_fails_is_reported_and_does_not_fail_the_next():
     unknown, short = replace(JOBS["short"], name="unknown"), JOBS["short"]
     async with Bench(samples=1, tiny=True) as bench:
@@ -136,6 +140,7 @@ async def test_one_more_of_anything_for_each_run_is_a_leak(gauge, capsys):
     assert ("missed" in capsys.readouterr().out) == bool(gauge)
 
 
+@pytest.mark.warm
 def test_runs_survive_faults():
     table = output_of("benchmarks/faults.py", "--runs", "12", "--at-once", "12")
     assert "| fault: " in table
@@ -164,6 +169,7 @@ async def test_runs_finish_under_a_rate_limit_and_every_request_is_counted():
     assert finished == 12 and requests > 1
 
 
+@pytest.mark.warm
 def test_a_comparison_is_measured():
     assert output_of("-m", "benchmarks.compare", "20").startswith("| 20 |")
 
@@ -188,6 +194,7 @@ def test_a_workers_write_that_is_doubled_lost_or_overlapped_is_a_problem(ledger,
     assert +audit({"a": "ok"}, [ledger])[0] == {problem: 1}
 
 
+@pytest.mark.warm
 def test_a_batch_is_measured():
     assert output_of("-m", "benchmarks.batch", "20").startswith("| 20 |")
 

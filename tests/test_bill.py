@@ -2,6 +2,7 @@
 
 import sys
 from dataclasses import replace
+from importlib.util import find_spec
 
 import pytest
 
@@ -12,7 +13,7 @@ from benchmarks.bill.jobs import MODELS, Job, Step, Turn
 from benchmarks.bill.prompts import Block
 from benchmarks.bill.provider import Provider
 
-pytest.importorskip("litellm", reason="its package holds the tokenizer")
+pytestmark = pytest.mark.skipif(not find_spec("litellm"), reason="LiteLLM holds the tokenizer")
 
 
 def prompt(*names, marks=(), size=600):
@@ -86,6 +87,7 @@ def test_a_mark_is_no_part_of_the_prompt_and_claudes_tool_choice_is():
     assert last("Hello there", tool_choice={"type": "none"}).prefix != marked.prefix
 
 
+@pytest.mark.warm
 @pytest.mark.skipif(sys.platform != "linux", reason="the benchmarks run on Linux")
 @pytest.mark.parametrize("wire", MODELS)
 def test_agentloops_bill_is_near_the_ideal(wire):

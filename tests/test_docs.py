@@ -29,11 +29,13 @@ def code_of(page):
     return "".join(p if index % 2 else "\n" * p.count("\n") for index, p in enumerate(pieces))
 
 
+@pytest.mark.warm
 @pytest.mark.parametrize("page", [p for p in PAGES if code_of(p).strip()], ids=lambda p: p.name)
 def test_a_pages_code_runs(page, serve, monkeypatch, tmp_path):
     serve(lambda _: "OK")
     monkeypatch.setenv("AGENTLOOP_MODEL", "openai-chat:test")
-    command = [sys.executable, "-X", "utf8", "-c", RUNNER, page]
+    monkeypatch.setenv("PYTHONUTF8", "1")
+    command = [sys.executable, "-c", RUNNER, page]
     done = subprocess.run(
         command, input=code_of(page), cwd=tmp_path, capture_output=True, encoding="utf-8"
     )

@@ -12,6 +12,11 @@ from click.testing import CliRunner
 from agentloop.cli import main
 
 
+def pytest_itemcollected(item):
+    if "terminal" in item.fixturenames:
+        item.add_marker("warm")
+
+
 @pytest.fixture(autouse=True)
 def project(monkeypatch, tmp_path):
     """A folder with app.py in it, and a state folder of its own."""

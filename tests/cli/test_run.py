@@ -106,6 +106,7 @@ def test_json_gives_one_object_however_the_run_ends(serve, cli):
     assert (failed["status"], failed["error"]["type"]) == ("failed", "AuthError")
 
 
+@pytest.mark.warm
 def test_the_printed_command_resumes_a_pause_in_a_shell_and_only_once(serve, cli, monkeypatch):
     serve([Call("refund", '{"order": "A1"}', id="-c'1 $(touch ran)\x1b"), "Done."])
     monkeypatch.delenv("AGENTLOOP_MODEL")
@@ -132,6 +133,7 @@ def test_deps_reach_the_tools_and_the_command_that_resumes(serve, cli, module):
     assert fake.requests[1].results == ["true"]
 
 
+@pytest.mark.warm
 @pytest.mark.parametrize("forms", [("shop/app.py", "shop.app"), ("shop.app", "shop/app.py")])
 def test_a_module_that_is_named_in_two_ways_runs_once(serve, cli, forms):
     serve(["Hi."])

@@ -4,7 +4,11 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 from agentloop.testing import call
+
+pytestmark = pytest.mark.warm
 
 ROOT = Path(__file__).parents[2]
 CODE = """

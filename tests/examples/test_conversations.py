@@ -8,6 +8,8 @@ import pytest
 
 from agentloop.testing import call
 
+pytestmark = pytest.mark.warm
+
 EXAMPLES = Path(__file__).parents[2] / "examples"
 
 

@@ -8,9 +8,12 @@ from contextlib import asynccontextmanager
 from pathlib import Path
 
 import httpx2
+import pytest
 
 from agentloop.testing import call
 from tests.web.clients import AgUiClient
+
+pytestmark = pytest.mark.warm
 
 ROOT = Path(__file__).parents[2]
 

@@ -1,6 +1,7 @@
 """A server made with the official SDK. With a socket's descriptor, it serves HTTP on that."""
 
 import asyncio
+import gc
 import itertools
 import os
 import socket
@@ -156,6 +157,7 @@ def guarded(app):
 
 
 if __name__ == "__main__":
+    gc.freeze()  # which spares its exit a third of a second
     if sys.argv[1:]:
         config = uvicorn.Config(guarded(shop.streamable_http_app()), log_level="critical")
         uvicorn.Server(config).run([socket.socket(fileno=int(sys.argv[1]))])

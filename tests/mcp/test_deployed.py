@@ -251,6 +251,7 @@ async def test_a_run_raises_without_a_required_server_or_any_and_for_a_slip(conf
         await Agent(ScriptedModel(["ok"]), tools=[config(**options)]).run("go")
 
 
+@pytest.mark.warm
 async def test_a_server_that_was_down_is_tried_again_by_the_next_run(tmp_path):
     script = tmp_path / "server.py"
     model = ScriptedModel(["ok", "ok"])

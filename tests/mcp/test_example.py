@@ -3,7 +3,11 @@ import runpy
 import sys
 from pathlib import Path
 
+import pytest
+
 from agentloop.testing import call
+
+pytestmark = pytest.mark.warm
 
 
 def test_the_example_books_a_berth_once_it_is_approved(serve, monkeypatch, capsys):

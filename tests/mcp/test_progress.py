@@ -1,8 +1,12 @@
 import sys
 
+import pytest
+
 from agentloop import Agent, mcp
 from agentloop.events import ToolProgress
 from agentloop.testing import ScriptedModel, call
+
+pytestmark = pytest.mark.warm
 
 SERVER = """
 import os

@@ -22,6 +22,8 @@ from agentloop.code import code_tool
 from agentloop.data.errors import ConfigError
 from agentloop.testing import FakeProvider, ScriptedModel, call
 
+pytestmark = pytest.mark.warm
+
 SHOP = str(Path(__file__).with_name("shop.py"))
 SECRET = "open-sesame"
 HEADERS = {"Authorization": f"Bearer {SECRET}"}
@@ -451,6 +453,7 @@ async def test_stderr_goes_to_the_file_that_is_given(tmp_path):
     assert (tmp_path / "log").read_text() == "why\n"
 
 
+@pytest.mark.warm(False)
 def test_a_server_that_is_never_closed_ends_with_the_process(tmp_path):
     # The shell outlives the server, so a closed pipe alone would not end it.
     program = f"""

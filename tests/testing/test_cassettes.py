@@ -404,6 +404,7 @@ async def test_a_request_that_the_recording_ends_on_counts_as_cancelled(serve, p
     assert "cancelled: true" in path.read_text("utf-8")
 
 
+@pytest.mark.warm
 @pytest.mark.parametrize("http", [False, True])
 def test_the_trace_exporter_is_neither_recorded_nor_blocked(serve, path, posts, http):  # noqa: F811
     serve(["Hello."])

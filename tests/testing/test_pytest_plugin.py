@@ -5,6 +5,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 from agentloop.testing import call
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "regression"
@@ -62,10 +64,11 @@ def test_skipped():
 def pytest_in(folder, *arguments):
     plugins = ["-p", "agentloop.pytest_plugin", "-p", "pytest_asyncio.plugin"]
     command = [sys.executable, "-m", "pytest", "-v", "--tb=short", *plugins, *arguments]
-    env = os.environ | {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1", "PYTHONDONTWRITEBYTECODE": "1"}
+    env = os.environ | {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
     return subprocess.run(command, cwd=folder, env=env, capture_output=True, text=True).stdout
 
 
+@pytest.mark.warm
 def test_the_marker_records_on_request_and_otherwise_reaches_no_model(serve, tmp_path):
     fake = serve(lambda request: request.last_user)
     (tmp_path / "test_it.py").write_text(TESTS)
@@ -122,6 +125,7 @@ class Old(unittest.TestCase):
 """
 
 
+@pytest.mark.warm
 def test_no_cassette_depends_on_the_order_of_tests_or_the_disk(serve, tmp_path):
     fake = serve(lambda request: request.last_user)
     (tmp_path / "test_it.py").write_text(SHARING)
@@ -153,6 +157,7 @@ def test_parts(subtests):
 """
 
 
+@pytest.mark.warm
 def test_pytest_recordings_file_is_left_alone_and_a_failed_subtest_saves_nothing(serve, tmp_path):
     fake = serve(lambda request: request.last_user)
     (tmp_path / "test_it.py").write_text(BESIDE_OTHERS)
@@ -169,6 +174,7 @@ def test_the_plugin_imports_nothing_else_of_ours():
     assert ours == {"agentloop", "agentloop.pytest_plugin"}
 
 
+@pytest.mark.warm
 def test_the_example_replays_shows_a_diff_and_records(serve, tmp_path):
     project = shutil.copytree(EXAMPLE, tmp_path / "project")
     fake = serve([call("get_shipment", order_id="A17"), "It is delayed."])
@@ -183,6 +189,7 @@ def test_the_example_replays_shows_a_diff_and_records(serve, tmp_path):
     assert " 1 passed" in pytest_in(project, "-k", "late") and len(fake.requests) == 2
 
 
+@pytest.mark.warm
 def test_a_mismatch_shows_the_test_and_the_diff_without_our_frames(serve, tmp_path):
     serve(["OK"])
     test = """import pytest, agentloop

@@ -14,6 +14,8 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTrace
 
 from tests.spans import outline
 
+pytestmark = pytest.mark.warm
+
 SCRIPT = """
 from agentloop import Agent, tracing
 from agentloop.testing import ScriptedModel, call
@@ -90,6 +92,7 @@ def values(attributes):
     return {a.key: getattr(a.value, a.value.WhichOneof("value")) for a in attributes}
 
 
+@pytest.mark.warm(False)
 @pytest.mark.parametrize("service", ["shop", ""])
 def test_a_short_script_sends_its_tree_as_otlp_before_it_exits(posts, service):
     assert run(OTEL_SERVICE_NAME=service, OTEL_EXPORTER_OTLP_HEADERS="x-team=a") == ""
@@ -209,6 +212,7 @@ for _ in range(25):
     assert names(posts).count("large") == 25
 
 
+@pytest.mark.warm(False)
 @pytest.mark.parametrize("listens", [False, True], ids=["refuses", "never answers"])
 def test_a_dead_collector_neither_fails_the_run_nor_holds_the_exit(listens):
     with socket.socket() as dead:

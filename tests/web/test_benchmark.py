@@ -1,4 +1,8 @@
+import pytest
+
 from tests.test_benchmarks import output_of
+
+pytestmark = pytest.mark.warm
 
 
 def test_nothing_is_left_when_half_of_the_clients_hang_up():
