@@ -3,6 +3,7 @@ import subprocess
 import sys
 from contextlib import closing
 from dataclasses import replace
+from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
@@ -39,8 +40,8 @@ def test_the_core_jobs_run_on_every_wire():
 
 
 @pytest.mark.warm
+@pytest.mark.skipif(not find_spec("litellm"), reason="one job needs LiteLLM")
 def test_the_wide_jobs_run():
-    pytest.importorskip("litellm")
     table = speed("wide")
     assert all(f"| {job.title} (" in table for job in WIDE)
 
@@ -174,9 +175,14 @@ def test_a_comparison_is_measured():
     assert output_of("-m", "benchmarks.compare", "20").startswith("| 20 |")
 
 
-def test_workers_survive_faults_and_the_stores_are_measured(program):
+def test_workers_survive_faults(program):
     program("postgres")
     assert "| writes lost | 0 |" in output_of("-m", "benchmarks.workers", "--runs", "60")
+
+
+@pytest.mark.warm
+def test_the_stores_are_measured(program):
+    program("postgres")
     small = ("--sessions", "1000", "--samples", "1", "--crowd", "2")
     assert "| PostgreSQL: list 100 paused |" in output_of("-m", "benchmarks.stores", *small)
     assert JOBS["crowd-postgres"].title in speed("postgres")

@@ -81,6 +81,6 @@ async def runtime(request, monkeypatch):
         else:
             made = OnTemporal(request.getfixturevalue("address"), *arguments)
         if request.param == "postgres":
-            made.store = request.getfixturevalue("postgres").new_database()
+            made.store = request.getfixturevalue("postgres").new_schema()
         yield made
         assert made.provider.refusals == []

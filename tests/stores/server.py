@@ -8,7 +8,7 @@ import subprocess
 import tempfile
 import time
 import uuid
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 import psycopg
@@ -72,6 +72,12 @@ class Server:
         self.execute(f"CREATE DATABASE {name}")
         return self.url(name)
 
+    def new_schema(self):
+        """The URL of an empty schema, which is several times quicker to make than a database."""
+        name = f"test_{uuid.uuid4().hex}"
+        self.execute(f"CREATE SCHEMA {name}")
+        return f"{self.url()}?options=-csearch_path%3D{name}"
+
     def __enter__(self):
         self.start()
         return self
@@ -110,7 +116,14 @@ def pooler(program, server):
             yield started
 
 
+_SERVER = pytest.StashKey[Server]()
+
+
 @pytest.fixture(scope="session")
-def postgres(program):
-    with postgres_server(program) as server:
-        yield server
+def postgres(pytestconfig, program):
+    """The one server that a test session shares, whoever imports this."""
+    if _SERVER not in pytestconfig.stash:
+        stack = ExitStack()
+        pytestconfig.add_cleanup(stack.close)
+        pytestconfig.stash[_SERVER] = stack.enter_context(postgres_server(program))
+    return pytestconfig.stash[_SERVER]

@@ -29,7 +29,7 @@ from tests.stores.test_conformance import FiveMethods
 @pytest.fixture(params=["five methods", "memory", "sqlite", "postgres"])
 def store(request, tmp_path):
     if request.param == "postgres":
-        return request.getfixturevalue("postgres").new_database()
+        return request.getfixturevalue("postgres").new_schema()
     return {"five methods": FiveMethods(), "memory": MemoryStore()}.get(
         request.param, str(tmp_path / "s.db")
     )

@@ -9,8 +9,8 @@ import sys
 
 def read_at_start(environment):
     """The variables that an interpreter reads only as it starts."""
-    names = ("PYTHON", "LANG", "LC_ALL", "LD_")
-    return {f"{name}={value}" for name, value in environment.items() if name.startswith(names)}
+    variables = (f"{name}={value}" for name, value in environment.items())
+    return {each for each in variables if each.startswith(("PYTHON", "LANG=", "LC_ALL=", "LD_"))}
 
 
 def needs_new_interpreter(arguments, settings):

@@ -33,6 +33,7 @@ PRELOADED = (
     "opentelemetry.exporter.otlp.proto.http.trace_exporter",
     "opentelemetry.sdk.metrics",
     "prompt_toolkit",
+    "psycopg",
     "pytest",
     "rich.markdown",
     "uvicorn",
