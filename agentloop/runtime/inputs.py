@@ -149,15 +149,15 @@ def started(
     return RunStarted(
         run_id,
         opening,
-        not opening,
-        first.name,
-        first.model,
-        first.instructions,
-        None if first.setup == log.state.configured.setup else first.setup,
-        first.window,
-        trace,
-        deps is not None,
-        os.urandom(8).hex(),
+        resumed=not opening,
+        name=first.name,
+        model=first.model,
+        instructions=first.instructions,
+        setup=None if first.setup == log.state.configured.setup else first.setup,
+        window=first.window,
+        trace=trace,
+        has_deps=deps is not None,
+        nonce=os.urandom(8).hex(),
     )
 
 

@@ -22,7 +22,7 @@ class Tail:
 
     def __init__(self, store: Store, session: str) -> None:
         self.store, self.session = store, check_name(session)
-        self.position = 0
+        self.position, self.is_over = 0, False
         self.start = RunStarted("")
         """The latest start or resume, and `started_at` is its position."""
         self.started_at = -1
@@ -31,6 +31,7 @@ class Tail:
         self._next_unstored = self._whole_from = 0
         self._failure: Exception | None = None
         self._leave: Callable[[], None] | None = None
+        self._timer: asyncio.TimerHandle | None = None
 
     async def __aenter__(self) -> Self:
         """Find the session's latest start or resume, and stand there."""
@@ -43,6 +44,8 @@ class Tail:
 
     async def __aexit__(self, *_: object) -> None:
         self._detach()
+        if self._timer:
+            self._timer.cancel()
 
     async def last_start(self, stop: int, *, resumed: bool) -> tuple[int, RunStarted]:
         """The last start of a run before `stop`, or with `resumed`, the last start or resume."""
@@ -57,16 +60,18 @@ class Tail:
 
     async def next(self) -> Event | None:
         """The next entry, or delta of a run in this process. `None` once no run is adding any."""
-        while True:
-            self._news.clear()
-            is_over, length = self._extent()
-            if unstored := self._unstored():
-                return unstored
-            if self.position < length:
-                return await self._entry(length)
-            if is_over:
-                return None
-            await self._wait()
+        while (event := await self.next_ready()) is None and not self.is_over:
+            await self.wait()
+        return event
+
+    async def next_ready(self) -> Event | None:
+        """As `next`, but `None` too if it has yet to come. `is_over` then says which."""
+        self._news.clear()
+        if live := self.live:
+            self.is_over, length = live.has_ended, live.journal.first + live.journal.saved
+        else:
+            self.is_over, length = self.info.status != "running", self.info.length
+        return self._unstored() or (await self._entry(length) if self.position < length else None)
 
     def back(self, event: Event | None) -> None:
         """Take back the entry that was just read."""
@@ -82,16 +87,11 @@ class Tail:
                 return
             if not self.live and self.info.length > self.position:
                 return
-            await self._wait()
+            await self.wait()
 
     def ends_run(self, event: Event) -> bool:
         """Whether the event that was just read is the end of the latest run."""
         return isinstance(event, RunEnded) and not event.parent and self.position > self.started_at
-
-    def _extent(self) -> tuple[bool, int]:
-        if self.live:
-            return self.live.has_ended, self.live.journal.first + self.live.journal.saved
-        return self.info.status != "running", self.info.length
 
     def _unstored(self) -> Event | None:
         live = self.live
@@ -135,10 +135,16 @@ class Tail:
             self._leave()
         self._leave = None
 
-    async def _wait(self) -> None:
+    async def wait(self) -> None:
+        """Until there may be news."""
         self._leave = self._leave or subscribe(_poll, self.store, self, self.session)
         await self._news.wait()
         self._raise_failure()
+
+    def wake_every(self, seconds: float) -> None:
+        """End a `wait` this often, even with no news."""
+        self._news.set()
+        self._timer = self._loop.call_later(seconds, self.wake_every, seconds)
 
     def _raise_failure(self) -> None:
         if self._failure:

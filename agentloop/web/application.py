@@ -18,10 +18,11 @@ from agentloop.agent import Agent
 from agentloop.data.errors import ConfigError, PauseError, SessionBusyError, StoreError
 from agentloop.data.jsontext import dumps, loads, mend_all
 from agentloop.tools.attempts import logger
+from agentloop.web.actions import act
 from agentloop.web.ag_ui import AgUi
 from agentloop.web.ai_sdk import AiSdk
 from agentloop.web.requests import Caller, ChatRequest
-from agentloop.web.streaming import EventStream, Protocol
+from agentloop.web.streaming import Protocol, event_stream
 from agentloop.web.threads import Thread, own_tools
 
 Authenticate = Callable[[Request], Caller | str | Awaitable[Caller | str | None] | None]
@@ -88,8 +89,8 @@ class _Endpoints:
             where = ".".join(map(str, error.errors(include_input=False)[0]["loc"]))[:200]
             raise HTTPException(400, f"The request is not valid at: {where or 'body'}.") from None
         thread = await self.thread(caller, asked.thread).read()
-        catch_up = await thread.act(asked)
-        return EventStream(self.protocol(asked, thread), catch_up=catch_up)
+        catch_up = await act(thread, asked)
+        return event_stream(self.protocol(asked, thread), catch_up=catch_up)
 
     async def messages(self, request: Request, caller: Caller) -> Response:
         thread = await self.thread(caller, request.path_params["thread"]).read()
@@ -101,7 +102,7 @@ class _Endpoints:
         thread = await self.thread(caller, request.path_params["thread"]).read()
         if not thread.view.turns:
             return Response(status_code=204)
-        return EventStream(self.protocol(ChatRequest(thread.id), thread), catch_up=True)
+        return event_stream(self.protocol(ChatRequest(thread.id), thread), catch_up=True)
 
     async def stop(self, request: Request, caller: Caller) -> Response:
         thread = self.thread(caller, request.path_params["thread"])

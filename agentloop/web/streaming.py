@@ -1,16 +1,14 @@
 """Sends a run to one client as server-sent events, until the run ends or the client leaves."""
 
-import asyncio
+import time
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import AsyncIterator, Mapping
 from contextlib import aclosing
-from typing import Any, ClassVar, cast
+from typing import Any, ClassVar
 
-from starlette.responses import Response
-from starlette.types import Receive, Scope, Send
+from starlette.responses import StreamingResponse
 
 from agentloop.data import errors
-from agentloop.data.events import RunEnded
 from agentloop.data.jsontext import dumps
 from agentloop.data.messages import Json
 from agentloop.tools.attempts import logger
@@ -18,9 +16,8 @@ from agentloop.web.requests import ChatRequest
 from agentloop.web.threads import Thread
 from agentloop.web.view import Turn, Writer
 
-_KEEP_ALIVE_SECONDS = 15
+_KEEP_ALIVE_SECONDS = 10
 _BUFFER_BYTES = 64_000
-"""Past this, no more events are read until the client has caught up. The run does not wait."""
 FAILED = "The agent could not finish. Try again."
 _SHOWN = {"done", "paused", "cancelled", *vars(errors)}
 """The name of any other exception could say too much."""
@@ -60,91 +57,44 @@ class Protocol(Writer, ABC):
         self.buffer += b"data: %b\n\n" % dumps(event)
 
 
-class EventStream(Response):
-    """The replies to a thread's latest message. Events that come together are sent together."""
+def event_stream(protocol: Protocol, *, catch_up: bool) -> StreamingResponse:
+    """The replies to a thread's latest message. A slow reader does not hold the run up."""
+    headers = {"cache-control": "no-store", "x-accel-buffering": "no", **protocol.headers}
+    return StreamingResponse(_body(protocol, catch_up), 200, headers, "text/event-stream")
 
-    media_type = "text/event-stream"
 
-    def __init__(self, protocol: Protocol, *, catch_up: bool) -> None:
-        self.status_code, self.background = 200, None
-        self.init_headers(
-            {"cache-control": "no-store", "x-accel-buffering": "no", **protocol.headers}
-        )
-        self._protocol, self._catch_up = protocol, catch_up
-        self._filled, self._emptied = asyncio.Event(), asyncio.Event()
-        self._has_ended = False
-
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        await send({"type": "http.response.start", "status": 200, "headers": self.raw_headers})
-        work = self._fill(), self._empty(send), _disconnect(receive)
-        tasks = [asyncio.create_task(each) for each in work]
-        try:
-            first = asyncio.FIRST_COMPLETED
-            while not (
-                await asyncio.wait(tasks[1:], timeout=_KEEP_ALIVE_SECONDS, return_when=first)
-            )[0]:
-                self._protocol.buffer += b"" if self._protocol.buffer else b": keep-alive\n\n"
-                self._filled.set()
-        finally:
-            for task in tasks:
-                task.cancel()
-            await asyncio.gather(*tasks, return_exceptions=True)
-
-    async def _empty(self, send: Send) -> None:
-        buffer, has_more = self._protocol.buffer, True
-        while has_more:
-            await self._filled.wait()
-            self._filled.clear()
-            body, has_more = bytes(buffer), not self._has_ended
-            buffer.clear()
-            await send({"type": "http.response.body", "body": body, "more_body": has_more})
-            self._emptied.set()
-
-    async def _fill(self) -> None:
-        protocol, view = self._protocol, self._protocol.thread.view
-        protocol.begin(view.all_turns[-1])
-        try:
-            outcome = await self._follow()
-            if view.writer is not protocol:
-                await protocol.catch_up()
-        except Exception as error:
-            logger.exception("The stream of %r failed", protocol.thread.session)
-            outcome = type(error).__name__
-        try:
-            view.close()
-            protocol.end(outcome if outcome in _SHOWN else "AgentError")
-        finally:
-            self._has_ended = True
-            self._filled.set()
-
-    async def _follow(self) -> str:
-        """A message in mid-run moves the rest of the run to the response that it was sent with."""
-        protocol, view = self._protocol, self._protocol.thread.view
-        if not view.waiting:
-            view.writer = protocol
-            if self._catch_up:
-                await protocol.catch_up()
-        self._filled.set()
-        async with aclosing(protocol.thread.follow()) as events:
+async def _body(protocol: Protocol, catch_up: bool) -> AsyncIterator[bytes]:
+    """A message in mid-run moves the rest of the run to the response that it was sent with."""
+    view, sent_at = protocol.thread.view, time.monotonic()
+    protocol.begin(view.all_turns[-1])
+    if not view.waiting:
+        view.writer = protocol
+    try:
+        if catch_up and not view.waiting:
+            await protocol.catch_up()
+        async with aclosing(protocol.thread.follow(_KEEP_ALIVE_SECONDS)) as events:
             async for event in events:
                 turn = view.turns[-1]
-                view.take(event)
+                if event:
+                    view.take(event)
                 if view.turns[-1] is not turn:
                     if view.writer is protocol and view.turns[-1].message.metadata:
-                        return "done"
+                        break
                     view.writer, protocol.is_stale = protocol, True
                 if protocol.is_stale:
                     protocol.is_stale = False
                     await protocol.catch_up()
-                if protocol.buffer:
-                    self._filled.set()
-                while len(protocol.buffer) > _BUFFER_BYTES:
-                    self._emptied.clear()
-                    await self._emptied.wait()
-        ended = cast(RunEnded, view.ended)
-        return ended.error or ended.status
-
-
-async def _disconnect(receive: Receive) -> None:
-    while (await receive())["type"] != "http.disconnect":
-        pass
+                if event and len(protocol.buffer) < _BUFFER_BYTES:
+                    continue  # events that come together are sent together
+                if protocol.buffer or time.monotonic() - sent_at >= _KEEP_ALIVE_SECONDS:
+                    yield bytes(protocol.buffer) or b": keep-alive\n\n"
+                    protocol.buffer, sent_at = bytearray(), time.monotonic()
+        if view.writer is not protocol:
+            await protocol.catch_up()
+        outcome = (view.ended.error or view.ended.status) if view.ended else "done"
+    except Exception as error:
+        logger.exception("The stream of %r failed", protocol.thread.session)
+        outcome = type(error).__name__
+    view.close()
+    protocol.end(outcome if outcome in _SHOWN else "AgentError")
+    yield bytes(protocol.buffer)

@@ -338,3 +338,13 @@ async def test_a_regeneration_keeps_the_history_that_the_thread_began_with(chat)
     await client.agent.run("new", history=imported.messages, session="web/ana/t")
     await client.send((await client.history())[0], regenerate=True)
     assert seen(client) == ["old", "Re old", "new"]
+
+
+async def test_a_silent_run_keeps_its_connection_alive(chat, monkeypatch):
+    monkeypatch.setattr("agentloop.web.streaming._KEEP_ALIVE_SECONDS", 0.01)
+    client = await chat([Reply("One.", hold=(hold := asyncio.Event()))])
+    async with client.open(client.message("user", "a")) as lines:
+        for _ in "12":
+            await until(lines, ": keep-alive")
+        hold.set()
+        assert "FINISH" in "".join([line async for line in lines]).upper()
