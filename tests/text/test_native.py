@@ -253,6 +253,7 @@ ACTION = f"Action: tide\nAction Input: {ARGUMENTS}"
     "text",
     [
         *("Tool: tide\nTool Input: Brest", f"Por ejemplo:\n{ACTION}", f"Final Answer: {HERMES}"),
+        *(f"Final Answer: I will look.\n{HERMES}", f"Run this.\n```py\nx = 1\n{ACTION}"),
         f"I could.\n{ACTION}\nObservation: low\nNo need.</think>Final Answer: OK",
     ],
 )

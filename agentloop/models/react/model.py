@@ -143,7 +143,7 @@ class _Reader:
         return AssistantMessage((*own, *parts), stop, problem, origin, reply.usage)
 
     def _pass_on(self, pieces: list[Piece]) -> None:
-        for piece in filter(self._allows, pieces):
+        for piece in filter(self._allows, pieces) if self._choice else pieces:
             self._has_emitted = True
             self._emit(piece)
 

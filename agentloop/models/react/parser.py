@@ -291,11 +291,12 @@ class Parser:
             tail = tail.removesuffix(closer).rstrip()
         if not answer.pieces and not tail:
             raise Malformed("Your Final Answer is empty.")
-        if answer.text.startswith(TAGS) and finding.find_calls(answer.text, self._request):
+        text = answer.text + tail
+        if any(tag in text for tag in TAGS) and finding.find_calls(text, self._request):
             raise Malformed(finding.UNCLEAR)
         if tail:
             self._out.append(TextDelta(tail))
-        self.parts.append(Text(answer.text + tail))
+        self.parts.append(Text(text))
 
     def _finish(self) -> None:
         if self._called:
@@ -324,7 +325,8 @@ class Parser:
             self._call(found.calls)
             return True
         if self._showed_action:
-            if text.endswith("```") and not finding.introduces_example(text.partition("```")[0]):
+            lead, *fenced = text.split("```")
+            if len(fenced) % 2 or (text.endswith("```") and not finding.introduces_example(lead)):
                 raise Malformed(finding.UNCLEAR)
         elif self._has_unknown_labels(text):
             raise Malformed("Your reply's labels are not understood.")

@@ -125,19 +125,21 @@ class _CallFilter:
         self._sent, self._held, self._stopped = 0, "", False
 
     def receive(self, event: Emitted) -> None:
-        if isinstance(event, Retrying):
-            self._sent, self._held, self._stopped = 0, "", False
-        elif isinstance(event, TextDelta):
+        if isinstance(event, TextDelta):
+            text = event.text
             if self._stopped:
                 return
-            needs_check = self._held or not self._sent or _BRACKET.search(event.text)
+            needs_check = "<" in text or "[" in text or "{" in text or self._held or not self._sent
             if needs_check and self._tools.may_be_called:
-                text = self._held + event.text
+                text = self._held + text
                 safe = self._before_calls(text)
-                event, self._held = TextDelta(text[:safe]), text[safe:]
-            if not event.text:
-                return
-            self._sent += len(event.text)
+                text, self._held = text[:safe], text[safe:]
+                if not text:
+                    return
+                event = TextDelta(text)
+            self._sent += len(text)
+        elif isinstance(event, Retrying):
+            self._sent, self._held, self._stopped = 0, "", False
         self._emit(event)
 
     def finish(self, text: str) -> None:
