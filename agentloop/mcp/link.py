@@ -52,6 +52,7 @@ class Link(threading.Thread):
         self._elicitation = Elicitation(endpoint)
         self._on_question: Any = self._elicitation.on_request if may_ask else None
         self._listing_lock, self._stale = asyncio.Lock(), False
+        self._listed_at, self._problem = 0.0, ""
         self._relisting: asyncio.Task[None] | None = None
         self._loop = asyncio.new_event_loop()
         self._closing = asyncio.Event()
@@ -118,17 +119,28 @@ class Link(threading.Thread):
         return await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(work, self._loop))
 
     async def _list(self) -> None:
+        """Runs that ask during one listing share the next, or each would wait for all before it."""
+        asked_at = time.monotonic()
+        async with self._listing_lock:  # so that an older list never replaces a newer one
+            if self._listed_at <= asked_at:
+                began = time.monotonic()
+                self._problem, self._listed_at = await self._try_to_list(), began
+            if self._problem:
+                raise ServerError(self._problem)
+
+    async def _try_to_list(self) -> str:
+        """Gives what went wrong, if anything did."""
         try:
-            async with self._listing_lock:  # so that an older list never replaces a newer one
-                try:
-                    self.listing = await self._request(self._pages)
-                except ConnectionClosedError:  # it died as it was asked
-                    self.listing = await self._request(self._pages)
-        except ServerError:
-            raise
+            try:
+                self.listing = await self._request(self._pages)
+            except ConnectionClosedError:  # it died as it was asked
+                self.listing = await self._request(self._pages)
+        except ServerError as error:
+            return str(error)
         except Exception as error:
-            name, why = self._endpoint.name, self._endpoint.redact(describe(error))[:MAX_ERROR]
-            raise ServerError(f"The MCP server {name} did not list its tools: {why}") from None
+            why = self._endpoint.redact(describe(error))[:MAX_ERROR]
+            return f"The MCP server {self._endpoint.name} did not list its tools: {why}"
+        return ""
 
     async def _pages(self, client: Client) -> Listing:
         tools: list[types.Tool] = []

@@ -11,10 +11,11 @@ import subprocess
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import AsyncExitStack, contextmanager
 from pathlib import Path
 
 import pytest
+from mcp import Client
 
 from agentloop import Agent, Media, MemoryStore, Toolbox, mcp
 from agentloop.adapters import OpenAIChat
@@ -550,3 +551,21 @@ async def test_a_server_stops_when_its_paused_result_is_dropped():
     del paused
     async with asyncio.timeout(20):
         await until(lambda: not (gc.collect() or is_running(pid)))
+
+
+async def test_runs_that_start_together_share_a_listing_and_a_later_run_has_its_own(monkeypatch):
+    first_pages, list_tools = [], Client.list_tools
+
+    def counted(client, cursor):
+        first_pages.extend([] if cursor else [client])
+        return list_tools(client, cursor=cursor)
+
+    monkeypatch.setattr(Client, "list_tools", counted)
+    servers = mcp.stdio(sys.executable, Path(__file__).with_name("shop.py"))
+    agent = Agent(ScriptedModel(lambda _: "ok"), tools=[servers])
+    async with AsyncExitStack() as stack:
+        opening = [stack.enter_async_context(servers.open_tools()) for _ in range(20)]
+        assert all(await asyncio.gather(*opening))
+        assert (together := len(first_pages)) <= 2
+        await agent.run("go")
+        assert len(first_pages) == together + 1
