@@ -131,10 +131,7 @@ class Link(threading.Thread):
     async def _try_to_list(self) -> str:
         """Gives what went wrong, if anything did."""
         try:
-            try:
-                self.listing = await self._request(self._pages)
-            except ConnectionClosedError:  # it died as it was asked
-                self.listing = await self._request(self._pages)
+            self.listing = await self._request(self._pages, may_repeat=True)
         except ServerError as error:
             return str(error)
         except Exception as error:
@@ -173,14 +170,16 @@ class Link(threading.Thread):
         finally:
             self._relisting = None
 
-    async def _request(self, send: Callable[[Client], Awaitable[T]]) -> T:
+    async def _request(self, send: Callable[[Client], Awaitable[T]], may_repeat: bool = False) -> T:
+        """If the connection ends, a request that does no harm, or was not read, is sent again."""
         try:
             async with self._connection().client() as client:
                 return await send(client)
         except ConnectionClosedError as error:
-            if not (isinstance(error.__cause__, StatusError) and error.__cause__.session_lost):
+            cause = error.__cause__
+            if not (may_repeat or (isinstance(cause, StatusError) and cause.session_lost)):
                 raise
-        async with self._connection().client() as client:  # it was refused unread
+        async with self._connection().client() as client:
             return await send(client)
 
     def _connection(self) -> Connection:

@@ -98,26 +98,16 @@ class Servers:
     @asynccontextmanager
     async def open_tools(self) -> AsyncIterator[Sequence[Tool]]:
         """The tools and the servers' `instructions`, kept up to date while one run lasts."""
-        tools = await self._open()
-        try:
-            yield tools
-        finally:
-            await self._close()
-
-    async def __aenter__(self) -> Self:
-        await self._open()
-        return self
-
-    async def __aexit__(self, *_: object) -> None:
-        await self._close()
+        async with self:
+            yield self._tools
 
     def __enter__(self) -> Self:
         return run_blocking(self.__aenter__())
 
     def __exit__(self, *_: object) -> None:
-        run_blocking(self._close())
+        run_blocking(self.__aexit__())
 
-    async def _open(self) -> list[Tool]:
+    async def __aenter__(self) -> Self:
         from agentloop.mcp.link import Link
 
         with self._lock:
@@ -136,12 +126,16 @@ class Servers:
             for error in errors:
                 logger.warning("The run goes on without an MCP server. %s", error)
             self._update()
-            return self._tools
+            return self
         except BaseException:
             for task in tasks:
                 task.cancel()
-            await self._close()
+            await self.__aexit__()
             raise
+
+    async def __aexit__(self, *_: object) -> None:
+        for link in self._release():
+            await asyncio.to_thread(link.join)
 
     async def _list(self, index: int) -> ServerError | None:
         """Gives the error of a server that is down, unless it is required."""
@@ -154,10 +148,6 @@ class Servers:
             return error
         self._down.discard(index)
         return None
-
-    async def _close(self) -> None:
-        for link in self._release():
-            await asyncio.to_thread(link.join)
 
     def _release(self) -> "list[Link]":
         """Count one user less. Gives the links that are stopping, if it was the last."""

@@ -38,15 +38,6 @@ _SEARCH = (
     "thing that you need, and if nothing fits, try other words."
 )
 _CALL = f"Call a tool that {SEARCH_TOOLS} has given you, with arguments that fit its parameters."
-_CALL_PARAMETERS = {
-    "type": "object",
-    "properties": {
-        "name": {"type": "string"},
-        "arguments": {"type": "object", "additionalProperties": True},
-    },
-    "required": ["name", "arguments"],
-    "additionalProperties": False,
-}
 # Without this, a small model takes the search for the call, and invents its result.
 _NOT_RUN = (
     "[These are only definitions, and hold no answer. If one fits, reply with a call: "
@@ -103,7 +94,7 @@ class Search:
         fixed: Json = {"read_only": True, "parallel_safe": True, "builtin": True}
         self._builtins = (
             Tool(self._search, name=SEARCH_TOOLS, description=self.description, **fixed),
-            Tool(_no_such_tool, _CALL_PARAMETERS, name=CALL_TOOL, description=_CALL, builtin=True),
+            Tool(_no_such_tool, name=CALL_TOOL, description=_CALL, builtin=True),
         )
 
     def _add_script(self, script: Tool, functions: Collection[Tool]) -> None:
