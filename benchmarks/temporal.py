@@ -4,6 +4,7 @@ python -m benchmarks.temporal            # runs a second, and latency, with one 
 python -m benchmarks.temporal results    # CPU for a result of 3 MB, and of 30 MB
 python -m benchmarks.temporal session    # 5,000 runs in one session
 python -m benchmarks.temporal actions    # what Temporal Cloud would bill for a streamed run
+python -m benchmarks.temporal keys       # how often two workers can take and free a key
 
 The model and the tool answer at once, so all of the time is overhead. A step is one model call
 and one tool call.
@@ -23,7 +24,9 @@ from temporalio.client import WorkflowHandle
 
 from agentloop import Agent, tool
 from agentloop.temporal import Client
+from agentloop.temporal.keys import TemporalKeys
 from agentloop.testing import Reply, ScriptedModel, call
+from agentloop.tools.shared import SharedClaim
 from tests.temporal.server import dev_server, served, worker_process
 
 ROUNDS, RUNS, STEPS = 5, 100, 20
@@ -119,8 +122,34 @@ async def actions(address):
         print(f"A {wait} s model: {logged + queries.call_count + heartbeats.call_count} actions")
 
 
+async def keys(address, seconds=5):
+    """Both workers are in this process. Each caller takes its key and frees it, again and again."""
+    workers = [TemporalKeys(await temporalio.client.Client.connect(address)) for _ in range(2)]
+
+    async def caller(worker, key, deadline):
+        count = 0
+        while time.monotonic() < deadline:
+            await (claim := SharedClaim(worker, [key], True)).acquire(60)
+            claim.release()
+            count += 1
+        return count
+
+    for callers, is_shared in ((1, False), (100, False), (1_000, False), (1, True)):
+        start = time.monotonic()
+        counts = await asyncio.gather(
+            *(
+                caller(worker, "one" if is_shared else f"{place}/{number}", start + seconds)
+                for place, worker in enumerate(workers)
+                for number in range(callers)
+            )
+        )
+        rate, whose = sum(counts) / (time.monotonic() - start), "one" if is_shared else "its own"
+        print(f"{callers} on each worker, each with {whose} key: {rate:.0f} a second", flush=True)
+    await asyncio.gather(*(worker.close() for worker in workers))
+
+
 if __name__ == "__main__":
-    modes = {"": main, "results": results, "session": session, "actions": actions}
+    modes = {"": main, "results": results, "session": session, "actions": actions, "keys": keys}
     chosen = modes["".join(sys.argv[1:])]
     with dev_server("temporal") as server:
         asyncio.run(chosen(server))

@@ -4,6 +4,7 @@ import itertools
 import re
 import time
 from dataclasses import dataclass, replace
+from typing import Any
 from urllib.parse import urlsplit
 
 from opentelemetry.trace import Span, SpanKind
@@ -13,7 +14,6 @@ from agentloop.core.log import Log
 from agentloop.data.errors import Overflow
 from agentloop.data.events import Compacted, Replied, Retrying
 from agentloop.data.messages import AssistantMessage
-from agentloop.data.usage import Usage
 from agentloop.models.fallback import Fallback
 from agentloop.models.protocol import Emit, Emitted, Model, Request, billing_of
 from agentloop.tracing import content
@@ -70,17 +70,8 @@ class _TracedModel:
     telemetry: Telemetry
     is_fallback: bool
 
-    @property
-    def name(self) -> str:
-        return self.inner.name
-
-    @property
-    def window(self) -> int | None:
-        return self.inner.window
-
-    @property
-    def billing(self) -> Usage | None:
-        return billing_of(self.inner)
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.inner, name)
 
     async def respond(self, request: Request, emit: Emit) -> AssistantMessage:
         telemetry, labels = self.telemetry, self._labels()
@@ -89,21 +80,21 @@ class _TracedModel:
             f"chat {labels['gen_ai.request.model']}", attributes, kind=SpanKind.CLIENT
         )
         capture = telemetry.capture and span.is_recording()
-        watch = _Timing(span, emit, request.settings.stream)
+        timing = _Timing(span, emit, request.settings.stream)
         with telemetry.current(span):
             try:
                 if capture:
                     span.set_attributes(content.of_request(request))
-                reply = await self.inner.respond(request, watch.emit)
+                reply = await self.inner.respond(request, timing.emit)
             except BaseException as error:
-                watch.finish(telemetry, labels, error)
+                timing.finish(telemetry, labels, error)
                 raise
             if reply.usage and reply.usage.model:
                 labels = self._labels(served=reply.usage.model)
             span.set_attributes(labels | _answered(reply))
             if capture:
                 span.set_attributes(content.of_reply(reply))
-            watch.finish(telemetry, labels, None)
+            timing.finish(telemetry, labels, None)
             if telemetry.meters and reply.usage:
                 telemetry.meters.spend(reply.usage, labels)
             return reply
@@ -111,7 +102,8 @@ class _TracedModel:
     def _labels(self, served: str | None = None) -> Attributes:
         prefix, _, model = self.name.partition(":")
         url = urlsplit(getattr(self.inner, "address", ""))
-        provider = billing.provider if (billing := self.billing) and billing.provider else prefix
+        billing = billing_of(self.inner)
+        provider = billing.provider if billing and billing.provider else prefix
         if url.hostname and provider in _WIRES:  # many servers speak these vendors' formats
             place = f"{url.hostname} {served or model}".lower()
             vendors = (name for name, pattern in _VENDORS.items() if pattern.search(place))

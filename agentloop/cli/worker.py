@@ -32,9 +32,7 @@ def command(target: str, address: str, deps: str | None) -> None:
     that are running 30 seconds to finish.
     """
     agent, given = load_agent(target), load_deps(deps)
-    agent.spec.resolve_model(
-        agent.spec.model
-    )  # a worker without one would fail its share of every run
+    agent.spec.resolve_model(agent.spec.model)  # without one, it would fail its share of every run
     configure_tracing()
     asyncio.run(_serve(agent, address, task_queue(agent, target), given))
 

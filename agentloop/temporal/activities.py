@@ -6,7 +6,7 @@ import math
 from collections.abc import Awaitable, Callable, Iterable, Iterator
 from contextlib import suppress
 from contextvars import ContextVar
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 from temporalio import activity
@@ -27,22 +27,22 @@ from agentloop.runtime.inputs import require_deps, started
 from agentloop.runtime.run import Run
 from agentloop.runtime.subagent import answer_of
 from agentloop.temporal.agents import Agents, check_nested, nested_function, own_workflow
-from agentloop.temporal.calls import ToolCalls, changed, needs_approval
+from agentloop.temporal.calls import ToolCalls, changed_meanwhile, needs_approval
 from agentloop.temporal.decisions import from_sent
 from agentloop.temporal.protocol import (
     ActivityInput,
-    Advanced,
-    Asked,
-    Entered,
-    Opened,
+    NestedCall,
     Packed,
+    PlannedReply,
+    RunSetup,
+    ScriptProgress,
     pack,
     to_failure,
     unexpected,
     unpack,
 )
 from agentloop.temporal.script import advance
-from agentloop.temporal.transfer import receive, send, send_bytes
+from agentloop.temporal.transfer import receive, send
 from agentloop.tools.definition import DEFAULT_TIMEOUT, Tool
 from agentloop.tools.results import as_result
 from agentloop.tracing import remote
@@ -51,27 +51,28 @@ from agentloop.tracing.hook import Trace, installed
 logger = logging.getLogger("agentloop")
 
 HEARTBEAT_SECONDS = 1.0
-"""For a tool, which hears of a cancel only then."""
+"""For a tool. An activity learns of a cancel only from a heartbeat."""
 _SLOW_HEARTBEAT_SECONDS = 4.0
-"""For the rest, which no cancel waits for. Temporal Cloud bills each heartbeat."""
+"""For other activities, whose cancel nothing waits for. Temporal Cloud bills each heartbeat."""
 _PROGRESS_BYTES = 10_000
 _LONGEST_TIMER = 1e9
 """Seconds. A limit may be infinite, but a timer may not."""
 _progress: ContextVar[list[ToolProgress]] = ContextVar("agentloop_progress")
 
 
+@dataclass(frozen=True, slots=True)
 class Activities:
     """One worker's activities."""
 
-    def __init__(self, agents: Agents, calls: ToolCalls) -> None:
-        self._agents, self._calls = agents, calls
+    _agents: Agents
+    _calls: ToolCalls
 
     def definitions(self) -> list[Callable[[Packed], Awaitable[Packed]]]:
         steps = self.open, self.bind, self.ask, self.compact, self.prepare, self.judge, self.tool
         others = self.enter, self.leave, self.script, self.trace, self.restore
         return [_define(work) for work in (*steps, *others)]
 
-    async def open(self, task: ActivityInput) -> Opened:
+    async def open(self, task: ActivityInput) -> RunSetup:
         """Check a run that is about to start or be resumed, and bind its first step."""
         agents = self._agents
         if task.path:
@@ -83,23 +84,23 @@ class Activities:
             log = await agents.log(task) if task.resumed else log
         require_deps(log, agents.deps)
         binder.spec.check_deps(agents.deps)
-        opened = await self._opened(log, binder)
+        setup = await self._setup(log, binder)
         decided = await checked(log, from_sent(task.decisions), binder.executor_at)
         span = remote.around(task.trace, task.path) if task.path else remote.reserve(task.trace)
-        entry = replace(opened.started, resumed=task.resumed, trace=span)
-        return replace(opened, started=entry, decided=decided)
+        entry = replace(setup.started, resumed=task.resumed, trace=span)
+        return replace(setup, started=entry, decided=decided)
 
-    async def bind(self, task: ActivityInput) -> Opened:
+    async def bind(self, task: ActivityInput) -> RunSetup:
         """Bind the first step after a hand-off."""
         log, binder = await self._agents.located(task)
-        return await self._opened(log, replace(binder, resumed=False))
+        return await self._setup(log, replace(binder, resumed=False))
 
-    async def _opened(self, log: Log, binder: Binder) -> Opened:
+    async def _setup(self, log: Log, binder: Binder) -> RunSetup:
         binding, limits = await binder.bind(log), binder.limits
         binding.planner.check()
         executor = binding.executor
         check_nested(executor.tools.values(), executor.middleware)
-        return Opened(
+        return RunSetup(
             started(log, "", (), binding.configured, "", self._agents.deps),
             limits.max_steps,
             binder.spec.max_concurrency,
@@ -110,7 +111,7 @@ class Activities:
             at_limit=limits.at_limit,
         )
 
-    async def ask(self, task: ActivityInput) -> Asked:
+    async def ask(self, task: ActivityInput) -> PlannedReply:
         log, binder = await self._agents.located(task)
         binding = await binder.bind(log)
         with _traced(task, binding.spec.name) as trace:
@@ -118,7 +119,7 @@ class Activities:
         reply, offered = replied.message, replied.offered
         plans = await binding.executor.prepare(reply.tool_calls[:MAX_CALLS_PER_TURN], offered)
         reply = replace(reply, usage=_priced(binder, reply.usage))
-        return Asked(reply, [*map(_without_call, plans)], offered)
+        return PlannedReply(reply, [*map(_without_call, plans)], offered)
 
     async def compact(self, task: ActivityInput) -> Compacted | None:
         log, binder = await self._agents.located(task)
@@ -130,11 +131,13 @@ class Activities:
 
     async def prepare(self, task: ActivityInput) -> list[Plan]:
         log, executor = await self._agents.log(task), await self._agents.executor(task)
-        return [*map(_without_call, await executor.prepare(_named(task, log), log.state.offered))]
+        return [
+            *map(_without_call, await executor.prepare(_calls_of(task, log), log.state.offered))
+        ]
 
     async def judge(self, task: ActivityInput) -> Plan:
         log, executor = await self._agents.log(task), await self._agents.executor(task)
-        return _without_call(await executor.judge(_named(task, log)[0]))
+        return _without_call(await executor.judge(_calls_of(task, log)[0]))
 
     async def tool(self, task: ActivityInput) -> ToolFinished:
         name = task.handoff or task.agent
@@ -145,24 +148,24 @@ class Activities:
                 name = state.configured.name or name  # a script is no agent
         return await self._calls.run(task, _traced(task, name), _progress.get())
 
-    async def enter(self, task: ActivityInput) -> Entered:
+    async def enter(self, task: ActivityInput) -> NestedCall:
         """Check the call of a sub-agent or a script, and tell the workflow how to run it."""
         assert task.job is not None
         call = (await self._agents.log(task)).state.calls[task.job.plan.call.id].call
         plan = replace(task.job.plan, call=call)
-        executor = await self._calls.planned(task, plan)
+        executor = await self._calls.executor_for(task, plan)
         if not executor or await needs_approval(executor, plan):
-            return Entered(None, None, False, refusal=changed(call))
+            return NestedCall(None, None, False, refusal=changed_meanwhile(call))
         tool = executor.tools[call.name]
         check_nested([tool], executor.middleware)
         policy, function = tool.policy, nested_function(tool)
         timeout = policy.timeout and min(policy.timeout, _LONGEST_TIMER)
-        entered = Entered(timeout, policy.max_result_tokens, policy.pinned)
+        nested = NestedCall(timeout, policy.max_result_tokens, policy.pinned)
         if isinstance(function, RunCode):
-            return replace(entered, reads=tuple(sorted(function.reads)))
+            return replace(nested, reads=tuple(sorted(function.reads)))
         assert function is not None
         prompt = tool.parameters.bind(call.arguments)["prompt"]
-        return replace(entered, agent=function.agent.name, prompt=prompt)
+        return replace(nested, agent=function.agent.name, prompt=prompt)
 
     async def leave(self, task: ActivityInput) -> ToolResult:
         """The answer of a sub-agent that is done."""
@@ -170,7 +173,7 @@ class Activities:
         result = Run((await binder.bind(log)).spec, log=log).result()
         return as_result(ToolCall("", ""), answer_of(binder.spec.name, result))
 
-    async def script(self, task: ActivityInput) -> Advanced:
+    async def script(self, task: ActivityInput) -> ScriptProgress:
         assert task.job is not None
         known = (await self._agents.log(task)).state.calls[task.job.plan.call.id]
         tool = (await self._agents.executor(task)).require(known.call.name)
@@ -194,7 +197,7 @@ def _define(work: Callable[[ActivityInput], Awaitable[Any]]) -> Callable[[Packed
     @activity.defn(name=f"agentloop.{work.__name__}")
     async def run(packed: Packed) -> Packed:
         _progress.set([])
-        heart = asyncio.create_task(_beat(seconds))
+        heartbeats = asyncio.create_task(_send_heartbeats(seconds))
         try:
             task = unpack(await receive(own_workflow(), packed), ActivityInput)
             return await _deliver(await work(task))
@@ -207,25 +210,23 @@ def _define(work: Callable[[ActivityInput], Awaitable[Any]]) -> Callable[[Packed
             logger.exception("A step of the session %s raised", activity.info().workflow_id)
             failure = to_failure(unexpected(error))
         finally:
-            heart.cancel()
+            heartbeats.cancel()
         raise failure
 
     return run
 
 
-async def _beat(seconds: float) -> None:
+async def _send_heartbeats(seconds: float) -> None:
     """A tool's latest progress goes with each heartbeat, where clients read it at no cost."""
     while True:
         await asyncio.sleep(seconds)
         details: list[bytes] = []
-        with suppress(Exception):  # a value that has no JSON form must not stop the heart
+        with suppress(Exception):  # a value that has no JSON form must not stop the heartbeats
             details = [data for data in map(pack, _progress.get()) if len(data) < _PROGRESS_BYTES]
         activity.heartbeat(*details)
 
 
 async def _deliver(value: Any) -> Packed:
-    if isinstance(value, bytes):
-        return await send_bytes(own_workflow(), value)
     try:
         return await send(own_workflow(), value)
     except StoreError:
@@ -241,7 +242,7 @@ def _traced(task: ActivityInput, agent: str) -> Trace:
     return remote.under(remote.around(task.trace, task.path), agent, activity.info().workflow_id)
 
 
-def _named(task: ActivityInput, log: Log) -> list[ToolCall]:
+def _calls_of(task: ActivityInput, log: Log) -> list[ToolCall]:
     calls = log.state.calls
     return [*task.unlogged] or [calls[call_id].call for call_id in task.calls or calls]
 

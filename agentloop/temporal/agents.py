@@ -40,24 +40,20 @@ class Agents:
         self._specs, self._toolsets, self.deps = specs, toolsets, deps
         self._cache: dict[str, _Cached] = {}  # the most recently used last
 
-    def objection(self, task: ActivityInput) -> str:
-        """Why this worker's agent is not the one that the task is for, if it is not."""
-        if task.agent not in self._specs:
-            return f"does not have the agent {task.agent!r}"
-        if missing := set(task.needs).difference(needs_of(self._specs[task.agent])):
-            return f"has another unnamed agent, which lacks the tool {min(missing)}"
-        return ""
-
     def binder(self, task: ActivityInput, *, resumed: bool = True) -> Binder:
-        """A new one, for the agent that was called."""
-        if objection := self.objection(task):
+        """A new binder of the agent that was called."""
+        spec = self._specs.get(task.agent)
+        if spec is None or (missing := set(task.needs).difference(needs_of(spec))):
+            lack = f"does not have the agent {task.agent!r}"
+            if spec:
+                lack = f"has another unnamed agent, which lacks the tool {min(missing)}"
             raise ConfigError(
-                f"A worker on the task queue {activity.info().task_queue!r} {objection}. Give all "
+                f"A worker on the task queue {activity.info().task_queue!r} {lack}. Give all "
                 "the workers of one queue the same agents, and different agents different names."
             )
         context = Context(self.deps, activity.info().workflow_id)
-        opened = functools.partial(self._toolsets.for_run, own_workflow(), task.run)
-        return Binder(self._specs[task.agent], context, opened, task.model, resumed=resumed)
+        opened = functools.partial(self._toolsets.open, run=task.run, handle=own_workflow())
+        return Binder(spec, context, opened, task.model, resumed=resumed)
 
     async def located(self, task: ActivityInput) -> tuple[Log, Binder]:
         """The log at the task's path, and the binder of the innermost agent there."""
@@ -78,7 +74,7 @@ class Agents:
         return log, binder
 
     async def executor(self, task: ActivityInput) -> LocalExecutor:
-        """That at the task's path. Outside sub-agents and scripts, this fetches no log."""
+        """The executor at the task's path. Outside sub-agents and scripts, this fetches no log."""
         if task.path:
             log = (await self.mirror(task)).log
         else:

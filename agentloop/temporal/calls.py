@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from temporalio import activity
 
 from agentloop.core.answers import UNKNOWN
-from agentloop.core.effects import Executor, Job, Plan
+from agentloop.core.effects import Job, Plan, UnwatchedScope
 from agentloop.core.log import Log
 from agentloop.core.scheduler import BLOCKED, OVERTAKEN
 from agentloop.data.errors import ConfigError, StoreError
@@ -27,13 +27,10 @@ from agentloop.tracing.hook import Trace
 _STOPPED = "Not run: the run stopped."
 
 
-@dataclass(slots=True)
-class _Scope:
-    log: Log
-    executor: Executor
+@dataclass(frozen=True, slots=True, kw_only=True)
+class _Scope(UnwatchedScope):
     call_id: str
     latest: list[ToolProgress]
-    started_at: float = 0.0
 
     def progress(self, value: object) -> None:
         self.latest[:] = [ToolProgress(self.call_id, value, parent=self.log.path)]
@@ -41,7 +38,7 @@ class _Scope:
 
 @dataclass(frozen=True, slots=True)
 class ToolCalls:
-    """One worker's. `grace` is how long it lets them run once it is told to stop."""
+    """One worker's tool calls. They may run for `grace` seconds after it is told to stop."""
 
     agents: Agents
     keys: SharedKeys
@@ -69,11 +66,11 @@ class ToolCalls:
             return finished
         except asyncio.CancelledError:
             if _is_cancel_requested():
-                await self._outlast(job)
+                await self._wait_for_write(job)
             raise
 
-    async def planned(self, task: ActivityInput, plan: Plan) -> LocalExecutor | None:
-        """During a deployment, one version of a tool may check a call and another be given it."""
+    async def executor_for(self, task: ActivityInput, plan: Plan) -> LocalExecutor | None:
+        """`None` if this worker has another version of the tool than the one that was checked."""
         try:
             executor = await self.agents.executor(task)
         except ConfigError:
@@ -88,8 +85,8 @@ class ToolCalls:
         self, task: ActivityInput, job: Job, trace: Trace, progress: list[ToolProgress]
     ) -> ToolFinished:
         call = job.plan.call
-        if not (executor := await self.planned(task, job.plan)):
-            return changed(call)
+        if not (executor := await self.executor_for(task, job.plan)):
+            return changed_meanwhile(call)
         executor, log = replace(executor, shared_keys=self.keys), await self._log(task, call)
         try:
             if (hold := await executor.acquire(job)) is None:
@@ -101,18 +98,22 @@ class ToolCalls:
                 raise
             return answer(call, "cancelled", _STOPPED)
         try:
-            if hold.waits and not job.plan.read_only and (why := await self._objection(task, job)):
+            if (
+                hold.waits
+                and not job.plan.read_only
+                and (why := await self._reason_to_skip(task, job))
+            ):
                 return answer(call, "skipped", why)
             if await needs_approval(executor, job.plan):  # now that its keys are held
-                return changed(call)
+                return changed_meanwhile(call)
             with trace as entered:
                 traced, waits = entered.executor(executor), (*job.waits, *hold.waits)
-                scope = _Scope(log, traced, call.id, progress)
+                scope = _Scope(log, traced, call_id=call.id, latest=progress)
                 return await traced.run(replace(job, waits=waits), hold, scope)
         finally:
             hold.release()
 
-    async def _objection(self, task: ActivityInput, job: Job) -> str:
+    async def _reason_to_skip(self, task: ActivityInput, job: Job) -> str:
         """Why a write may no longer start. The workflow logged its start before its wait here."""
         await (await self.agents.mirror(task)).catch_up()
         with suppress(KeyError):  # its turn is over
@@ -132,13 +133,13 @@ class ToolCalls:
     async def _report(self, name: str, finished: ToolFinished, job: Job) -> None:
         """If the write does not stop at once, give its answer ahead of the activity's end."""
         try:
-            await asyncio.wait_for(self._outlast(job), 0.1)
+            await asyncio.wait_for(self._wait_for_write(job), 0.1)
         except TimeoutError:
             await own_workflow().signal("report", args=[name, await send(own_workflow(), finished)])
-            await self._outlast(job)
+            await self._wait_for_write(job)
 
-    async def _outlast(self, job: Job) -> None:
-        """Wait while an abandoned write still runs, so that the workflow holds back its rivals."""
+    async def _wait_for_write(self, job: Job) -> None:
+        """Wait while an abandoned write still runs, so that conflicting calls are held back."""
 
         async def stopping() -> None:
             await activity.wait_for_worker_shutdown()
@@ -163,12 +164,12 @@ async def needs_approval(executor: LocalExecutor, plan: Plan) -> bool:
     return bool(judged.approval or judged.problem)
 
 
-def changed(call: ToolCall) -> ToolFinished:
+def changed_meanwhile(call: ToolCall) -> ToolFinished:
     notice = "Not run: the tool, or what it was judged on, changed meanwhile. Call it again."
     return answer(call, "error", notice)
 
 
 def _is_cancel_requested() -> bool:
-    """By the workflow. A worker that stops or has lost the activity cancels it too."""
+    """Whether the workflow cancelled the activity. So does a worker that stops or loses it."""
     why = activity.cancellation_details()
     return bool(why and why.cancel_requested)

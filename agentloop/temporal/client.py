@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Iterable
-from typing import Generic, TypedDict, Unpack
+from typing import Any, Generic, TypedDict, Unpack
 
 import temporalio.client
 from temporalio.service import RPCError
@@ -15,7 +15,7 @@ from agentloop.runtime.inputs import Prompt, opening, user_message
 from agentloop.runtime.result import OutputT, Result
 from agentloop.runtime.sessions import Session, forked
 from agentloop.runtime.stream import Stream
-from agentloop.temporal.connection import Connection, is_gone, reaching
+from agentloop.temporal.connection import Connection, is_gone, with_our_errors
 from agentloop.temporal.continuation import previous
 from agentloop.temporal.follow import Follower
 from agentloop.temporal.protocol import queue_of
@@ -23,6 +23,8 @@ from agentloop.temporal.remote import RemoteRun
 from agentloop.temporal.session import no_run, taken
 from agentloop.temporal.transfer import query, when_served
 
+Paused = Result[Any] | str
+"""A result that is paused, or its session's name."""
 _ANSWER_SECONDS = 5.0
 
 
@@ -41,8 +43,8 @@ class Client(Generic[OutputT]):
 
     Args:
         temporal: A connected Temporal client.
-        agent: It gives the name and the output type. All else is the workers' copy's.
-        task_queue: That of your own worker. Left out, `agentloop-` and the agent's name.
+        agent: It gives the name and the output type. The workers' copy decides the rest.
+        task_queue: Your own worker's queue. Left out, `agentloop-` and the agent's name.
     """
 
     def __init__(
@@ -73,31 +75,19 @@ class Client(Generic[OutputT]):
         return await self._new(prompt, **options).detach()
 
     async def resume(
-        self,
-        paused: Result[OutputT] | str,
-        decisions: Decisions | None = None,
-        *,
-        model: str | None = None,
+        self, paused: Paused, decisions: Decisions | None = None, *, model: str | None = None
     ) -> Result[OutputT]:
         """Go on with a run that paused, failed or was cancelled."""
         return await self._resumed(paused, decisions, model).execute()
 
     def resume_stream(
-        self,
-        paused: Result[OutputT] | str,
-        decisions: Decisions | None = None,
-        *,
-        model: str | None = None,
+        self, paused: Paused, decisions: Decisions | None = None, *, model: str | None = None
     ) -> Stream[OutputT]:
         """`resume`, as events."""
         return Stream(self._resumed(paused, decisions, model))
 
     async def start_resume(
-        self,
-        paused: Result[OutputT] | str,
-        decisions: Decisions | None = None,
-        *,
-        model: str | None = None,
+        self, paused: Paused, decisions: Decisions | None = None, *, model: str | None = None
     ) -> str:
         """`resume`, in the way of `start`."""
         return await self._resumed(paused, decisions, model).detach()
@@ -108,9 +98,7 @@ class Client(Generic[OutputT]):
         Args:
             after: An earlier follower's `position`, to go on from there.
         """
-        run = RemoteRun(self._spec, session=session, connection=self._connection)
-        run.follows, run.after = True, after
-        return Follower(run)
+        return Follower(self._remote(session=session, follows=True, after=after))
 
     async def send(self, session: str, text: Prompt) -> None:
         """Add a user message to a live or paused run, or raise `NoRunError`.
@@ -118,7 +106,7 @@ class Client(Generic[OutputT]):
         When this returns, the message is in the session's log.
         """
         message, connection = user_message(text), self._connection
-        with reaching(session):
+        with with_our_errors(session):
             handle = await connection.find(session)
             await connection.update(handle, "send", message, "", if_closed=no_run(session))
 
@@ -127,7 +115,7 @@ class Client(Generic[OutputT]):
 
         This waits until it has stopped, unless no worker answers. The next worker then stops it.
         """
-        with reaching(session):
+        with with_our_errors(session):
             handle = await self._connection.find(session)
             try:
                 await handle.signal("cancel", "")
@@ -142,7 +130,7 @@ class Client(Generic[OutputT]):
 
     async def read(self, session: str) -> Session:
         """A session as it stands. This runs nothing, but a worker must be there to answer."""
-        with reaching(session):
+        with with_our_errors(session):
             return Session.of((await self._connection.read(session)).log, self._spec.name)
 
     async def fork(self, session: str, new_name: str, before_run: int | None = None) -> str:
@@ -152,7 +140,7 @@ class Client(Generic[OutputT]):
             before_run: Copy the conversation as it was before this run, counted from 1.
         """
         connection = self._connection
-        with reaching(session):
+        with with_our_errors(session):
             source = await connection.read(session)
             while type(before_run) is int and 0 < before_run <= source.origin.runs:
                 source = await previous(source, connection.mirror_of)
@@ -164,7 +152,7 @@ class Client(Generic[OutputT]):
 
     async def close(self, session: str) -> None:
         """End a session for good, cancelling its live run or its pause."""
-        with reaching(session):
+        with with_our_errors(session):
             await self._connection.find(session)
             await self._connection.temporal.get_workflow_handle(session).cancel()
 
@@ -177,27 +165,19 @@ class Client(Generic[OutputT]):
         model: str | None = None,
         keep_open: bool | None = None,
     ) -> RemoteRun:
-        messages = opening(prompt, history)
-        run = RemoteRun(
-            self._spec, messages, None, session, _name(model), connection=self._connection
+        keep_open = session is not None if keep_open is None else bool(keep_open)
+        return self._remote(
+            model, opening=opening(prompt, history), session=session, keep_open=keep_open
         )
-        run.keep_open = session is not None if keep_open is None else bool(keep_open)
-        return run
 
-    def _resumed(
-        self, paused: Result[OutputT] | str, decisions: Decisions | None, model: str | None
-    ) -> RemoteRun:
-        run = RemoteRun(self._spec, (), decisions, model=_name(model), connection=self._connection)
+    def _resumed(self, paused: Paused, decisions: Decisions | None, model: str | None) -> RemoteRun:
         if isinstance(paused, str):
-            run.session = paused
-        elif paused.status == "paused" and paused.session:
-            run.session, run.pause = paused.session, paused.pause
-        else:
+            return self._remote(model, decisions=decisions, session=paused)
+        if paused.status != "paused" or not paused.session:
             raise PauseError("This result is not paused on Temporal, so it cannot be resumed.")
-        return run
+        return self._remote(model, decisions=decisions, session=paused.session, pause=paused.pause)
 
-
-def _name(model: str | None) -> str | None:
-    if not isinstance(model, str | None):
-        raise ConfigError('A Model cannot be sent to a worker. Name it: model="openai:NAME".')
-    return model
+    def _remote(self, model: str | None = None, **fields: Any) -> RemoteRun:
+        if not isinstance(model, str | None):
+            raise ConfigError('A Model cannot be sent to a worker. Name it: model="openai:NAME".')
+        return RemoteRun(self._spec, model=model, connection=self._connection, **fields)

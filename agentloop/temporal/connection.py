@@ -15,6 +15,7 @@ from temporalio.service import RPCError, RPCStatusCode
 
 from agentloop.data.errors import AgentError, ConfigError, NoSessionError, StoreError
 from agentloop.runtime.inputs import check_name
+from agentloop.temporal import keys
 from agentloop.temporal.continuation import previous
 from agentloop.temporal.protocol import WORKFLOW, T, from_failure
 from agentloop.temporal.transfer import Handle, Mirror, send, when_served
@@ -27,7 +28,7 @@ _SAME_CODEC = "Give the client and the workers the same data converter and paylo
 
 
 @contextmanager
-def reaching(session: str | None) -> Iterator[None]:
+def with_our_errors(session: str | None) -> Iterator[None]:
     """Turn the SDK's errors into ours."""
     try:
         yield
@@ -60,6 +61,8 @@ class Connection:
 
     async def create(self, session: str, keep_open: bool) -> Handle:
         """The session's workflow, which is started if there has never been one."""
+        if session == keys.NAME:
+            raise ConfigError(f"The name {session!r} is taken by the workflow that holds keys.")
         with suppress(WorkflowAlreadyStartedError):
             started = await self.temporal.start_workflow(
                 WORKFLOW,
@@ -146,7 +149,7 @@ class Connection:
 
 
 async def while_open(handle: Handle, update_id: str, request: Callable[[], Awaitable[T]]) -> T:
-    """Make an update. Of one that a continue-as-new aborts, the server says "retry" for ever."""
+    """Make an update, unless its workflow closes first: the server would say "retry" for ever."""
     answer = asyncio.create_task(when_served(request))
     try:
         while not (await asyncio.wait([answer], timeout=_CLOSED_POLL))[0]:

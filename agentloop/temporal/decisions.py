@@ -1,7 +1,10 @@
 """Carries the decisions on a pause to a worker, as JSON. The worker checks them."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
+
+from pydantic import BaseModel, ValidationError
 
 from agentloop.data.errors import PauseError, ToolError
 from agentloop.data.jsontext import dumps, loads
@@ -57,5 +60,21 @@ def _sent(decision: Decision) -> bool | str | SentDecision:
             parts = [i if isinstance(i, Media | str) else dumps(i).decode() for i in items]
             return SentDecision(media=parts)
         case Answer(value):
-            return SentDecision(value=loads(dumps(value)))
+            return SentDecision(value=loads(dumps(_as_fields(value))))
     raise ValueError("each must be True, False, text that says why not, Approve or Answer.")
+
+
+def _as_fields(value: Any) -> Any:
+    """A worker validates a model again, so it is sent in a form that gives the same model."""
+    if isinstance(value, list | tuple):
+        return [_as_fields(item) for item in value]
+    if isinstance(value, dict):
+        return {key: _as_fields(item) for key, item in value.items()}
+    if not isinstance(value, BaseModel):
+        return value
+    for by_alias in (True, False):
+        fields = value.model_dump(mode="json", by_alias=by_alias, round_trip=True)
+        with suppress(ValidationError):
+            if dumps(value.model_validate(fields)) == dumps(value):
+                return fields
+    raise ValueError(f"a {type(value).__name__} does not survive JSON. Give its input as a dict.")

@@ -28,7 +28,7 @@ from agentloop.runtime.inputs import begin
 from agentloop.temporal.decisions import SentDecisions, from_sent
 from agentloop.temporal.exchange import ATTEMPTS, Activity, Exchange, check_room
 from agentloop.temporal.nested import run_nested
-from agentloop.temporal.protocol import ActivityInput, Asked, Opened, T, answer
+from agentloop.temporal.protocol import ActivityInput, PlannedReply, RunSetup, T, answer
 
 _STOP_SECONDS = 2.0
 """A cancel reaches an activity at its next heartbeat."""
@@ -53,7 +53,7 @@ class Effects:
         self._callers_span: str | None = None  # it is kept if the run is traced
         self._untraced: list[Path] = []
         self._plans: list[Plan] | None = None
-        self._agents: dict[str, Opened] = {}  # by the name that a hand-off gives
+        self._agents: dict[str, RunSetup] = {}  # by the name that a hand-off gives
         self._slots: tuple[asyncio.Semaphore, ...] = ()
         self._budgets: tuple[tuple[Limits, State], ...] = ()
 
@@ -73,19 +73,19 @@ class Effects:
     ) -> None:
         """Have a worker set the run up, and take it to its answer or a pause."""
         log, handoff = self.log, last_handoff(opening) or self.log.state.handoff
-        opened = await self.call("open", Opened, decisions=decisions, handoff=handoff)
-        self._opened = self._agents[handoff] = self._agents[opened.started.name] = opened
+        setup = await self.call("open", RunSetup, decisions=decisions, handoff=handoff)
+        self._setup = self._agents[handoff] = self._agents[setup.started.name] = setup
         if not log.path:
-            self._callers_span = self._task.trace if opened.traced else None
-            self._task = replace(self._task, trace=opened.started.trace)
-        self._slots = asyncio.Semaphore(opened.max_concurrency), *self._slots
+            self._callers_span = self._task.trace if setup.traced else None
+            self._task = replace(self._task, trace=setup.started.trace)
+        self._slots = asyncio.Semaphore(setup.max_concurrency), *self._slots
         # Slots of their own, since the calls inside them need the run's.
-        self._nested_slots = asyncio.Semaphore(opened.max_concurrency)
-        limits = Limits(opened.max_steps, opened.budget, opened.at_limit, self._budgets)
+        self._nested_slots = asyncio.Semaphore(setup.max_concurrency)
+        limits = Limits(setup.max_steps, setup.budget, setup.at_limit, self._budgets)
         self._budgets += ((limits, log.state),)
         run_id = run_id if opening else log.state.start.run_id
-        decided = opened.decided or [*entries(log, from_sent(decisions)).values()]
-        begin(log, replace(opened.started, run_id=run_id, messages=opening), decided)
+        decided = setup.decided or [*entries(log, from_sent(decisions)).values()]
+        begin(log, replace(setup.started, run_id=run_id, messages=opening), decided)
         await Loop(log, self._bind, limits).run()
 
     async def emit_spans(self) -> None:
@@ -106,16 +106,16 @@ class Effects:
     async def _bind(self, log: Log) -> Step:
         """Each activity binds the agent for itself. What the loop must know is recorded here."""
         if (name := log.state.handoff) not in self._agents:
-            self._agents[name] = await self.call("bind", Opened)
-        self._opened = self._agents[name]
-        now = self._opened.started
+            self._agents[name] = await self.call("bind", RunSetup)
+        self._setup = self._agents[name]
+        now = self._setup.started
         configured = Configured(
             name=now.name, model=now.model, instructions=now.instructions, window=now.window
         )
         return Step(configured, self, self)
 
     async def ask(self, log: Log, early: Early) -> Replied:
-        asked = await self.call("ask", Asked)
+        asked = await self.call("ask", PlannedReply)
         self._plans = asked.plans
         return Replied(asked.reply, offered=asked.offered)
 
@@ -129,16 +129,16 @@ class Effects:
         self, calls: Sequence[ToolCall], offered: Collection[str] | None = None
     ) -> list[Plan]:
         plans, self._plans = self._plans, None
-        plans = plans or await self.call("prepare", list[Plan], **self._naming(calls))
+        plans = plans or await self.call("prepare", list[Plan], **self._call_fields(calls))
         return [
-            replace(plan, call=call, alone=plan.alone or self._opened.serial)
+            replace(plan, call=call, alone=plan.alone or self._setup.serial)
             for plan, call in zip(plans, calls, strict=True)
         ]
 
     async def judge(self, call: ToolCall) -> Plan:
-        return replace(await self.call("judge", Plan, **self._naming([call])), call=call)
+        return replace(await self.call("judge", Plan, **self._call_fields([call])), call=call)
 
-    def _naming(self, calls: Sequence[ToolCall]) -> dict[str, object]:
+    def _call_fields(self, calls: Sequence[ToolCall]) -> dict[str, object]:
         if self.log.state.status == "new":  # a script has calls, but no conversation
             return {"unlogged": tuple(calls)}
         return {"calls": tuple(call.id for call in calls)}
@@ -164,7 +164,7 @@ class Effects:
             try:
                 await workflow.wait_condition(
                     lambda: all(activity.done() for activity in ahead),
-                    timeout=self._opened.timeouts.get(plan.call.name),
+                    timeout=self._setup.timeouts.get(plan.call.name),
                 )
             except TimeoutError:
                 return False
@@ -183,7 +183,7 @@ class Effects:
             try:
                 await workflow.wait_condition(lambda: activity.done() or name in reports)
             except asyncio.CancelledError:
-                if plan.read_only or not await _ends_well(activity):
+                if plan.read_only or not await _finishes_anyway(activity):
                     raise
             packed = reports.pop(name) if name in reports else activity.result()
             return exchange.take(packed, ToolFinished)
@@ -199,7 +199,7 @@ class Effects:
                 exchange.lingering.append((plan.keys, activity))
 
 
-async def _ends_well(activity: Activity) -> bool:
+async def _finishes_anyway(activity: Activity) -> bool:
     """Cancel a write, and give it a moment to stop or to finish. It may have finished already."""
     activity.cancel()
     with suppress(TimeoutError):

@@ -33,7 +33,7 @@ class Exchange:
     reports: dict[str, Packed] = field(default_factory=dict)
     """By call, the answers of writes whose activities go on until the writes really end."""
     lingering: list[tuple[Keys, Activity]] = field(default_factory=list)
-    """Those activities."""
+    """The activities of writes that were given up on, and may still run."""
     _names: "itertools.count[int]" = field(default_factory=itertools.count)
 
     def take(self, packed: Packed, kind: TypeForm[T], *, keep: bool = False) -> T:

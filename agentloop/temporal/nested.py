@@ -13,7 +13,7 @@ from agentloop.data.events import ToolFinished
 from agentloop.data.messages import ToolCall, ToolResult
 from agentloop.runtime.inputs import opening
 from agentloop.runtime.subagent import EMPTY_PROMPT, stopped
-from agentloop.temporal.protocol import Advanced, Entered
+from agentloop.temporal.protocol import NestedCall, ScriptProgress
 
 if TYPE_CHECKING:
     from agentloop.temporal.effects import Effects
@@ -22,45 +22,45 @@ if TYPE_CHECKING:
 async def run_nested(effects: "Effects", job: Job, scope: Scope) -> ToolFinished:
     call = job.plan.call
     job = replace(job, plan=replace(job.plan, call=ToolCall(call.id, call.name)))  # it is logged
-    entered = await effects.call("enter", Entered, job=job)
-    if entered.refusal:
-        return entered.refusal
+    nested = await effects.call("enter", NestedCall, job=job)
+    if nested.refusal:
+        return nested.refusal
     try:
-        async with asyncio.timeout(entered.timeout):
-            result = await (_sub_agent if entered.agent else _script)(effects, job, scope, entered)
+        async with asyncio.timeout(nested.timeout):
+            result = await (_sub_agent if nested.agent else _script)(effects, job, scope, nested)
     except TimeoutError:
-        result = timed_out(call, entered.timeout, job.plan.read_only)
-    pinned = entered.pinned and not result.is_error
+        result = timed_out(call, nested.timeout, job.plan.read_only)
+    pinned = nested.pinned and not result.is_error
     result = replace(result, call_id=call.id, name=call.name, pinned=pinned)
-    return ToolFinished(result, 1, entered.max_tokens)
+    return ToolFinished(result, 1, nested.max_tokens)
 
 
-async def _sub_agent(outer: "Effects", job: Job, scope: Scope, entered: Entered) -> ToolResult:
-    if not entered.prompt.strip():
+async def _sub_agent(outer: "Effects", job: Job, scope: Scope, nested: NestedCall) -> ToolResult:
+    if not nested.prompt.strip():
         return EMPTY_PROMPT
-    log = outer.log.child(job.plan.call.id, entered.agent)
+    log = outer.log.child(job.plan.call.id, nested.agent)
     effects = outer.for_sub_agent(log)
     try:
         if log.state.status != "done":
-            messages = () if log.state.messages else opening(entered.prompt, None)
+            messages = () if log.state.messages else opening(nested.prompt, None)
             await effects.drive(job.idempotency_key, messages)
         if not log.state.answer:
             raise Paused
         return await effects.call("leave", ToolResult)
     except AgentError as error:
-        return stopped(entered.agent, error, log.state)
+        return stopped(nested.agent, error, log.state)
 
 
-async def _script(effects: "Effects", job: Job, scope: Scope, entered: Entered) -> ToolResult:
+async def _script(effects: "Effects", job: Job, scope: Scope, nested: NestedCall) -> ToolResult:
     """A worker runs the script from its top, as far as the log can answer it, time after time."""
-    calls = ScriptCalls(scope, job.plan.call.id, entered.reads)
+    calls = ScriptCalls(scope, job.plan.call.id, nested.reads)
     done, digest, output = 0, "", None
     async with calls:
         while output is None:
-            advanced = await effects.call("script", Advanced, job=job, script=(done, digest))
-            if advanced.diverged:
+            progress = await effects.call("script", ScriptProgress, job=job, script=(done, digest))
+            if progress.diverged:
                 raise Diverged
-            for action in advanced.actions:
+            for action in progress.actions:
                 if action.call:
                     calls.make(action.call.name, action.call.arguments)
                 elif action.kind == "start":
@@ -69,5 +69,5 @@ async def _script(effects: "Effects", job: Job, scope: Scope, entered: Entered) 
                     await calls.answer(action.call_id)
                 else:
                     await calls.sleep(action.seconds)
-            done, digest, output = done + len(advanced.actions), advanced.digest, advanced.output
+            done, digest, output = done + len(progress.actions), progress.digest, progress.output
     return script_result(output or ScriptOutput(), calls)

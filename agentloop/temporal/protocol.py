@@ -74,7 +74,7 @@ class RunRequest:
     """Messages that a stream took as its run was ending. The run is resumed for them."""
     streamed: bool = False
     can_ask_again: bool = False
-    """The client follows a session that continues as new."""
+    """The client repeats its request if the session continues as new. 0.1.0's does not."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -126,7 +126,7 @@ class ActivityInput:
 
 
 @dataclass(frozen=True, slots=True)
-class Opened:
+class RunSetup:
     """All that a workflow knows of an agent. It is recorded, so editing one breaks no replay."""
 
     started: RunStarted
@@ -142,7 +142,7 @@ class Opened:
 
 
 @dataclass(frozen=True, slots=True)
-class Entered:
+class NestedCall:
     """All that a workflow knows of a call that is a sub-agent or a script."""
 
     timeout: float | None
@@ -156,7 +156,7 @@ class Entered:
 
 
 @dataclass(frozen=True, slots=True)
-class Action:
+class ScriptAction:
     """Something that a script has asked for, named after the method of `ScriptCalls`."""
 
     kind: Literal["make", "start", "answer", "sleep"]
@@ -166,17 +166,17 @@ class Action:
 
 
 @dataclass(frozen=True, slots=True)
-class Advanced:
+class ScriptProgress:
     """How much further a script has got. With no `output`, it waits for its last action."""
 
-    actions: list[Action]
+    actions: list[ScriptAction]
     digest: str
     output: ScriptOutput | None = None
     diverged: bool = False
 
 
 @dataclass(frozen=True, slots=True)
-class Asked:
+class PlannedReply:
     """A reply, and its calls' plans, which saves an activity a step."""
 
     reply: AssistantMessage

@@ -18,7 +18,7 @@ from agentloop.data.messages import Message, UserMessage
 from agentloop.runtime.pause import position_of
 from agentloop.runtime.result import Result
 from agentloop.runtime.run import Run
-from agentloop.temporal.connection import Connection, is_gone, reaching, while_open
+from agentloop.temporal.connection import Connection, is_gone, while_open, with_our_errors
 from agentloop.temporal.continuation import previous
 from agentloop.temporal.decisions import to_sent
 from agentloop.temporal.protocol import (
@@ -48,23 +48,23 @@ class RemoteRun(Run):
     follows: bool = False
     """It watches the session's latest run, and requests none."""
     keep_open: bool = False
-    """A session that it begins outlives it."""
+    """If it begins a session, that session stays open after it."""
     after: int | None = None
     """Its listener gets the entries from this position on."""
     position: int = 0
-    """That after the entry which its listener is being given."""
-    _name: str = field(default_factory=lambda: uuid.uuid4().hex)
+    """The position after the entry that its listener is being given."""
+    _update_id: str = field(default_factory=lambda: uuid.uuid4().hex)
     _mirror: Mirror = field(init=False)
     _listener: Listener | None = None
-    _end: deque[RunEnded] = field(default_factory=lambda: deque(maxlen=1))
+    _held_end: deque[RunEnded] = field(default_factory=lambda: deque(maxlen=1))
     """Held back from a stream until it is known that no late message resumes the run."""
     _sent: asyncio.Event = field(default_factory=asyncio.Event)
     _event_loop: asyncio.AbstractEventLoop | None = None
     _is_accepted: bool = False
-    _is_withdrawn: bool = False
+    _is_cancelled: bool = False
 
     def history(self) -> list[Message]:
-        self.has_begun = not self.opening or self.log.state.start.run_id == self._name
+        self.has_begun = not self.opening or self.log.state.start.run_id == self._update_id
         return Run.history(self)
 
     def send(self, message: UserMessage) -> None:
@@ -77,40 +77,40 @@ class RemoteRun(Run):
 
     async def detach(self) -> str:
         """Request the run, and give its session's name once it has begun."""
-        await self._supervise(detached=True)
+        await self._connect_and_wait(detached=True)
         return self.session or ""
 
     async def execute(self, listener: Listener | None = None) -> Result[Any]:
         self._listener, self._event_loop = listener, asyncio.get_running_loop()
-        await self._supervise(detached=False)
+        await self._connect_and_wait(detached=False)
         return self.result()
 
-    async def _supervise(self, detached: bool) -> None:
+    async def _connect_and_wait(self, detached: bool) -> None:
         self.session = session = uuid.uuid4().hex if self.session is None else self.session
         try:
-            with reaching(session):
+            with with_our_errors(session):
                 if self.opening:
-                    self._use(await self.connection.create(session, self.keep_open))
+                    self._switch_to(await self.connection.create(session, self.keep_open))
                 else:
-                    self._use(await self.connection.find(session))
-                await self._cancellable(self._attend(detached))
+                    self._switch_to(await self.connection.find(session))
+                await self._cancellable(self._wait_for_end(detached))
         except AgentError as error:
             self.explain(error)
             raise
         finally:
             self.inbox.messages = self.inbox.take(close=True)
-            if self._end and self._listener:
-                self._listener(self._end.pop())
+            if self._held_end and self._listener:
+                self._listener(self._held_end.pop())
 
-    def _use(self, handle: Handle) -> None:
-        self._mirror = Mirror(handle, self._tell)
+    def _switch_to(self, handle: Handle) -> None:
+        self._mirror = Mirror(handle, self._on_entry)
 
-    def _tell(self, log: Log) -> None:
+    def _on_entry(self, log: Log) -> None:
         self.log, entry = log, log.entries[-1]
         if self._listener and self.after is not None and log.position > self.after:
             self.position = log.position
             if isinstance(entry, RunEnded) and not (entry.parent or self.follows):
-                self._end.append(entry)
+                self._held_end.append(entry)
             else:
                 self._listener(entry)
 
@@ -121,9 +121,9 @@ class RemoteRun(Run):
             await asyncio.wait([task])
         except asyncio.CancelledError:
             if not self.follows:
-                self._is_withdrawn = True
+                self._is_cancelled = True
                 with suppress(RPCError):
-                    await self._mirror.handle.signal("cancel", self._name)
+                    await self._mirror.handle.signal("cancel", self._update_id)
                     await asyncio.wait([task], timeout=_ACCEPT_SECONDS)
                     if self._is_accepted:  # otherwise there is no worker, and nothing has run
                         await asyncio.wait([task], timeout=_CANCEL_SECONDS)
@@ -134,33 +134,35 @@ class RemoteRun(Run):
             self.log = self._mirror.log
         task.result()
 
-    async def _attend(self, detached: bool) -> None:
+    async def _wait_for_end(self, detached: bool) -> None:
         """Bring the log to the run's end, and raise what the run raised."""
         late: tuple[UserMessage, ...] = ()
-        while not self._is_withdrawn:
+        while not self._is_cancelled:
             handle = self._mirror.handle
             try:
-                await self._attend_once(handle, late, detached)
+                await self._request_and_wait(handle, late, detached)
             except client.WorkflowUpdateFailedError as error:
                 if getattr(error.cause, "type", "") != ASK_AGAIN:
-                    return await self._refused(from_failure(error.cause) or error, bool(late))
+                    return await self._handle_refusal(
+                        from_failure(error.cause) or error, bool(late)
+                    )
                 await asyncio.sleep(_SHORTEST_POLL)
-                self._use(await self.connection.find(handle.id))
+                self._switch_to(await self.connection.find(handle.id))
             except RPCError as error:
                 if not is_gone(error):
                     raise
                 latest = await self.connection.find(handle.id)
                 if latest.run_id == handle.run_id or late:
-                    return await self._refused(ended(handle.id), bool(late))
-                self._use(latest)
+                    return await self._handle_refusal(ended(handle.id), bool(late))
+                self._switch_to(latest)
             else:
-                if self.inbox.close_if_empty() or self._is_withdrawn:
+                if self.inbox.close_if_empty() or self._is_cancelled:
                     return None
-                late, self._name = tuple(self.inbox.messages), uuid.uuid4().hex
+                late, self._update_id = tuple(self.inbox.messages), uuid.uuid4().hex
                 self.opening, self.decisions = (), None
         return None
 
-    async def _attend_once(
+    async def _request_and_wait(
         self, handle: Handle, late: tuple[UserMessage, ...], detached: bool
     ) -> None:
         mirror = self._mirror
@@ -169,13 +171,13 @@ class RemoteRun(Run):
             self._is_accepted = True
             exists = bool(self._listener or detached) and await self._locate(handle)
         if not (exists or update):  # it may just have continued as new
-            self._use(handle := (await self.connection.read(handle.id)).handle)
+            self._switch_to(handle := (await self.connection.read(handle.id)).handle)
             if not (exists := await self._locate(handle)):
                 raise StoreError(f"The session {self.session!r} has had no run yet.")
             mirror = self._mirror
         if exists and late:
             del self.inbox.messages[: len(late)]
-        update = update or handle.get_update_handle(self._name)
+        update = update or handle.get_update_handle(self._update_id)
         ending = asyncio.create_task(when_served(update.result))
         try:
             if exists and await self._watch(ending, detached):
@@ -188,13 +190,13 @@ class RemoteRun(Run):
             known = len(mirror.log.entries) + bool(mirror.origin.snapshot)
             mirror.take(lines[known:])
         if outcome.fault:
-            await self._forward()
+            await self._send_messages()
         if outcome.log is None:
-            await mirror.catch_up(self._name)
+            await mirror.catch_up(self._update_id)
         if outcome.fault:
             raise outcome.fault.error()
 
-    async def _refused(self, error: Exception, has_message: bool) -> None:
+    async def _handle_refusal(self, error: Exception, has_message: bool) -> None:
         """Raise, unless all that was asked for is the result of a run that is done."""
         self.after = None
         if has_message:
@@ -223,24 +225,24 @@ class RemoteRun(Run):
         packed, stage = await send(handle, request), client.WorkflowUpdateStage.ACCEPTED
         return await while_open(
             handle,
-            self._name,
-            lambda: handle.start_update("run", packed, id=self._name, wait_for_stage=stage),
+            self._update_id,
+            lambda: handle.start_update("run", packed, id=self._update_id, wait_for_stage=stage),
         )
 
     async def _locate(self, handle: Handle) -> bool:
         """Whether the run exists. The listener will get its entries, and none from before it."""
-        if found := await query(handle, "locate", "" if self.follows else self._name):
-            self._name, first = found
+        if found := await query(handle, "locate", "" if self.follows else self._update_id):
+            self._update_id, first = found
             if self.follows and self.after is not None:
-                await self._tell_earlier(self.after)
+                await self._announce_missed(self.after)
             else:
                 self.after = self.position = first
         return bool(found)
 
-    async def _tell_earlier(self, after: int) -> None:
+    async def _announce_missed(self, after: int) -> None:
         """Give a follower what it has missed, even in the workflows that this one continues."""
         self.after = None
-        await self._mirror.catch_up(self._name)
+        await self._mirror.catch_up(self._update_id)
         mirrors, session = [self._mirror], self._mirror.handle.id
         is_beyond = after > self._mirror.log.position
         if is_beyond and after > (await self.connection.read(session)).log.position:
@@ -259,22 +261,22 @@ class RemoteRun(Run):
         A query is billed and `describe` is not, so the log is read only when the history has grown.
         """
         mirror, delay, length = self._mirror, _SHORTEST_POLL, 0
-        told: dict[str, bytes] = {}
+        announced: dict[str, bytes] = {}
         while not ending.done():
-            await self._forward()
+            await self._send_messages()
             described = await mirror.handle.describe()
             delay = min(delay * 1.5, _LONGEST_POLL)
             if described.history_length != length:
                 length, delay = described.history_length, _SHORTEST_POLL
-                await mirror.catch_up(self._name)
+                await mirror.catch_up(self._update_id)
             if detached and mirror.log.position > (self.after or 0):
                 return True
             for running in described.raw_description.pending_activities:
                 converter = self.connection.temporal.data_converter
                 for data in await converter.decode(running.heartbeat_details.payloads):
-                    if told.get(running.activity_id) != data:
-                        told[running.activity_id] = data
-                        self._tell_progress(unpack(data, ToolProgress))
+                    if announced.get(running.activity_id) != data:
+                        announced[running.activity_id] = data
+                        self._announce_progress(unpack(data, ToolProgress))
             sent = asyncio.create_task(self._sent.wait())
             try:
                 await asyncio.wait([ending, sent], timeout=delay, return_when="FIRST_COMPLETED")
@@ -282,7 +284,7 @@ class RemoteRun(Run):
                 sent.cancel()
         return False
 
-    def _tell_progress(self, event: ToolProgress) -> None:
+    def _announce_progress(self, event: ToolProgress) -> None:
         state, known = self._mirror.log.state, None
         for call_id in (*event.parent, event.call_id):
             known = state.calls.get(call_id)
@@ -290,7 +292,7 @@ class RemoteRun(Run):
         if self._listener and known and known.started and not known.finished:
             self._listener(replace(event, agent=known.started.agent))
 
-    async def _forward(self) -> None:
+    async def _send_messages(self) -> None:
         """Send on the stream's messages. One that comes too late stays in the inbox."""
         self._sent.clear()
         handle, waiting = self._mirror.handle, self.inbox.messages
@@ -298,6 +300,6 @@ class RemoteRun(Run):
             while waiting:
                 closed = no_run(handle.id)
                 await self.connection.update(
-                    handle, "send", waiting[0], self._name, if_closed=closed
+                    handle, "send", waiting[0], self._update_id, if_closed=closed
                 )
                 del waiting[0]

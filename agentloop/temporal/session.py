@@ -69,14 +69,14 @@ class Session:
     def __init__(self, keep_open: bool, origin: Packed = None) -> None:
         self._keep_open = keep_open
         self._exchange, self._pages = Exchange(), Pages()
-        self._spans: dict[str, slice] = {}  # each run's positions in the log
+        self._positions: dict[str, slice] = {}  # each run's positions in the log
         self._latest = ""  # of the runs that did more than look
         self._prompted_at = 0  # where the latest run that was no resume began
-        self._withdrawn: set[str] = set()
+        self._cancelled_runs: set[str] = set()
         self._live: asyncio.Task[None] | None = None
         self._closing = self._continuing = False
         self._restoring = isinstance(origin, str)
-        self._waits_to_close, self._updates = _READING_SECONDS, 0
+        self._closing_delay, self._updates = _READING_SECONDS, 0
         self._begin_at(self._exchange.take(origin, Origin) if type(origin) is bytes else Origin())
 
     def _begin_at(self, origin: Origin, entries: tuple[Entry, ...] = ()) -> None:
@@ -94,12 +94,12 @@ class Session:
                 await workflow.wait_condition(workflow.all_handlers_finished)
                 if self._continuing:
                     self._continue_as_new()
-                if self._waits_to_close:
-                    await workflow.sleep(self._waits_to_close)
+                if self._closing_delay:
+                    await workflow.sleep(self._closing_delay)
                 if self._closing:
                     return
         except asyncio.CancelledError:
-            self._closing, self._waits_to_close = True, 0
+            self._closing, self._closing_delay = True, 0
             self.cancel("")
             await workflow.wait_condition(workflow.all_handlers_finished)
             raise
@@ -111,7 +111,7 @@ class Session:
             info.get_current_history_size() - self._first_size > continuation.AFTER_BYTES
             or info.get_current_history_length() > continuation.AFTER_EVENTS
             or self._updates >= continuation.AFTER_UPDATES
-        ) and bool(self._spans and all(activity.done() for _, activity in running))
+        ) and bool(self._positions and all(activity.done() for _, activity in running))
 
     def _continue_as_new(self) -> None:
         info, runs = workflow.info(), self._origin.runs + len(continuation.run_starts(self._log))
@@ -129,32 +129,32 @@ class Session:
     async def run(self, packed: Packed) -> bytes:
         log, name = self._log, _update_id()
         request, first = self._exchange.take(packed, RunRequest), log.position
-        if self._moves_on(request):
+        if self._needs_new_workflow(request):
             self._continuing = True
             raise ApplicationError(ASK_AGAIN, type=ASK_AGAIN)
         self._updates += 1
         if not (request.opening or request.late) and is_at_rest(log, from_sent(request.decisions)):
-            self._spans[name] = slice(first, first)
+            self._positions[name] = slice(first, first)
             return pack(RunOutcome())
         for message in request.late:
             self._closing = False
             log.add(Received(message))
         before = self._latest, self._prompted_at
-        self._spans[name], self._latest = slice(first, None), name
+        self._positions[name], self._latest = slice(first, None), name
         self._prompted_at = first if request.opening else self._prompted_at
-        fault = await self._carry_out(name, request)
-        self._spans[name] = slice(first, log.position)
+        failure = await self._carry_out(name, request)
+        self._positions[name] = slice(first, log.position)
         if log.position == first:  # a worker refused it
             self._latest, self._prompted_at = before
         if not self._keep_open and log.state.status in ("done", "new"):
             self._closing = True
             if len(whole := self.read(0, 0, "")) < PAGE_BYTES:
-                self._waits_to_close = _LATE_SECONDS if request.streamed else 0
-                return pack(RunOutcome(fault, whole.decode()))
-            self._waits_to_close = _READING_SECONDS
-        return pack(RunOutcome(fault))
+                self._closing_delay = _LATE_SECONDS if request.streamed else 0
+                return pack(RunOutcome(failure, whole.decode()))
+            self._closing_delay = _READING_SECONDS
+        return pack(RunOutcome(failure))
 
-    def _moves_on(self, request: RunRequest) -> bool:
+    def _needs_new_workflow(self, request: RunRequest) -> bool:
         """A snapshot says nothing of the latest run, so only a new run can begin from one."""
         return bool(request.opening) and request.can_ask_again and self._is_long()
 
@@ -168,7 +168,7 @@ class Session:
         try:
             if self._live:
                 raise busy(session)
-            if _update_id() in self._withdrawn:
+            if _update_id() in self._cancelled_runs:
                 raise _cancelled()
             if self._origin.previous and not (request.opening or self._log.entries):
                 raise PauseError(
@@ -177,9 +177,9 @@ class Session:
                 )
             decisions = from_sent(request.decisions)
             admit(self._log, session, request.opening, decisions, request.position)
-            if self._closing and not (request.late and self._waits_to_close):
+            if self._closing and not (request.late and self._closing_delay):
                 raise ended(session)
-            if not self._moves_on(request):
+            if not self._needs_new_workflow(request):
                 check_room(self._updates)
         except AgentError as error:
             raise to_failure(error) from None
@@ -188,20 +188,20 @@ class Session:
         task = ActivityInput(
             request.agent, request.model, not request.opening, request.trace, request.needs, name
         )
-        effects, fault = Effects(self._log, task, self._exchange), None
+        effects, failure = Effects(self._log, task, self._exchange), None
         self._live = asyncio.create_task(effects.drive(name, request.opening, request.decisions))
         try:
             await self._live
         except AgentError as error:
-            fault = ErrorDetails.of(error)
+            failure = ErrorDetails.of(error)
         except asyncio.CancelledError:
-            fault = ErrorDetails.of(_cancelled())
+            failure = ErrorDetails.of(_cancelled())
         except Exception as error:  # Temporal would retry it for ever, and the caller would wait
             workflow.logger.exception("The loop raised")
-            fault = ErrorDetails.of(unexpected(error))
+            failure = ErrorDetails.of(unexpected(error))
         await effects.emit_spans()
         self._live = None
-        return fault
+        return failure
 
     @workflow.update
     async def send(self, packed: Packed, run: str) -> None:
@@ -213,7 +213,7 @@ class Session:
         self._require_run(run)
         log.add(Received(message))
         if run and not self._live:
-            self._spans[run] = slice(self._spans[run].start, log.position)
+            self._positions[run] = slice(self._positions[run].start, log.position)
 
     @send.validator
     def _admit_message(self, packed: Packed, run: str) -> None:
@@ -238,8 +238,8 @@ class Session:
     @workflow.signal
     def cancel(self, run: str) -> None:
         """Cancel a run, even one that has not arrived yet. With no name, the live one."""
-        self._withdrawn.add(run)
-        self._closing |= not (self._keep_open or self._spans)
+        self._cancelled_runs.add(run)
+        self._closing |= not (self._keep_open or self._positions)
         if self._live and not self._live.cancelling() and run in ("", self._latest):
             self._live.cancel()
 
@@ -260,7 +260,7 @@ class Session:
         """A page of the log, which stops at the end of `run` if that names one."""
         if self._restoring:
             raise ApplicationError(ASK_AGAIN)
-        first, stop = self._log.first, self._spans.get(run, slice(None)).stop
+        first, stop = self._log.first, self._positions.get(run, slice(None)).stop
         entries = self._log.entries[max(position - first, 0) : stop and stop - first]
         return self._pages.page([self._origin, *entries] if position < first else entries, offset)
 
@@ -268,7 +268,7 @@ class Session:
     def locate(self, run: str) -> tuple[str, int] | None:
         """A run's name and where it begins. By default the latest's, before any of its resumes."""
         if run:
-            return (run, self._spans[run].start) if run in self._spans else None
+            return (run, self._positions[run].start) if run in self._positions else None
         return (self._latest, self._prompted_at) if self._latest else None
 
 

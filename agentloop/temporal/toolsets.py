@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 
 from temporalio.exceptions import TemporalError
@@ -22,30 +22,25 @@ class Toolsets:
         self._tasks: set[asyncio.Task[None]] = set()
         self._stopped = asyncio.Event()
 
-    async def for_worker(self, toolset: Toolset) -> Sequence[Tool]:
-        return await self._tools(toolset, "", self._stopped.wait)
-
-    async def for_run(self, handle: Handle, run: str, toolset: Toolset) -> Sequence[Tool]:
-        async def ended() -> None:
-            with suppress(TemporalError):
-                await when_served(lambda: handle.get_update_handle(run).result())
-
-        if isinstance(toolset, Servers) or not run:
-            return await self.for_worker(toolset)
-        return await self._tools(toolset, run, ended)
-
     async def close(self) -> None:
         self._stopped.set()
         await asyncio.gather(*self._tasks)
-        self._stopped = asyncio.Event()
 
-    async def _tools(
-        self, toolset: Toolset, run: str, until: Callable[[], Awaitable[object]]
+    async def open(
+        self, toolset: Toolset, run: str = "", handle: Handle | None = None
     ) -> Sequence[Tool]:
+        """Its tools, which stay open until that run of that workflow ends, or the worker stops."""
+        run = "" if isinstance(toolset, Servers) else run
         key = id(toolset), run
 
+        async def run_ended(handle: Handle) -> None:
+            with suppress(TemporalError):
+                await when_served(handle.get_update_handle(run).result)
+
         async def hold(opened: asyncio.Future[Sequence[Tool]]) -> None:
-            ends = asyncio.ensure_future(until()), asyncio.ensure_future(self._stopped.wait())
+            ends: list[asyncio.Task[object]] = [asyncio.create_task(self._stopped.wait())]
+            if run and handle:
+                ends.append(asyncio.create_task(run_ended(handle)))
             try:
                 async with toolset.open_tools() as tools:
                     opened.set_result(tools)

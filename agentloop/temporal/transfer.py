@@ -49,11 +49,8 @@ def require_room(size: int, events: int = 0, updates: int = 0) -> None:
 
 
 async def send(handle: Handle, value: Any) -> Packed:
-    """A value for the workflow, in a form that fits in one payload."""
-    return await send_bytes(handle, pack(value))
-
-
-async def send_bytes(handle: Handle, data: bytes) -> Packed:
+    """A value for the workflow, in a form that fits in one payload. Bytes are packed already."""
+    data = value if isinstance(value, bytes) else pack(value)
     if len(data) <= PIECE_BYTES:
         return data
     name = uuid.uuid4().hex

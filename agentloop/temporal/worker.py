@@ -79,7 +79,7 @@ class AgentPlugin(SimplePlugin):
             try:
                 for toolset in self._toolsets.values():
                     if isinstance(toolset, Servers):
-                        await toolsets.for_worker(toolset)
+                        await toolsets.open(toolset)
             except BaseException:
                 # `async with worker` would wait for ever for a worker that has never run to stop.
                 await asyncio.gather(worker.shutdown(), next(worker))

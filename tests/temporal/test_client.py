@@ -279,6 +279,8 @@ async def test_a_wrong_name_is_explained(durable, temporal, session):
         await client.resume(session)
     with pytest.raises(ConfigError, match="printable"):
         await client.run("go", session="a\nb")
+    with pytest.raises(ConfigError, match="holds keys"):
+        await client.run("go", session="agentloop.keys")
     await client.run("go", session=session)
     with pytest.raises(ConfigError, match="task queue"):
         await Client(temporal, Agent(name="other")).run("go", session=session)

@@ -2,6 +2,7 @@
 
 import asyncio
 import datetime
+from typing import Annotated
 
 import pydantic
 import pytest
@@ -147,11 +148,35 @@ class Slot(pydantic.BaseModel):
     day: datetime.date
 
 
-@pytest.mark.parametrize(
-    "value",
-    [Slot(day="2030-01-02"), Media.from_bytes(b"%PDF-1", "application/pdf"), noise(3_000_000)],
-    ids=["model", "media", "large"],
-)
+class Renamed(pydantic.BaseModel):
+    seats: int = pydantic.Field(0, serialization_alias="seatCount")
+
+
+class Doubled(pydantic.BaseModel):
+    seats: Annotated[int, pydantic.AfterValidator(lambda seats: 2 * seats)]
+
+
+ANSWERS = {
+    "model": Slot(day="2030-01-02"),
+    "renamed field": Renamed(seats=4),
+    "media": Media.from_bytes(b"%PDF-1", "application/pdf"),
+    "large": noise(3_000_000),
+}
+
+
+async def test_an_answer_that_json_would_change_is_refused(durable):
+    @tool(external=True)
+    def ask() -> list[Doubled]: ...
+
+    client = await durable([call("ask"), "Done."], tools=[ask])
+    paused = await client.run("go")
+    with pytest.raises(PauseError, match="a Doubled does not survive"):
+        await client.resume(paused, {paused.pending[0].id: Answer([Doubled(seats=1)])})
+    done = await client.resume(paused, {paused.pending[0].id: Answer([{"seats": 1}])})
+    assert results(done.messages)[0].value == [{"seats": 2}]
+
+
+@pytest.mark.parametrize("value", ANSWERS.values(), ids=ANSWERS)
 async def test_an_answer_arrives_as_in_one_process(durable, value):
     @tool(external=True)
     def ask() -> type(value): ...

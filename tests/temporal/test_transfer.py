@@ -2,11 +2,16 @@
 
 import base64
 import random
+from types import SimpleNamespace
 
 import pytest
 
 from agentloop import StoreError, tool
+from agentloop.core.state import State
+from agentloop.events import Received
+from agentloop.runtime.inputs import user_message
 from agentloop.temporal import agents, transfer
+from agentloop.temporal.protocol import Origin
 from agentloop.testing import call
 from tests.histories import assert_valid, outcomes, results
 
@@ -79,3 +84,23 @@ def test_a_long_entry_is_written_once_for_all_its_pages(monkeypatch):
     entries = [b"x" * 5 * transfer.PAGE_BYTES, b"short"]
     read = [pages.page(entries, n * transfer.PAGE_BYTES) for n in range(6)]
     assert b"".join(read).split() == written == entries
+
+
+async def test_a_log_arrives_whole_wherever_its_pages_end(monkeypatch):
+    chance, letters = random.Random(0), ["a", "\n", "\r", "\u2028", "é", "😀", '"', '{"snapshot"']
+    for _ in range(100):
+        monkeypatch.setattr(transfer, "PAGE_BYTES", chance.randint(20, 600))
+        first, pages, entries = chance.choice([0, 7]), transfer.Pages(), []
+        origin = Origin(State().snapshot(first), 2, ("s", "run")) if first else Origin()
+
+        async def query(name, args, first=first, pages=pages, entries=entries, origin=origin):
+            position, offset, _ = args
+            wanted = [origin, *entries] if position < first else entries[position - first :]
+            return pages.page(wanted, offset)
+
+        mirror = transfer.Mirror(SimpleNamespace(id="s", query=query))
+        for _ in range(3):
+            texts = ["x" + "".join(chance.choices(letters, k=chance.randrange(40))) for _ in "ab"]
+            entries += [Received(user_message(text), at=1.0) for text in texts]
+            await mirror.catch_up()
+            assert (mirror.log.entries, mirror.origin) == (entries, origin)

@@ -1,20 +1,25 @@
 import json
+import random
 
 import httpx2
 import pytest
 
 from agentloop import (
     Agent,
+    AssistantMessage,
     AuthError,
     Media,
     MemoryStore,
+    Text,
     Toolbox,
+    ToolCall,
     ToolError,
     model_middleware,
     tool,
     web,
 )
 from agentloop.testing import Call, HttpError, Reply, ScriptedModel, call
+from agentloop.tracing import content
 from tests.histories import until
 from tests.spans import CAPTURE
 
@@ -150,3 +155,26 @@ async def test_a_web_request_is_one_trace_and_its_user_is_content(
     assert {each.attributes["gen_ai.conversation.id"] for each in spans.all[1:]} == {
         f"web/{owner}/t"
     }
+
+
+def test_captured_messages_are_json_that_holds_their_text_up_to_the_limits(monkeypatch):
+    monkeypatch.setattr(content, "MAX_CHARACTERS", 100)
+    monkeypatch.setattr(content, "MAX_LIST_CHARACTERS", 600)
+    chance = random.Random(0)
+
+    def text():
+        return "".join(chance.choices('a"\\\n{}],é😀\0', k=chance.randrange(130)))
+
+    def message():
+        calls = [ToolCall(text(), "look", {"q": text()}) for _ in range(chance.randrange(4))]
+        return AssistantMessage((Text(text()), *calls), "end")
+
+    for _ in range(200):
+        messages = [message() for _ in range(chance.randint(1, 6))]
+        captured = content.of_input(messages)
+        kept = json.loads(captured["gen_ai.input.messages"])
+        assert len(kept) == 1 or len(captured["gen_ai.input.messages"]) <= 601
+        for found, sent in zip(kept, messages[captured["agentloop.input.omitted"] :], strict=True):
+            assert found["parts"][0]["content"][:100] == sent.content[0].text[:100]
+        [reply] = json.loads(content.of_reply(messages[-1])["gen_ai.output.messages"])
+        assert reply["parts"] == kept[-1]["parts"]
