@@ -201,6 +201,11 @@ def _define(work: Callable[[ActivityInput], Awaitable[Any]]) -> Callable[[Packed
         try:
             task = unpack(await receive(own_workflow(), packed), ActivityInput)
             return await _deliver(await work(task))
+        except asyncio.CancelledError:
+            if not getattr(activity.cancellation_details(), "not_found", False):
+                raise
+            # Its workflow has closed since it was cancelled. The SDK would log that as a fault.
+            failure = to_failure(AgentError("The activity is no longer wanted."))
         except AgentError as error:
             failure = to_failure(error)
         except RPCError as error:
