@@ -21,7 +21,6 @@ from agentloop import (
     QuotaError,
     SessionBusyError,
     StoreError,
-    ToolResult,
     Usage,
     events,
     model_middleware,
@@ -214,10 +213,12 @@ async def test_any_limit_that_a_local_run_takes_is_taken(durable, limit):
     assert (await client.run("go")).output == "Done."
 
 
-async def test_an_error_in_the_workflow_fails_the_run_and_leaves_the_session_usable(durable):
-    odd = tool(lambda: ToolResult("", "", outcome="splendid"), name="odd")
-    client = await durable([call("odd"), "Done."], tools=[odd])
-    with pytest.raises(AgentError, match="raised ValidationError") as caught:
+async def test_an_error_in_the_workflow_fails_the_run_and_leaves_the_session_usable(
+    durable, monkeypatch
+):
+    client = await durable([call("write"), "Done."], tools=[tool(lambda: 1, name="write")])
+    with monkeypatch.context() as faulty, pytest.raises(AgentError, match="raised Zero") as caught:
+        faulty.setattr("agentloop.temporal.effects.Effects.run", lambda *arguments: 1 / 0)
         await client.run("go")
     assert outcomes(caught.value.messages) == ["unknown"]
     assert (await client.resume(caught.value.session)).output == "Done."

@@ -10,7 +10,7 @@ import pytest
 
 from agentloop.cli.temporal import task_queue
 from agentloop.temporal import Client
-from tests.histories import outcomes, until
+from tests.histories import outcomes, results, until
 from tests.temporal import ledger
 from tests.temporal.server import worker_process
 
@@ -52,7 +52,8 @@ async def test_100_runs_end_and_repeat_no_write_when_one_of_two_workers_is_kille
     lost = {session for session, _, process in lines("pay") if int(process) == doomed.pid}
     assert 0 < len(lost) < 100
     for result in ended:
-        assert outcomes(result.messages) == ["unknown" if result.session in lost else "ok", "ok"]
+        expected = ["unknown" if result.session in lost else "ok", "ok"]
+        assert outcomes(result.messages) == expected, [r.notice for r in results(result.messages)]
     # Idempotent writes were done again, under the same keys.
     assert len(lines("put")) > len({key for _, key, _ in lines("put")}) == 100
 
