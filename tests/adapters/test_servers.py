@@ -174,9 +174,13 @@ async def test_a_bad_proxy_or_certificate_file_is_named(
 
 
 FORKING = """
-import os, sys
+import gc, os, sys
 from agentloop import Agent, adapters
 
+gc.disable()
+__import__("litellm" if sys.argv[1] == "LiteLLM" else "openai")
+gc.freeze()  # both exits then collect the clients, and not also the library
+gc.enable()
 agent = Agent(getattr(adapters, sys.argv[1])(sys.argv[2], retries=0, timeout=20))
 agent.run_sync("Parent")
 if not os.fork():

@@ -17,7 +17,7 @@ MARKUP = '</pre></title><script>document.title="ran"</script><img src=x onerror=
 @pytest.fixture
 def stored(serve, cli):
     """The sessions `paused`, and `done`, in which a sub-agent got a huge result."""
-    inner = call("echo", text=MARKUP + "x" * 300_000)
+    inner = Reply(calls=[call("echo", text=MARKUP + "x" * 300_000)], chunk_size=10_000)
     spent = Usage(1_000_000, 0)
     refund = Call("refund", '{"order": "A1"}', id="c1")
     serve([call("clerk", prompt="Look"), inner, "Seen.", Reply(MARKUP, usage=spent), refund])
