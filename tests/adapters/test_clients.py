@@ -19,8 +19,7 @@ from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanE
 
 from agentloop import Agent, AuthError, ConfigError, ModelError, RateLimitError, Settings
 from agentloop.adapters import Anthropic, OpenAIChat, OpenAIResponses, Retries
-from agentloop.testing import HttpError, Reply, call
-from agentloop.testing.received import Received
+from agentloop.testing import HttpError, Received, Reply, call
 from agentloop.testing.wires import WRITERS
 from tests.adapters.exchanges import ADAPTERS, WIRES, ask, tide
 
@@ -244,11 +243,13 @@ async def test_later_requests_are_addressed_and_refused_like_the_sdks_first(serv
 def test_the_first_run_imports_its_sdk_off_the_event_loop(serve, vendor):
     serve(["OK"])
     script = f"""
-import asyncio, sys, threading, agentloop
+import asyncio, gc, sys, threading, agentloop
+gc.disable()
 def hook(event, arguments):
     if event == "import" and arguments[0] == "{vendor}._client":
         print(threading.current_thread() is threading.main_thread())
 sys.addaudithook(hook)
 asyncio.run(agentloop.Agent("{vendor}:small").run("Hi"))
+gc.freeze()
 """
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "False\n"

@@ -22,8 +22,7 @@ from agentloop import (
 )
 from agentloop.adapters import parse_history, parse_reply, translate
 from agentloop.models.protocol import ToolSpec
-from agentloop.testing import Reply, call
-from agentloop.testing.received import Received
+from agentloop.testing import Received, Reply, call
 from agentloop.testing.rules import refusal
 from agentloop.testing.wires import WRITERS
 from tests.adapters.exchanges import PDF, PNG, WIRES, encode, objects, said

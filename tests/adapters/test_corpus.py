@@ -7,7 +7,7 @@ from aiohttp import web
 
 from agentloop import AgentError, FormatError, RateLimitError, RequestError, UnavailableError
 from agentloop.adapters import parse_history, parse_reply, translate
-from agentloop.testing.received import Received
+from agentloop.testing import Received
 from agentloop.testing.rules import refusal
 from tests.adapters.exchanges import ADAPTERS, WIRES, ask, encode, objects
 

@@ -10,7 +10,7 @@ import pytest
 from agentloop import AssistantMessage, Media, Settings, Text, ToolCall, ToolResult, UserMessage
 from agentloop.messages import Opaque, Origin, Reasoning
 from agentloop.models.protocol import ToolSpec
-from agentloop.testing.received import Received
+from agentloop.testing import Received
 from agentloop.testing.rules import refusal
 from tests.adapters.exchanges import ADAPTERS, PDF, PNG, WIRES, encode, objects, said
 

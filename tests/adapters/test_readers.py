@@ -21,8 +21,7 @@ from agentloop import (
     messages_to_json,
 )
 from agentloop.adapters import OpenAIChat, OpenAIResponses
-from agentloop.testing import Raw, Reply, call
-from agentloop.testing.received import Received
+from agentloop.testing import Raw, Received, Reply, call
 from agentloop.testing.wires import WRITERS
 from tests.adapters.exchanges import ADAPTERS, WIRES, ask, chunk, encode, objects, said, sse, tide
 from tests.adapters.mutations import mutated

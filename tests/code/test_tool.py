@@ -10,9 +10,8 @@ from typing import Literal
 import pytest
 from pydantic import BaseModel, Field
 
-from agentloop import Agent, Media, Pool, Tool, Toolbox, ToolError, tool
+from agentloop import Agent, ConfigError, Media, Pool, Tool, Toolbox, ToolError, tool
 from agentloop.code import code_tool
-from agentloop.data.errors import ConfigError
 from agentloop.events import ToolFinished
 from agentloop.messages import Text, ToolResult
 from agentloop.testing import ScriptedModel, call

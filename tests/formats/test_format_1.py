@@ -14,9 +14,8 @@ from pathlib import Path
 import pytest
 import yaml
 
-from agentloop import MemoryStore, messages_from_json
+from agentloop import MemoryStore, SqliteStore, messages_from_json
 from agentloop.data.formats import entries_from_file
-from agentloop.stores import SqliteStore
 from agentloop.stores.sessions import read_log
 from agentloop.testing import Replayed, call, cassette, replay_async
 from agentloop.testing.cassettes import file

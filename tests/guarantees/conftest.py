@@ -7,8 +7,8 @@ from dataclasses import replace
 import pytest
 
 from agentloop import Agent
-from agentloop.testing import FakeProvider, Reply
-from agentloop.testing.script import CutStream, Stall, StreamError, as_reply
+from agentloop.testing import CutStream, FakeProvider, Reply, Stall, StreamError
+from agentloop.testing.script import as_reply
 from tests.stores.server import postgres  # noqa: F401
 from tests.temporal.server import address, new_namespace, served  # noqa: F401
 

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from agentloop.data.errors import ConfigError
+from agentloop import ConfigError
 from agentloop.mcp.config import read_config
 
 TYPED = """\

@@ -17,10 +17,9 @@ from pathlib import Path
 import pytest
 from mcp import Client
 
-from agentloop import Agent, Media, MemoryStore, Toolbox, mcp
+from agentloop import Agent, ConfigError, Media, MemoryStore, Toolbox, mcp
 from agentloop.adapters import OpenAIChat
 from agentloop.code import code_tool
-from agentloop.data.errors import ConfigError
 from agentloop.testing import FakeProvider, ScriptedModel, call
 
 pytestmark = pytest.mark.warm

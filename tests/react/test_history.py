@@ -3,9 +3,8 @@ from unittest.mock import patch
 
 import pytest
 
-from agentloop import Agent, Media, ToolError, messages_from_json, messages_to_json
+from agentloop import Agent, Media, Request, ToolError, messages_from_json, messages_to_json
 from agentloop.messages import Text, UserMessage
-from agentloop.models.protocol import Request
 from agentloop.models.react import history, prompt
 from agentloop.testing import Reply, ScriptedModel, call
 

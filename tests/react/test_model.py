@@ -6,9 +6,16 @@ from dataclasses import replace
 import pytest
 from pydantic import BaseModel
 
-from agentloop import Agent, messages_to_json, model_middleware, tool
+from agentloop import (
+    Agent,
+    ConfigError,
+    OutputError,
+    TruncatedError,
+    messages_to_json,
+    model_middleware,
+    tool,
+)
 from agentloop.core.limits import MAX_CORRECTIONS
-from agentloop.data.errors import ConfigError, OutputError, TruncatedError
 from agentloop.models.fallback import Fallback
 from agentloop.models.react.prompt import Format
 from agentloop.react import ReAct

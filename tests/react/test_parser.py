@@ -5,9 +5,10 @@ from contextlib import suppress
 
 import pytest
 
+from agentloop import Request
 from agentloop.events import ReasoningDelta, Retrying, TextDelta
 from agentloop.messages import AssistantMessage, Reasoning, Text, ToolCall, ToolResult
-from agentloop.models.protocol import Request, StopReply, ToolSpec, require_answer
+from agentloop.models.protocol import StopReply, ToolSpec, require_answer
 from agentloop.models.react.parser import Parser
 from agentloop.models.react.prompt import Format
 from agentloop.react import ReAct

@@ -2,9 +2,8 @@
 
 from random import Random
 
-from agentloop import ConfigError, PostgresStore
+from agentloop import ConfigError, PostgresStore, Text, UserMessage
 from agentloop.data.events import Delivered, Forked, Received, RunEnded, RunStarted
-from agentloop.data.messages import Text, UserMessage
 from agentloop.stores.protocol import status_after
 
 

@@ -9,8 +9,7 @@ import anthropic
 import openai
 import pytest
 
-from agentloop.data.errors import ConfigError
-from agentloop.data.usage import Usage
+from agentloop import ConfigError, Usage
 from agentloop.testing import (
     Call,
     CutStream,

@@ -4,11 +4,11 @@ import sys
 
 import pytest
 
+from agentloop import Request, Usage
 from agentloop.data import errors
-from agentloop.data.usage import Usage
 from agentloop.events import ReasoningDelta, TextDelta
 from agentloop.messages import Reasoning, Text, ToolCall, ToolResult, UserMessage
-from agentloop.models.protocol import Request, StopReply
+from agentloop.models.protocol import StopReply
 from agentloop.testing import (
     Call,
     CutStream,

@@ -10,11 +10,11 @@ from unittest.mock import patch
 import pytest
 from pydantic import BaseModel
 
-from agentloop import Agent, Tool, tool
+from agentloop import Agent, Request, Tool, tool
 from agentloop.adapters import OpenAIChat
 from agentloop.events import ReasoningDelta, Retrying, TextDelta
 from agentloop.messages import AssistantMessage, Citation, Reasoning, Text, ToolCall, ToolResult
-from agentloop.models.protocol import Request, ToolSpec
+from agentloop.models.protocol import ToolSpec
 from agentloop.models.text import reading_text
 from agentloop.testing import FakeProvider, HttpError, Reply, ScriptedModel, call
 from tests.adapters.conftest import recorded  # noqa: F401
