@@ -39,10 +39,10 @@ async def start(run: Run) -> str:
     news = asyncio.Event()
 
     def listen(event: Event) -> None:
-        is_end = isinstance(event, RunEnded) and event.status == "cancelled" and not event.parent
-        if is_end and not live.is_cancelled:
-            # Nobody asked for that: the process is shutting down. With no end stored, the session
-            # is "crashed", and so another worker takes it over.
+        # Only an event loop that is shutting down cancels this task. With no end stored, the
+        # session is "crashed", and so another worker takes it over.
+        is_end = isinstance(event, RunEnded) and event.status == "cancelled"
+        if is_end and task.cancelling() and not live.is_cancelled:
             run.log.journal = None
 
     async def execute() -> None:

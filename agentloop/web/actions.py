@@ -110,4 +110,5 @@ async def _add(
             raise busy(thread.session) from None
         return await thread.start(message)
     await thread.read_on(until=message_id(message))
-    return await thread.resume(decisions)
+    await thread.resume(decisions)
+    return None

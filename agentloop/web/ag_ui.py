@@ -31,6 +31,7 @@ class Approval(BaseModel):
 
 
 _APPROVAL_SCHEMA = Approval.model_json_schema()
+_TOOL_FIELDS = {"name", "description", "parameters"}
 
 
 class AgUi(Protocol):
@@ -44,7 +45,7 @@ class AgUi(Protocol):
         request.regenerate = True if asked is True else None
         spoken = [m for m in given.messages if m.role in ("user", "assistant", "tool")]
         if spoken and isinstance(last := spoken[-1], ui.UserMessage):
-            tools = [{n: getattr(t, n) for n in _TOOL_FIELDS} for t in given.tools or ()]
+            tools = [t.model_dump(include=_TOOL_FIELDS) for t in given.tools or ()]
             request.message = said(_content(spoken.pop().content), last.id, given.run_id, tools)  # type: ignore[arg-type]
         for message in spoken:
             if isinstance(message, ui.UserMessage):
@@ -79,11 +80,11 @@ class AgUi(Protocol):
         return messages
 
     def begin(self, turn: Turn) -> None:
-        self._ids = {"thread_id": self.request.thread, "run_id": self.request.run_id or turn.id}
+        self._ids = {"threadId": self.request.thread, "runId": self.request.run_id or turn.id}
         self._open: tuple[Kind, str] | None = None
         self._open_calls: set[str] = set()
         self._void_reasoning = ""
-        self._send(ui.RunStartedEvent(**self._ids))  # type: ignore[arg-type]
+        self._send("RUN_STARTED", **self._ids)
 
     async def catch_up(self) -> None:
         await self.thread.read_earlier()
@@ -93,8 +94,8 @@ class AgUi(Protocol):
             # A client keeps its reasoning unless the snapshot has some.
             messages.append({"id": self._void_reasoning, "role": "reasoning", "content": ""})
         elif len(turns) > 1 and not turns[-1].replies:  # what a client lacks, it puts at the end
-            self.emit({"type": "MESSAGES_SNAPSHOT", "messages": messages[:-1]})
-        self.emit({"type": "MESSAGES_SNAPSHOT", "messages": messages})
+            self._send("MESSAGES_SNAPSHOT", messages=messages[:-1])
+        self._send("MESSAGES_SNAPSHOT", messages=messages)
         self._void_reasoning = ""
 
     def write(self, reply: Reply, kind: Kind, delta: str) -> None:
@@ -103,24 +104,21 @@ class AgUi(Protocol):
             self._close()
             self._open = kind, id
             if kind == "text":
-                self._send(ui.TextMessageStartEvent(message_id=id, role="assistant"))
+                self._send("TEXT_MESSAGE_START", messageId=id, role="assistant")
             else:
-                self._send(ui.ReasoningStartEvent(message_id=id))
-                self._send(ui.ReasoningMessageStartEvent(message_id=id))
+                self._send("REASONING_START", messageId=id)
+                self._send("REASONING_MESSAGE_START", messageId=id, role="reasoning")
         name = "TEXT_MESSAGE_CONTENT" if kind == "text" else "REASONING_MESSAGE_CONTENT"
         self.emit({"type": name, "messageId": id, "delta": delta})
 
     def begin_call(self, reply: Reply, call: Call) -> None:
         self._close()
         self._open_calls.add(call.id)
-        self._send(
-            ui.ToolCallStartEvent(
-                tool_call_id=call.id, tool_call_name=call.name, parent_message_id=reply.id
-            )
-        )
+        names = {"toolCallName": call.name, "parentMessageId": reply.id}
+        self._send("TOOL_CALL_START", toolCallId=call.id, **names)
 
     def write_call(self, call: Call, delta: str) -> None:
-        self.emit({"type": "TOOL_CALL_ARGS", "toolCallId": call.id, "delta": delta})
+        self._send("TOOL_CALL_ARGS", toolCallId=call.id, delta=delta)
 
     def update_call(self, reply: Reply, call: Call, *, edited: bool = False) -> None:
         if edited:  # a call that starts again has its arguments replaced
@@ -129,11 +127,8 @@ class AgUi(Protocol):
         self._end_call(call)
         if call.result and call.id not in self.thread.answered:
             result = _result_message(reply, call)
-            self._send(
-                ui.ToolCallResultEvent(
-                    message_id=result["id"], tool_call_id=call.id, content=result["content"]
-                )
-            )
+            ids = {"messageId": result["id"], "toolCallId": call.id}
+            self._send("TOOL_CALL_RESULT", **ids, content=result["content"])
 
     def retract(self, void: Reply) -> None:
         self._close()
@@ -146,43 +141,35 @@ class AgUi(Protocol):
         self._close()
 
     def note(self, name: str, value: Json) -> None:
-        self.emit({"type": "CUSTOM", "name": name, "value": value})
+        self._send("CUSTOM", name=name, value=value)
 
     def end(self, outcome: str) -> None:
+        if outcome not in ("done", "paused", "cancelled"):
+            return self._send("RUN_ERROR", message=FAILED, code=outcome)
         pending = self.thread.view.pending if outcome == "paused" else []
-        how: Any = None
-        if interrupts := [
-            _interrupt(call) for call in pending if call.state == "approval" or call.question
-        ]:
-            how = ui.RunFinishedInterruptOutcome(interrupts=interrupts)
-        elif outcome in ("done", "paused"):
-            ids = [call.id for call in pending if self.thread.may_answer(call)]
-            how = ui.RunFinishedSuccessOutcome(pending_tool_call_ids=ids or None)
-        elif outcome == "cancelled":
-            how = ui.RunFinishedCancelledOutcome()
-        else:
-            return self._send(ui.RunErrorEvent(message=FAILED, code=outcome))
-        return self._send(ui.RunFinishedEvent(**self._ids, outcome=how))  # type: ignore[arg-type]
+        how: Json = {"type": "cancelled" if outcome == "cancelled" else "success"}
+        if asking := [call for call in pending if call.state == "approval" or call.question]:
+            how = {"type": "interrupt", "interrupts": [_interrupt(call) for call in asking]}
+        elif ids := [call.id for call in pending if self.thread.may_answer(call)]:
+            how["pendingToolCallIds"] = ids
+        return self._send("RUN_FINISHED", **self._ids, outcome=how)
 
-    def _send(self, event: BaseModel) -> None:
-        self.emit(event.model_dump(by_alias=True))
+    def _send(self, type: str, **fields: Any) -> None:
+        self.emit({"type": type, **fields})
 
     def _close(self) -> None:
         match self._open:
             case "text", id:
-                self._send(ui.TextMessageEndEvent(message_id=id))
+                self._send("TEXT_MESSAGE_END", messageId=id)
             case "reasoning", id:
-                self._send(ui.ReasoningMessageEndEvent(message_id=id))
-                self._send(ui.ReasoningEndEvent(message_id=id))
+                self._send("REASONING_MESSAGE_END", messageId=id)
+                self._send("REASONING_END", messageId=id)
         self._open = None
 
     def _end_call(self, call: Call) -> None:
         if call.id in self._open_calls:
             self._open_calls.remove(call.id)
-            self._send(ui.ToolCallEndEvent(tool_call_id=call.id))
-
-
-_TOOL_FIELDS = "name", "description", "parameters"
+            self._send("TOOL_CALL_END", toolCallId=call.id)
 
 
 def _content(content: str | list[Any]) -> list[str | Content]:
@@ -247,21 +234,12 @@ def _result_message(reply: Reply, call: Call) -> Json:
     return message | {"content": content} | ({"error": content} if call.failure else {})
 
 
-def _interrupt(call: Call) -> ui.Interrupt:
+def _interrupt(call: Call) -> Json:
+    ids = {"id": call.approval_id, "toolCallId": call.id}
     if asked := call.question:
-        return ui.Interrupt(
-            id=call.approval_id,
-            reason="input_required",
-            message=asked["message"],
-            tool_call_id=call.id,
-            response_schema=asked["schema"],
-            metadata={"url": asked["url"]},
-        )
-    return ui.Interrupt(
-        id=call.approval_id,
-        reason="tool_call",
-        message=f"Approve {call.name}?" + " It may already have taken effect." * call.repeat,
-        metadata={"repeat": call.repeat},
-        tool_call_id=call.id,
-        response_schema=_APPROVAL_SCHEMA,
-    )
+        more = {"message": asked["message"], "metadata": {"url": asked["url"]}}
+        more |= {} if asked["schema"] is None else {"responseSchema": asked["schema"]}
+        return {**ids, "reason": "input_required", **more}
+    message = f"Approve {call.name}?" + " It may already have taken effect." * call.repeat
+    more = {"metadata": {"repeat": call.repeat}, "responseSchema": _APPROVAL_SCHEMA}
+    return {**ids, "reason": "tool_call", "message": message, **more}

@@ -96,6 +96,7 @@ class Thread:
 
         If the run's worker has died, or dies, this one takes the run over.
         """
+        is_ours = False
         while True:
             async with Tail(self.store, self.session) as tail:
                 tail.position = self.view.length
@@ -109,9 +110,9 @@ class Thread:
                         return
             if self.view.ended:
                 return
-            if tail.live:
+            if tail.live or is_ours:  # resuming it again could go on for ever
                 raise StoreError(f"The end of the run of {self.session!r} could not be stored.")
-            await self.resume({}, self.view.length)
+            is_ours = await self.resume({}, self.view.length)
 
     def may_answer(self, call: Call) -> bool:
         return call.is_front_ends or call.name in self.front_end_tools or self.caller.can_approve
@@ -172,14 +173,16 @@ class Thread:
             raise
         await self.read_on(until=message_id(message))
 
-    async def resume(self, decisions: dict[str, Decision], length: int | None = None) -> None:
-        """With a `length`, only if nothing has been added to the session since it had that."""
+    async def resume(self, decisions: dict[str, Decision], length: int | None = None) -> bool:
+        """Gives whether it did. With a `length`, it does only if the session still has that."""
         spec, deps = self._equipped(self.view.tools), self.caller.deps
         try:
             await detached.start(Run(spec, (), decisions, self.session, deps=deps, length=length))
         except SessionBusyError:
             if decisions:  # with none, it is enough that the run is going on
                 raise
+            return False
+        return True
 
     def _equipped(self, definitions: list[Json]) -> Spec:
         """The agent, with the front end's tools."""

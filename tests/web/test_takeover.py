@@ -89,3 +89,15 @@ async def test_a_new_message_shows_what_became_of_the_write_that_was_running(des
     response = await desk.send(desk.a, desk.b)
     shown = response.text if isinstance(desk, AgUiClient) else str(await desk.history())
     assert "may or may not" in shown
+
+
+async def test_a_run_that_cannot_be_stored_is_taken_over_only_once(desk, monkeypatch):
+    async def write_only_starts(session, start, lines, durable):
+        if '"run_started"' not in lines[-1]:
+            raise OSError("The disk is full.")
+        await MemoryStore.write(desk.store, session, start, lines, durable)
+
+    session = await died_after(desk, 1)
+    monkeypatch.setattr(desk.store, "write", write_only_starts)
+    assert "StoreError" in (await desk.call("GET", "stream")).text
+    assert len(await desk.store.read(session)) == 2
