@@ -1,6 +1,7 @@
 """Checks the decisions that a paused run is resumed with, and turns them into log entries."""
 
 import inspect
+import re
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from types import GenericAlias
@@ -46,6 +47,7 @@ Decisions = Mapping[str, Decision]
 ASSENT = frozenset(["true", "1", "on", "y", "yes", "ok", "approve", "approved"])
 """Text that a form or a person sends without meaning to deny. It is refused as a reason."""
 
+_LOOKS_LIKE_JSON = re.compile(r'\s*([\[{"]|(-?[\d.]+|null|true|false)\s*$)')
 ExecutorAt = Callable[[Log, Sequence[str]], Awaitable[LocalExecutor]]
 
 
@@ -166,7 +168,7 @@ def _answered(tool: Tool, call: ToolCall, value: Any) -> ToolResult:
         try:
             return as_result(call, *adapter.validate_python((value,)))
         except pydantic.ValidationError:
-            if not (isinstance(value, str) and value.lstrip().startswith(("[", "{", '"', "null"))):
+            if not (isinstance(value, str) and _LOOKS_LIKE_JSON.match(value)):
                 raise
         loads(value)  # it must be one JSON value, as it is put in a list
         return as_result(call, *adapter.validate_json(f"[{value}]"))

@@ -75,7 +75,7 @@ async def start(run: Run) -> str:
 async def send(
     store: Store, session: str, message: UserMessage, id: str = "", unread: int | None = None
 ) -> None:
-    """It arrives once for each `id`. From `unread` on, another attempt may have logged it."""
+    """Log a message, once for each `id`. An earlier copy is looked for from `unread` on."""
     entry, label = Received(message, id or os.urandom(8).hex()), _new_label()
 
     def is_sent(event: Event) -> bool:

@@ -34,7 +34,7 @@ class Tail:
         self._timer: asyncio.TimerHandle | None = None
 
     async def __aenter__(self) -> Self:
-        """Find the session's latest start or resume, and stand there."""
+        """Move to the session's latest start or resume."""
         self._loop, self._news = asyncio.get_running_loop(), asyncio.Event()
         self.see(next(iter(await describe(self.store, [self.session])), None))
         self._raise_failure()

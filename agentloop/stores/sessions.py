@@ -93,7 +93,7 @@ async def read_log(store: Store, session: str, stop: int | None = None) -> Log:
 
 
 async def save_snapshot(log: Log) -> None:
-    """Before a new run, spare later ones the entries so far. The log stays the truth."""
+    """Before a new run, store the state so far, so that later runs need not read its entries."""
     journal = log.journal
     is_due = len(log.entries) >= SNAPSHOT_EVERY and not (log.state.calls or log.path)
     if is_due and isinstance(journal, StoreJournal) and _has_snapshots(journal.store):
@@ -103,7 +103,9 @@ async def save_snapshot(log: Log) -> None:
 
 
 def supports(store: Store, method: str) -> bool:
-    """Not if it would go around a `read` or `write` of the user's, which may encrypt lines."""
+    """Whether it has an optional method that bypasses no user's `read` or `write`, such as one
+    that encrypts lines.
+    """
     for each in type(store).__mro__:
         if method in vars(each):
             return True

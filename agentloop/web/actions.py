@@ -90,8 +90,10 @@ def _decisions(thread: Thread, request: ChatRequest) -> dict[str, Decision]:
 async def _add(
     thread: Thread, message: UserMessage, decisions: dict[str, Decision], is_up_to_date: bool
 ) -> None:
+    """Start a run with a new message, or send it to the one that is live or paused."""
     if thread.status != "running" and not thread.view.pending:
-        return await thread.start(message)
+        await thread.start(message)
+        return
     if not (is_up_to_date and thread.view.turns):
         raise busy(thread.session)
     # The user has moved on, so the front end will not answer these.
@@ -104,11 +106,11 @@ async def _add(
         await detached.send(
             thread.store, thread.session, message, message_id(message), thread.view.length
         )
-    except NoRunError:
+    except NoRunError:  # the run has ended meanwhile
         await thread.read_on()
         if thread.has(message_id(message)):
             raise busy(thread.session) from None
-        return await thread.start(message)
-    await thread.read_on(until=message_id(message))
-    await thread.resume(decisions)
-    return None
+        await thread.start(message)
+    else:
+        await thread.read_on(until=message_id(message))
+        await thread.resume(decisions)

@@ -10,7 +10,14 @@ from agentloop.data.errors import ToolError
 from agentloop.data.jsontext import dumps
 from agentloop.data.messages import Content, Json, Media, Text, text_of
 from agentloop.runtime.decisions import ApproveOnly, Decision
-from agentloop.web.requests import ChatRequest, attachment, checked_id, denial, from_data_url, said
+from agentloop.web.requests import (
+    ChatRequest,
+    attachment,
+    checked_id,
+    denial,
+    from_data_url,
+    to_message,
+)
 from agentloop.web.streaming import FAILED, Protocol
 from agentloop.web.threads import Thread
 from agentloop.web.view import QUESTION, Call, Kind, Reply, Turn
@@ -46,7 +53,8 @@ class AgUi(Protocol):
         spoken = [m for m in given.messages if m.role in ("user", "assistant", "tool")]
         if spoken and isinstance(last := spoken[-1], ui.UserMessage):
             tools = [t.model_dump(include=_TOOL_FIELDS) for t in given.tools or ()]
-            request.message = said(_content(spoken.pop().content), last.id, given.run_id, tools)  # type: ignore[arg-type]
+            request.message = to_message(_content(last.content), last.id, given.run_id, tools)
+            spoken.pop()
         for message in spoken:
             if isinstance(message, ui.UserMessage):
                 request.earlier_ids.append(message.id)

@@ -8,7 +8,7 @@ from pydantic.alias_generators import to_camel
 
 from agentloop.data.errors import ToolError
 from agentloop.data.messages import Content, Json, Text
-from agentloop.web.requests import ChatRequest, denial, from_data_url, said
+from agentloop.web.requests import ChatRequest, denial, from_data_url, to_message
 from agentloop.web.streaming import FAILED, Protocol
 from agentloop.web.threads import Thread
 from agentloop.web.view import Call, Kind, Reply, Turn
@@ -76,7 +76,7 @@ class AiSdk(Protocol):
                 if p.type in ("text", "file")
             ]
             tools = [{"name": name, **dict(tool)} for name, tool in given.tools.items()]
-            request.message = said(parts, last.id, "", tools)
+            request.message = to_message(parts, last.id, "", tools)
         request.earlier_ids = [message.id for message in spoken if message.role == "user"]
         request.must_decide = bool(spoken) and not request.message
         for part in (part for m in spoken if m.role == "assistant" for part in m.parts):

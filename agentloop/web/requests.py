@@ -1,4 +1,4 @@
-"""Who is calling, and the little that is believed of what they send, in either protocol."""
+"""Who is calling, and the parts of their request that the server uses, in either protocol."""
 
 import base64
 import re
@@ -60,7 +60,7 @@ class ChatRequest:
     answers: dict[str, Any] = field(default_factory=dict)
     """Each call's result or `ToolError`, as the client has it."""
     must_decide: bool = False
-    """It is stale unless one of its approvals or answers is awaited."""
+    """The request is refused as stale unless a call waits for one of its approvals or answers."""
 
 
 def checked_id(value: object) -> str:
@@ -69,7 +69,9 @@ def checked_id(value: object) -> str:
     return mend(value)
 
 
-def said(parts: Sequence[str | Content], id: str, run_id: str, tools: list[Json]) -> UserMessage:
+def to_message(
+    parts: Sequence[str | Content], id: str, run_id: str, tools: list[Json]
+) -> UserMessage:
     """The user's message. The front end's tools are kept with it, for a resume on any worker."""
     if len(tools) > MAX_TOOLS or len(dumps(tools)) > MAX_TOOL_BYTES:
         raise HTTPException(413, f"Send at most {MAX_TOOLS} tools, in {MAX_TOOL_BYTES} bytes.")
@@ -88,7 +90,7 @@ def attachment(media_type: str, data: str, name: str | None = None) -> Media:
 
 
 def from_data_url(url: str, media_type: str | None, name: str | None = None) -> Media:
-    """Any other URL would be fetched, by this server or by the provider."""
+    """An attachment from a `data:` URL. Any other is refused, as it would be fetched."""
     if not (found := re.match(r"data:([^;,]*)[^,]{0,200};base64,", url[:500])):
         raise HTTPException(400, "Send an attachment's bytes, as base64. No URL is fetched.")
     kind = media_type or found[1] or "application/octet-stream"
@@ -96,12 +98,12 @@ def from_data_url(url: str, media_type: str | None, name: str | None = None) -> 
 
 
 def denial(reason: str | None) -> Decision:
-    """A reason such as "ok" is refused by `resume`, and here the verdict is not in doubt."""
+    """A denial with its reason, unless that is a word such as "ok", which `resume` refuses."""
     return reason if reason and reason.strip().lower() not in ASSENT else False
 
 
 def front_end_tool(definition: Json) -> Tool:
-    """The model sees its schema. Nothing checks against it, as a client's pattern could hang us."""
+    """A client's tool. Its arguments are not validated, as a regex in its schema could hang."""
     name, schema = definition["name"], definition.get("parameters") or {}
     is_object = isinstance(schema, dict) and schema.get("type", "object") == "object"
     is_object = is_object and isinstance(schema.get("properties", {}), dict)

@@ -115,7 +115,7 @@ class Thread:
             is_ours = await self.resume({}, self.view.length)
 
     def may_answer(self, call: Call) -> bool:
-        return call.is_front_ends or call.name in self.front_end_tools or self.caller.can_approve
+        return call.is_front_end or call.name in self.front_end_tools or self.caller.can_approve
 
     def _name(self, forks: int) -> str:
         parts = self.caller.owner, checked_id(self.id)
@@ -136,7 +136,7 @@ class Thread:
 
         The same message keeps its steps up to its last write, so that no write is made twice.
         """
-        self._equipped(_tools(message))  # refuse it while nothing has changed
+        self._spec_with(_tools(message))  # refuse it while nothing has changed
         store, name = self.store, self._name(self.forks + 1)
         await self.agent.cancel(self.session)
         async with store.lock(self.session), store.lock(name):
@@ -163,7 +163,7 @@ class Thread:
         return bool(kept)
 
     async def start(self, message: UserMessage) -> None:
-        spec, deps = self._equipped(_tools(message)), self.caller.deps
+        spec, deps = self._spec_with(_tools(message)), self.caller.deps
         run = Run(spec, (message,), session=self.session, deps=deps, length=self.view.length)
         try:
             await detached.start(run)
@@ -175,7 +175,7 @@ class Thread:
 
     async def resume(self, decisions: dict[str, Decision], length: int | None = None) -> bool:
         """Gives whether it did. With a `length`, it does only if the session still has that."""
-        spec, deps = self._equipped(self.view.tools), self.caller.deps
+        spec, deps = self._spec_with(self.view.tools), self.caller.deps
         try:
             await detached.start(Run(spec, (), decisions, self.session, deps=deps, length=length))
         except SessionBusyError:
@@ -184,7 +184,7 @@ class Thread:
             return False
         return True
 
-    def _equipped(self, definitions: list[Json]) -> Spec:
+    def _spec_with(self, definitions: list[Json]) -> Spec:
         """The agent, with the front end's tools."""
         names, spec = {each["name"] for each in definitions}, self.agent.spec
         if not names:

@@ -47,7 +47,7 @@ class Call:
     repeat: bool = False
     """It needs approval because an identical call may already have taken effect."""
     result: ToolResult | None = None
-    is_front_ends: bool = False
+    is_front_end: bool = False
     """Its name is among those that the front end defined, for the agent that made it."""
 
     @property
@@ -129,7 +129,7 @@ class View:
         """The front end's definitions for the latest run."""
         self.calls: dict[str, Call] = {}
         """Of the latest reply."""
-        self._agent = self._holder = agent
+        self._agent = self._current_agent = agent
         self._shows_drafts = shows_drafts
         self._draft: Reply | None = None
         for entry in entries:
@@ -172,7 +172,7 @@ class View:
             case events.RunStarted(resumed=True):
                 self.ended = None
             case events.RunStarted(messages=[*history, last], name=holder):
-                self._holder = holder
+                self._current_agent = holder
                 prompt = last if isinstance(last, UserMessage) else UserMessage(())
                 self.ended, self.tools = None, (prompt.metadata or {}).get("tools", [])
                 self._receive(prompt)
@@ -185,7 +185,7 @@ class View:
             case events.Observed():
                 self._latest.end = self.length
             case events.HandedOff(to=agent):
-                self._holder, self._latest.end = agent, self.length
+                self._current_agent, self._latest.end = agent, self.length
                 self._note(self._latest, "handoff", {"agent": agent})
 
     def close(self) -> None:
@@ -292,8 +292,8 @@ class View:
         if id not in reply.calls:
             self._write_call(reply, id, proposed.name, dumps(proposed.arguments).decode())
         call = self.calls[id] = reply.calls[id]
-        is_own = id == proposed.id and self._holder == self._agent
-        call.is_front_ends = is_own and any(each["name"] == call.name for each in self.tools)
+        is_own = id == proposed.id and self._current_agent == self._agent
+        call.is_front_end = is_own and any(each["name"] == call.name for each in self.tools)
         call.state, call.arguments = "ready", proposed.arguments
         self.writer.update_call(reply, call)
 

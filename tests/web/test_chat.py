@@ -318,6 +318,7 @@ async def test_a_tool_that_was_found_by_search_is_shown_and_answered_as_itself(c
         (Any, "1e3", "1e3"),
         (Literal["1", "2"], "1", "1"),
         (Decimal, "12345678901234567.90", '"12345678901234567.90"'),
+        (Literal[1, 2], 1, "1"),
         (int | None, None, "null"),
         (list[int], [1], "[1]"),
     ],
