@@ -9,7 +9,7 @@ from urllib.parse import unquote, unquote_plus
 
 from agentloop.data.jsontext import dumps
 from agentloop.testing.differences import MASKED, REDACTED, Mask, Masks
-from agentloop.testing.rewriting import Edit, literally, rewritten
+from agentloop.testing.rewriting import Edit, replaced, rewritten
 
 _URL_WORD = re.compile(r"[\w.~%+-]+")
 _TEXT_TYPE = re.compile(r"^text/|json|xml|yaml")
@@ -45,8 +45,7 @@ class Redactor:
         value = rewritten(self._decoded(value), self._find)
         if not self._elsewhere:
             return value
-        find = literally(self._elsewhere | {each: each for each in self._taken})
-        return rewritten(value, find)
+        return replaced(value, self._elsewhere | {each: each for each in self._taken})
 
     def _find(self, text: str) -> Iterator[Edit]:
         """The matches in the text, then those in what is left of it when read as a URL."""

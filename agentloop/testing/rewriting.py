@@ -23,23 +23,23 @@ _TOKEN, _WITHIN_WORD = re.compile(r"(?s)[A-Za-z0-9]+|."), re.compile(r"[A-Za-z0-
 _CHARACTER = re.compile(r"\\u[dD][89abAB]..\\u[dD][c-fC-F]..|\\u....|\\?.")
 
 
-def literally(changes: Mapping[str, str]) -> Find:
-    """Finds each of these texts, unless it is part of a longer word or number."""
+def replaced(value: Any, changes: Mapping[str, str]) -> Any:
+    """The data with each of these texts replaced, unless it is part of a longer word or number."""
     lengths = sorted({len(text) for text in changes if text}, reverse=True)
     first = {text[:1] for text in changes}
 
     def find(text: str) -> Iterator[Edit]:
         done = 0
         for start in (token.start() for token in _TOKEN.finditer(text)):
-            for stop in (
-                (start + n for n in lengths) if start >= done and text[start] in first else ()
-            ):
+            if start < done or text[start] not in first:
+                continue
+            for stop in (start + length for length in lengths):
                 new = changes.get(text[start:stop]) if stop <= len(text) else None
                 if new is not None and not _WITHIN_WORD.match(text, stop - 1):
                     yield start, (done := stop), new
                     break
 
-    return find
+    return rewritten(value, find) if changes else value
 
 
 def rewritten(value: Any, find: Find) -> Any:

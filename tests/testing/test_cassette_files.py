@@ -57,7 +57,7 @@ BOMB = "a0: &a0 [x]\n" + "".join(f"a{n + 1}: &a{n + 1} [{f'*a{n}, ' * 9}]\n" for
     [
         (lambda text: "", "not a cassette of agentloop's"),
         (lambda text: "version: 1\ninteractions: []", "not a cassette of agentloop's"),
-        (lambda text: text.replace("_format: 1", "_format: 2"), "newer version"),
+        (lambda text: text.replace("_format: 2", "_format: 3"), "newer version"),
         (lambda text: text + BOMB, "alias"),
         (lambda text: text + "deep: " + "[" * 1_000_000, "nest(ed|ing)"),
         (lambda text: text + "deep:\n" + "- " * 1_000_000, "nested more than"),

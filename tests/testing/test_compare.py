@@ -672,3 +672,10 @@ async def test_an_external_call_that_was_declined_is_declined_again(shop):
     await agent.resume("s", {paused.pending[0].id: False}, model=model)
     case, seen = await one(shop, agent, script)
     assert (case.verdict, seen) == ("same", model.requests[-1].results)
+
+
+async def test_a_hand_off_that_waits_for_approval_has_to_be_asked_for(shop):
+    agent = shop.agent([Agent(name="billing").as_handoff(approval=True)])
+    await record(agent, script := [call("transfer_to_billing")])
+    verdicts = [(await one(shop, agent, each))[0].verdict for each in (script, ["No."])]
+    assert verdicts == ["same", "different"]

@@ -14,13 +14,13 @@ import yaml
 
 from agentloop.data import errors
 from agentloop.data.errors import ConfigError, FormatError, ModelError, Overflow
+from agentloop.data.events import FORMAT
 from agentloop.data.jsontext import loads, mend_all
 from agentloop.data.messages import Json
 from agentloop.models.protocol import filled
 from agentloop.testing.differences import Mask, printable
 from agentloop.testing.files import replace_file
 
-FORMAT = 1
 DONE = "[DONE]"
 RECORD = "run pytest with --record-cassettes for a marked test, or pass record=True."
 _MAX_DEPTH = 210
@@ -272,10 +272,10 @@ def _document(data: bytes, path: Path) -> Any:
     found = metadata.get("agentloop_format") if isinstance(metadata, dict) else None
     if found is None:
         raise FormatError(f"{path} is not a cassette of agentloop's. To record one, {RECORD}")
-    if found != FORMAT:
+    if found not in (1, FORMAT):
         raise FormatError(
             f"The cassette {path} has format {printable(repr(found))}, and this agentloop "
-            f"reads only {FORMAT}. If a newer version wrote it, upgrade."
+            f"reads 1 and {FORMAT}. If a newer version wrote it, upgrade."
         )
     return document
 

@@ -11,7 +11,7 @@ from agentloop.data.messages import Json
 from agentloop.testing.cassettes.privacy import Secrets, ambient_secrets
 from agentloop.testing.differences import MASKED, Mask, diff, places, printable, without
 from agentloop.testing.redaction import Redactor
-from agentloop.testing.rewriting import literally, rewritten
+from agentloop.testing.rewriting import replaced
 
 
 @dataclass(eq=False)
@@ -63,8 +63,8 @@ class RecordedRequests:
         yield (request := rules.redactor(without(request, rules.ignored))), {}
         # A reply may have used a masked value without the words by which the mask knows it.
         if stand_ins := {old: new for old, new in rules.today.items() if old != new}:
-            back = literally({new: old for old, new in stand_ins.items()})
-            yield (request := rewritten(request, back)), stand_ins
+            back = {new: old for old, new in stand_ins.items()}
+            yield (request := replaced(request, back)), stand_ins
         # Only now: today's credential may have been ordinary text when this was recorded.
         yield Secrets(ambient_secrets()).hidden(request), stand_ins
 
@@ -94,8 +94,8 @@ class RecordedRequests:
             return abs(_length(self._requests[number]) - _length(today)), len(list(changes))
 
         number = min(left, key=distance)
-        changed = diff(self._recorded(number), today)
-        return f"{self._noun.capitalize()} {number + 1} differs (- recorded, + now):\n{changed}"
+        shown = diff(self._recorded(number), today)
+        return f"{self._noun.capitalize()} {number + 1} differs (- recorded, + now):\n{shown}"
 
     def unused(self, numbers: Sequence[int]) -> str:
         """Says that these recordings were not played. Empty if there are none."""

@@ -141,7 +141,7 @@ class Recorder:
     def save(self) -> None:
         if not self._exchanges and not self.http:
             raise ConfigError(
-                f"No model request was made, so {self.path} is not written. A cassette hears only "
+                f"No model request was made, so {self.path} is not written. A cassette sees only "
                 "agentloop's adapters in this process, not a Model of your own or a subprocess."
             )
         exchanges = self._exchanges

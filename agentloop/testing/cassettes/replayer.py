@@ -20,7 +20,7 @@ from agentloop.testing.cassettes.matching import MatchRules, RecordedRequests
 from agentloop.testing.cassettes.privacy import Credentials
 from agentloop.testing.cassettes.requests import describe, is_summary
 from agentloop.testing.differences import MismatchError, printable
-from agentloop.testing.rewriting import literally, rewritten
+from agentloop.testing.rewriting import replaced
 
 CANCEL_SECONDS = 60.0
 """How long a request that was cancelled while it was recorded waits to be cancelled again."""
@@ -89,7 +89,7 @@ class Replayer:
     def answer_http(self, request: Json) -> Json | None:
         """The recorded response to a tool's own request, unless that was cancelled."""
         number, changes = self._claim(self._tool_requests, request)
-        response: Json | None = rewritten(self._http[number]["response"], literally(changes))
+        response: Json | None = replaced(self._http[number]["response"], changes)
         return response
 
     def _described(self, route: Route, request: Request) -> Json:
@@ -110,12 +110,8 @@ class Replayer:
         return recorded.claim(request) or self._fail(recorded.difference(request))
 
     def _transport(self, number: int, changes: dict[str, str]) -> "ReplayTransport":
-        attempts = list((exchange := self._exchanges[number]).attempts)
-        if changes:
-            find = literally(changes)
-            attempts = [
-                replace(recorded, events=rewritten(recorded.events, find)) for recorded in attempts
-            ]
+        exchange = self._exchanges[number]
+        attempts = [replace(a, events=replaced(a.events, changes)) for a in exchange.attempts]
         return ReplayTransport(
             exchange, attempts, lambda what: self._fail(f"Request {number + 1} {what}.")
         )

@@ -71,10 +71,9 @@ class Attempt:
             nonlocal binding
             binding = await binder.bind(log)
             executor = _Executor(binding.executor, self, (tool, binding.spec.name))
-            planner = replace(
-                binding.planner, model=CaseModel(binding.planner.model, self.requests)
-            )
-            return Step(binding.configured, _Planner(planner, self), executor)
+            model = CaseModel(binding.planner.model, self.requests)
+            planner = _Planner(replace(binding.planner, model=model), self)
+            return Step(binding.configured, planner, executor)
 
         self.send_due()
         decided: list[events.Decided] = []
@@ -115,7 +114,8 @@ class Attempt:
             call = self.catalog.validate(agent, known.call.target)
             plan, recorded = call.plan, self.matcher.decision(call)
             is_write = not plan.read_only and (not plan.nested or self.matcher.has(call))
-            if is_write and not (plan.problem or (recorded and recorded.is_denied)):
+            is_refused = plan.problem or (recorded and recorded.is_denied)
+            if (is_write or plan.handoff) and not is_refused:
                 self.matcher.write(call)
 
     def note_decorator(self, agent: AgentId, call: ToolCall, log: Log) -> None:
@@ -207,10 +207,8 @@ class _Executor(WrappedExecutor):
         if is_entered or policy.handoff or tool.spec.builtin:
             attempt.note_decorator(self.agent, job.plan.call, scope.log)
             tools = {tool.name: attempt.sub_agent_tool(tool, spec) if spec else tool.unwrapped()}
-            finished = await run_locally(
-                replace(self.inner, tools=tools, middleware=()), job, scope
-            )
-            if finished is None:
+            bare = replace(self.inner, tools=tools, middleware=())
+            if (finished := await run_locally(bare, job, scope)) is None:
                 raise Paused
             if policy.handoff:
                 matcher.note(call, finished.result)

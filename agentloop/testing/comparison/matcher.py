@@ -29,7 +29,9 @@ class ExpectedCall:
 
     @property
     def wrote(self) -> bool:
-        return not (self.ran.plan.read_only or self.call.failed)
+        """A hand-off that still waited counts too, since its effect cannot be compared."""
+        waits = bool(self.ran.plan.handoff) and self.call.result is None
+        return (waits or not self.ran.plan.read_only) and not self.call.failed
 
 
 def expected_calls(recording: Recording, catalog: Catalog) -> list[ExpectedCall]:
@@ -49,9 +51,8 @@ def expected_calls(recording: Recording, catalog: Catalog) -> list[ExpectedCall]
         if counts:
             proposed = ran = catalog.validate(call.agent, call.proposed, call.read_only)
             if call.decided and call.decided.arguments is not None:
-                ran = catalog.validate(
-                    call.agent, replace(call.proposed, arguments=call.decided.arguments)
-                )
+                edited = replace(call.proposed, arguments=call.decided.arguments)
+                ran = catalog.validate(call.agent, edited)
             found.append(ExpectedCall(position, call, proposed, ran))
         elif was_entered and (decorator := catalog.decorator_call(call.agent, name)):
             found.append(ExpectedCall(position, call, decorator, decorator))

@@ -85,8 +85,12 @@ async def replay_entries(
     """What was checked, and today's set-up by the `id` of the entry that recorded it."""
     ignored, mask = ignored_fields(ignore), Mask(masks)
     live = [live] if isinstance(live, str) else live
-    if not isinstance(live, bool):
-        _check_live(entries, live)
+    called = {entry.call.name for entry in entries if isinstance(entry, events.ToolStarted)}
+    if not isinstance(live, bool) and (unknown := set(live) - called):
+        raise ConfigError(
+            f"{', '.join(sorted(unknown))} cannot be run live: the session ran only "
+            f"{printable(', '.join(sorted(called)), 500) or 'the model'}."
+        )
     setups: dict[int, events.Configured] = {}
     changed_results: list[str] = []
     live_calls = 0
@@ -126,15 +130,6 @@ def _parts(name: str, entries: Sequence[Entry]) -> Iterator[tuple[int, transcrip
             while begun < len(entries) and isinstance(entries[begun], events.Decided):
                 begun += 1
             yield number, part, replayed(entries[first:begun], name, snapshot)
-
-
-def _check_live(entries: Sequence[Entry], live: Collection[str]) -> None:
-    called = {entry.call.name for entry in entries if isinstance(entry, events.ToolStarted)}
-    if unknown := set(live) - called:
-        raise ConfigError(
-            f"{', '.join(sorted(unknown))} cannot be run live: the session ran only "
-            f"{printable(', '.join(sorted(called)), 500) or 'the model'}."
-        )
 
 
 async def read_entries(agent: Agent[Any], session: Session) -> tuple[str, Sequence[Entry]]:

@@ -69,10 +69,8 @@ class ReplayExecutor(WrappedExecutor):
         if not as_recorded or (offered is not None and call.name not in offered):
             return self.inner.plan(call, offered)
         path = (*self.log.path, call.id)
-        approval, asked = (
-            bool(self.record.last(path, ApprovalAsked)),
-            self.record.last(path, AnswerAsked),
-        )
+        approval = bool(self.record.last(path, ApprovalAsked))
+        asked = self.record.last(path, AnswerAsked)
         external = bool(asked and not asked.question)
         return Plan(call, read_only=True, keys=(), approval=approval, external=external)
 

@@ -165,9 +165,8 @@ class ReplayRun:
 
     def _executor(self, binding: Binding, log: Log) -> ReplayExecutor:
         closed, local = self._closed_tools(binding, log), binding.executor
-        unopened = (
-            () if closed is None else {*closed, "read_result", *BUILTINS} - local.tools.keys()
-        )
+        recorded = set() if closed is None else {*closed, "read_result", *BUILTINS}
+        unopened = recorded - local.tools.keys()
         return ReplayExecutor(local, log, self.record, self.live, unopened, self._play)
 
     def _watch(self, event: events.Event) -> None:
@@ -217,9 +216,8 @@ class ReplayRun:
         record, status = self.record, log.state.status
         place = step_place(log, log.state.steps + bool(error))
         failure, interrupted = part.end.error if part.end else "", was_interrupted(part)
-        unplayed = any(
-            isinstance(e, events.Replied | events.Compacted) for e in record.steps[log.path]
-        )
+        left = record.steps[log.path]
+        unplayed = any(isinstance(each, events.Replied | events.Compacted) for each in left)
         was = f"was {part.end.status}" if part.end else "was interrupted"
         was = f"failed with {printable(failure)}" if failure else was
         if isinstance(error, EndOfRecording):
