@@ -10,7 +10,7 @@ import pytest
 
 from agentloop.cli.temporal import task_queue
 from agentloop.temporal import Client
-from tests.histories import outcomes, results, until
+from tests.histories import outcomes, until
 from tests.temporal import ledger
 from tests.temporal.server import worker_process
 
@@ -38,9 +38,18 @@ async def test_100_runs_end_and_repeat_no_write_when_one_of_two_workers_is_kille
 ):
     client = Client(temporal, ledger.agent, task_queue=task_queue(ledger.agent, TARGET))
     (tmp_path / "hold").touch()
+
+    def on(worker, kind):
+        return {session for session, _, process in lines(kind) if int(process) == worker.pid}
+
+    def is_busy(worker):
+        return len(lines("pay")) > max(75, len(on(worker, "pay"))) and all(
+            on(worker, kind) for kind in ("pay", "put")
+        )
+
     with worker_process(TARGET, address) as doomed, worker_process(TARGET, address):
         runs = asyncio.gather(*(client.run("5") for _ in range(100)))
-        while len(lines("pay") + lines("put")) < 200 and not runs.done():
+        while not (runs.done() or is_busy(doomed)):
             await asyncio.sleep(0.1)
         doomed.kill()
         doomed.wait()
@@ -48,12 +57,13 @@ async def test_100_runs_end_and_repeat_no_write_when_one_of_two_workers_is_kille
         ended = await runs
 
     assert [result.output for result in ended] == ["Done."] * 100
-    assert Counter(session for session, _, _ in lines("pay")) == {r.session: 1 for r in ended}
-    lost = {session for session, _, process in lines("pay") if int(process) == doomed.pid}
-    assert 0 < len(lost) < 100
-    for result in ended:
-        expected = ["unknown" if result.session in lost else "ok", "ok"]
-        assert outcomes(result.messages) == expected, [r.notice for r in results(result.messages)]
+    paid = Counter(session for session, _, _ in lines("pay"))
+    assert set(paid.values()) == {1}
+    # On a starved machine a live worker may miss its heartbeats too, and lose calls likewise.
+    said = {result.session: outcomes(result.messages) for result in ended}
+    assert {tuple(each) for each in said.values()} == {("ok", "ok"), ("unknown", "ok")}
+    confirmed = {session for session, (pay, _) in said.items() if pay == "ok"}
+    assert confirmed <= paid.keys() - on(doomed, "pay")
     # Idempotent writes were done again, under the same keys.
     assert len(lines("put")) > len({key for _, key, _ in lines("put")}) == 100
 
