@@ -39,6 +39,8 @@ class Plan:
     repeatable: bool = True
     """Identical calls are no sign of a stuck model."""
     handoff: str = ""
+    format_1_signature: str = ""
+    """What 0.1.0 stored for this write, if it made it and the outcome was unknown."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,7 +1,8 @@
 """Notices a stuck model: one that repeats its last write, or goes round a cycle of turns."""
 
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
+from dataclasses import replace
 
 from agentloop.core.effects import Plan
 from agentloop.data.jsontext import dumps
@@ -16,6 +17,12 @@ GOING_ROUND = (
     "[You have now made the same calls {count} times, with the same results. Do something "
     "different, or answer with what you have.]"
 )
+
+
+def as_stored(plan: Plan, unknown_writes: Container[str]) -> Plan:
+    """A write that format 1 stored as unknown goes on under the signature that it had there."""
+    old = plan.format_1_signature
+    return replace(plan, signature=old) if old and old in unknown_writes else plan
 
 
 def digest(turn: Sequence[tuple[Plan, ToolResult]]) -> str:

@@ -10,7 +10,7 @@ from typing import Self
 from agentloop.core.answers import annotated, interrupted, is_unknown
 from agentloop.core.effects import Answered, Executor, Hold, Job, Paused, Plan
 from agentloop.core.log import Log
-from agentloop.core.repeats import ALREADY_DONE, digest
+from agentloop.core.repeats import ALREADY_DONE, as_stored, digest
 from agentloop.core.state import CallState
 from agentloop.data.events import (
     AnswerAsked,
@@ -155,6 +155,7 @@ class Turn:
         self._writes.pop(call_id, None)
 
     def _add(self, plan: Plan) -> Scheduled:
+        plan = as_stored(plan, self._log.root.unknown_writes)
         each = Scheduled(plan, self._log, self._executor, self._earlier(plan), self._tell)
         each.handoff, self._handoff = self._handoff, each if plan.handoff else self._handoff
         if plan.signature:
@@ -227,7 +228,8 @@ class Turn:
             notice = f"Not run: the conversation had been handed over to {agent}."
             return await self._refuse(each, "skipped", notice)
         if stale:
-            [plan] = [each.plan] = await self._executor.prepare([plan.call])
+            [plan] = await self._executor.prepare([plan.call])
+        plan = each.plan = as_stored(plan, self._log.root.unknown_writes)
         if plan.problem:
             return await self._refuse(each, "invalid", plan.problem)
         if failure := self._failed_write(each):

@@ -22,7 +22,7 @@ from agentloop.tools.definition import DEFAULT_TIMEOUT, Tool
 from agentloop.tools.locks import Claim, Pool, Slots, Stuck
 from agentloop.tools.middleware import Around, chain
 from agentloop.tools.shared import SharedClaim
-from agentloop.tools.signature import signature
+from agentloop.tools.signature import signatures
 
 
 @dataclass(slots=True)
@@ -87,6 +87,7 @@ class LocalExecutor:
         try:
             arguments = self._bind(tool, call)
             keys = () if policy.parallel_safe else None
+            signed = ("", "") if policy.read_only else signatures(tool, call.arguments, arguments)
             return Plan(
                 call,
                 policy.read_only,
@@ -95,13 +96,14 @@ class LocalExecutor:
                 not callable(policy.approval) and bool(policy.approval),
                 policy.idempotent,
                 policy.nested,
-                "" if policy.read_only else signature(tool, call.arguments, arguments),
+                signed[0],
                 provisional=True,
                 conditional=callable(policy.approval)
                 or bool(policy.enabled and not self.has_steps),
                 external=policy.external,
                 repeatable=policy.repeatable,
                 handoff=policy.handoff,
+                format_1_signature=signed[1],
             )
         except Exception as error:
             return self._refused(tool, call, error)

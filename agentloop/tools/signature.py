@@ -12,25 +12,44 @@ from agentloop.data.messages import Json
 from agentloop.tools.definition import Tool
 from agentloop.tools.schemas import branches, coerce, members
 
+_SCALARS = (str, int, float, bool)
 
-def signature(tool: Tool, arguments: Json, bound: Json) -> str:
-    """The same for two calls that differ only in spelling a default out, or in 1.5 and "1.50".
 
+def signatures(tool: Tool, arguments: Json, bound: Json) -> tuple[str, str]:
+    """A write's signature, and the one that format 1 stored for it.
+
+    They are opposite halves of a hash, so that one of today's never passes for one of format 1's.
     `bound` holds the validated arguments. Only its scalars are used, since a validated object may
     hold a fresh id, a set's order or a masked secret.
     """
+    stated = tool.spec.parameters.get("properties", {})
+    in_format_1 = {
+        name: bound[name] if type(bound.get(name)) in _SCALARS else value
+        for name, value in arguments.items()
+        if value != (field.get("default") if isinstance(field := stated.get(name), dict) else None)
+    }
+    digest = _hash(tool.name, today := _normalised(tool, arguments, bound))
+    return digest[32:], (digest if in_format_1 == today else _hash(tool.name, in_format_1))[:32]
+
+
+def _hash(name: str, arguments: Json) -> str:
+    plain = to_jsonable_python(mend_all(arguments), fallback=repr, bytes_mode="base64")
+    return hashlib.sha256(json.dumps([name, plain], sort_keys=True).encode()).hexdigest()
+
+
+def _normalised(tool: Tool, arguments: Json, bound: Json) -> Json:
+    """The same for two calls that differ only in spelling a default out, or in 1.5 and "1.50"."""
     schema, chosen = tool.spec.parameters, {}
     for name, value in coerce(arguments, schema).items():
         if name in tool.defaults and value == tool.defaults[name]:
             continue
-        if type(checked := bound.get(name)) in (str, int, float, bool):
+        if type(checked := bound.get(name)) in _SCALARS:
             chosen[name] = checked
         elif isinstance(checked, Decimal):
             chosen[name] = format(checked.normalize(), "f")
         elif value is not None or name not in schema.get("required", ()):
             chosen[name] = _without_defaults(value, members([schema], name), schema)
-    plain = to_jsonable_python(mend_all(chosen), fallback=repr, bytes_mode="base64")
-    return hashlib.sha256(json.dumps([tool.name, plain], sort_keys=True).encode()).hexdigest()[:32]
+    return chosen
 
 
 def _without_defaults(value: Any, schemas: list[Any], root: Json) -> Any:
