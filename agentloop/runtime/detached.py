@@ -13,7 +13,6 @@ from typing import Any, cast
 
 from agentloop.data.errors import (
     ConfigError,
-    NoRunError,
     RunCancelledError,
     SessionBusyError,
     StoreError,
@@ -26,6 +25,7 @@ from agentloop.runtime.run import Run
 from agentloop.runtime.sessions import close_run
 from agentloop.runtime.tail import Tail
 from agentloop.stores import Mailbox, Store
+from agentloop.stores.protocol import no_run
 from agentloop.stores.sessions import guarded, open_log, read_entries, supports
 from agentloop.tools.attempts import logger
 from agentloop.tools.locks import holding
@@ -103,10 +103,7 @@ async def send(
                 log.add(entry)
                 return await log.save()
         await asyncio.sleep(POLL_SECONDS)
-    raise NoRunError(
-        f"The session {session!r} has no live or paused run, so the message was not sent. "
-        "Start a new run with it."
-    )
+    raise no_run(session)
 
 
 async def cancel(store: Store, session: str) -> None:

@@ -5,14 +5,14 @@ from dataclasses import dataclass, field
 from agentloop.core.answers import observe
 from agentloop.core.log import Log
 from agentloop.core.state import Status
-from agentloop.data.errors import ConfigError, StoreError
+from agentloop.data.errors import ConfigError
 from agentloop.data.events import Forked, RunEnded, Snapshot, begins_run
 from agentloop.data.messages import Message, UserMessage
 from agentloop.data.usage import Usage
 from agentloop.runtime.inputs import check_name
 from agentloop.runtime.result import PendingCall, pending_calls
 from agentloop.stores import Store
-from agentloop.stores.protocol import missing
+from agentloop.stores.protocol import missing, name_taken
 from agentloop.stores.sessions import StoreJournal, open_log, read_log
 
 
@@ -96,5 +96,5 @@ async def fork(store: Store, session: str, new_name: str, before_run: int | None
     log = forked(source, session, before_run)
     async with store.lock(check_name(new_name)):
         if (await open_log(store, new_name)).position:
-            raise StoreError(f"There is already a session {new_name!r}. Fork to another name.")
+            raise name_taken(new_name)
         await StoreJournal(store, new_name, 0, 0).save(log.entries)

@@ -5,7 +5,13 @@ from collections.abc import Sequence
 from contextlib import AbstractAsyncContextManager
 from typing import Literal, NamedTuple, Protocol, cast, get_args, runtime_checkable
 
-from agentloop.data.errors import ConfigError, NoSessionError, SessionBusyError, StoreError
+from agentloop.data.errors import (
+    ConfigError,
+    NoRunError,
+    NoSessionError,
+    SessionBusyError,
+    StoreError,
+)
 
 
 @runtime_checkable
@@ -146,3 +152,14 @@ def _conflict(session: str, problem: str) -> StoreError:
         f"The session {session!r} {problem}. This run lost its lock, and another has continued or "
         "deleted the session, so nothing was written. Resume the session to see where it stands."
     )
+
+
+def no_run(session: str) -> NoRunError:
+    return NoRunError(
+        f"The session {session!r} has no live or paused run, so the message was not sent. "
+        "Start a new run with it."
+    )
+
+
+def name_taken(session: str) -> StoreError:
+    return StoreError(f"There is already a session {session!r}. Fork to another name.")

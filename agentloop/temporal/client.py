@@ -15,12 +15,12 @@ from agentloop.runtime.inputs import Prompt, opening, user_message
 from agentloop.runtime.result import OutputT, Result
 from agentloop.runtime.sessions import Session, forked
 from agentloop.runtime.stream import Stream
+from agentloop.stores.protocol import name_taken, no_run
 from agentloop.temporal.connection import Connection, is_gone, with_our_errors
 from agentloop.temporal.continuation import previous
 from agentloop.temporal.follow import Follower
 from agentloop.temporal.protocol import queue_of
 from agentloop.temporal.remote import RemoteRun
-from agentloop.temporal.session import no_run, taken
 from agentloop.temporal.transfer import query, when_served
 
 Paused = Result[Any] | str
@@ -147,7 +147,7 @@ class Client(Generic[OutputT]):
             origin = source.origin
             log = forked(source.log, session, before_run, origin.snapshot, origin.runs)
             handle, copy = await connection.create(new_name, True), (origin, log.entries)
-            await connection.update(handle, "fork", copy, if_closed=taken(new_name))
+            await connection.update(handle, "fork", copy, if_closed=name_taken(new_name))
         return new_name
 
     async def close(self, session: str) -> None:

@@ -18,6 +18,7 @@ from agentloop.data.messages import Message, UserMessage
 from agentloop.runtime.pause import position_of
 from agentloop.runtime.result import Result
 from agentloop.runtime.run import Run
+from agentloop.stores.protocol import no_run
 from agentloop.temporal.connection import Connection, is_gone, while_open, with_our_errors
 from agentloop.temporal.continuation import previous
 from agentloop.temporal.decisions import to_sent
@@ -29,7 +30,7 @@ from agentloop.temporal.protocol import (
     needs_of,
     unpack,
 )
-from agentloop.temporal.session import ended, no_run
+from agentloop.temporal.session import ended
 from agentloop.temporal.transfer import Handle, Mirror, query, send, when_served
 from agentloop.tracing.remote import current_span
 

@@ -10,11 +10,11 @@ from temporalio.common import VersioningBehavior
 from temporalio.exceptions import ApplicationError
 
 from agentloop.core.log import Log
-from agentloop.data.errors import AgentError, NoRunError, PauseError, RunCancelledError, StoreError
+from agentloop.data.errors import AgentError, PauseError, RunCancelledError, StoreError
 from agentloop.data.events import Entry, Received
 from agentloop.data.messages import UserMessage
 from agentloop.runtime.inputs import admit, is_at_rest
-from agentloop.stores.protocol import busy
+from agentloop.stores.protocol import busy, name_taken, no_run
 from agentloop.temporal import continuation
 from agentloop.temporal.decisions import from_sent
 from agentloop.temporal.effects import Effects
@@ -43,17 +43,6 @@ def ended(session: str) -> StoreError:
         f"The session {session!r} has ended, and its name cannot be used again. Go on in a fork, "
         "or in a new session with this error's messages as the history."
     )
-
-
-def no_run(session: str) -> NoRunError:
-    return NoRunError(
-        f"The session {session!r} has no live or paused run, so the message was not sent. "
-        "Start a new run with it."
-    )
-
-
-def taken(session: str) -> StoreError:
-    return StoreError(f"There is already a session {session!r}. Fork to another name.")
 
 
 def _cancelled() -> AgentError:
@@ -233,7 +222,7 @@ class Session:
     @fork.validator
     def _admit_fork(self, packed: Packed) -> None:
         if self._log.position or self._live or self._restoring:
-            raise to_failure(taken(workflow.info().workflow_id))
+            raise to_failure(name_taken(workflow.info().workflow_id))
 
     @workflow.signal
     def cancel(self, run: str) -> None:
