@@ -94,7 +94,14 @@ def needs_mail(store, place):
 async def test_a_follower_that_reconnects_at_every_entry_sees_each_once(store, place):
     desk = Desk(store)
     session, seen, position = await desk.start(), [], None
-    whole = asyncio.create_task(followed(desk.agent, session))
+    attached = asyncio.Event()
+
+    async def follow_throughout():
+        async with desk.agent.follow(session) as stream:
+            return [attached.set() or event async for event in stream], stream
+
+    whole = asyncio.create_task(follow_throughout())
+    await attached.wait()  # once the run has ended, its deltas are gone
     while not (seen and isinstance(seen[-1], RunEnded)):
         async with desk.agent.follow(session, after=position) as events:
             seen.append(await anext(each async for each in events if stored([each])))
