@@ -5,12 +5,17 @@ import sys
 from contextlib import ExitStack
 from pathlib import Path
 
+import certifi
 import pytest
 
 from agentloop.adapters.providers import PROVIDERS
 from agentloop.testing import FakeProvider
 from tests.spans import spans  # noqa: F401
-from tests.warm.plugin import pytest_addoption, pytest_runtest_protocol  # noqa: F401
+from tests.warm.plugin import (  # noqa: F401
+    pytest_addoption,
+    pytest_configure_node,
+    pytest_runtest_protocol,
+)
 
 os.environ["LITELLM_OFFLINE_MODE"] = "true"
 os.environ["LITELLM_LOCAL_MODEL_COST_MAP"] = "True"
@@ -38,6 +43,16 @@ def frozen_heap():
     """Leave what earlier files loaded out of every later collection."""
     gc.collect()
     gc.freeze()
+
+
+@pytest.fixture(scope="session", autouse=True)
+def one_certificate(tmp_path_factory):
+    """No test uses TLS, but each new HTTP client takes 20 ms to read the system's certificates."""
+    first, end, _ = certifi.contents().partition("-----END CERTIFICATE-----")
+    (path := tmp_path_factory.mktemp("tls") / "authority.pem").write_text(first + end)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("SSL_CERT_FILE", str(path))
+        yield
 
 
 @pytest.fixture(autouse=True)

@@ -6,10 +6,13 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
 from click.testing import CliRunner
 
 from agentloop.cli import main
 from agentloop.testing import Call
+
+pytestmark = pytest.mark.warm
 
 PAGE = (Path(__file__).parent.parent / "docs/tutorial.md").read_text(encoding="utf-8")
 REPLIES = [

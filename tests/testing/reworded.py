@@ -1,6 +1,7 @@
 """Runs a script on an agentloop whose every sentence, docstring and label is another."""
 
 import ast
+import gc
 import re
 import runpy
 import sys
@@ -30,6 +31,8 @@ def get_code(loader, name, usual=SourceFileLoader.get_code):
 
 
 if __name__ == "__main__":
+    gc.disable()
     SourceFileLoader.get_code = get_code
     del sys.argv[0]
     runpy.run_path(sys.argv[0], run_name="__main__")
+    gc.freeze()  # so that the exit does not search the SDK

@@ -1,10 +1,10 @@
 """The `warm` marker. In such a test, `sys.executable` starts with the SDKs already imported.
 
 Importing an SDK and unloading it takes a process one or two seconds, and a fork takes a tenth of
-that. The fork has the command's own arguments, folder, variables, streams, signals and exit code.
-But its process id is not the one that `Popen` gives, and it ends right after its exit handlers. So
-leave unmarked a test of that id, of what is imported when, or of the interpreter's own shutdown.
-In a marked file, give such a test `warm(False)`.
+that. The fork has the command's own arguments, folder, variables, streams and exit code. But
+`Popen` holds a launcher, which passes on only the signals that end a process, and the fork ends
+right after its exit handlers. So leave unmarked a test of a process id, of SIGSTOP, of what is
+imported when, or of the interpreter's shutdown. In a marked file, give such a test `warm(False)`.
 
 A command that a fork cannot follow, such as one with `-X` or `PYTHONHASHSEED`, gets a new
 interpreter. With `--cold`, which CI also runs, and on other systems than Linux, every command does.
@@ -63,14 +63,27 @@ def pytest_addoption(parser):
     parser.addoption("--cold", action="store_true", help="Ignore the `warm` marker.")
 
 
-@pytest.hookimpl(wrapper=True)
-def pytest_runtest_protocol(item):
-    config, marker = item.config, item.get_closest_marker("warm")
-    if not marker or marker.args == (False,) or config.option.cold or sys.platform != "linux":
-        return (yield)
+def python_of(config):
+    """The program for marked tests. A run has one server, which its workers share."""
+    if config.option.cold or sys.platform != "linux":
+        return sys.executable
+    if hasattr(config, "workerinput"):
+        return config.workerinput["warm_python"]
     if _PYTHON not in config.stash:
         stack = ExitStack()
         config.add_cleanup(stack.close)
         config.stash[_PYTHON] = stack.enter_context(warm_python())
-    with patch("sys.executable", config.stash[_PYTHON]):
+    return config.stash[_PYTHON]
+
+
+def pytest_configure_node(node):
+    node.workerinput["warm_python"] = python_of(node.config)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_protocol(item):
+    marker = item.get_closest_marker("warm")
+    if not marker or marker.args == (False,):
+        return (yield)
+    with patch("sys.executable", python_of(item.config)):
         return (yield)
