@@ -33,6 +33,8 @@ MASKED, SECRET = "<masked>", "<secret>"
 REDACTED = re.compile(r"<redacted-\d+>")
 _PLACEHOLDER = re.compile(f"{MASKED}|{REDACTED.pattern}")
 _TAKEN_OUT = re.compile(f"{SECRET}|{REDACTED.pattern}")
+_SCRIPT_FRAMES = re.compile(r'(?m)^Traceback .*\n  File "script".*\n(  .*\n)*(SyntaxError: .*)?')
+"""Where a script failed, and how its syntax is wrong: the words of the sandbox and its version."""
 _MOST_PLACES, _MOST_LINES, _WIDTH = 4, 4, 160
 _ABSENT = object()
 
@@ -133,8 +135,16 @@ def places(old: Any, new: Any, place: str = "") -> Iterator[tuple[str, Any, Any]
     elif isinstance(old, list) and isinstance(new, list):
         for index, (before, after) in enumerate(itertools.zip_longest(old, new, fillvalue=_ABSENT)):
             yield from places(before, after, f"{place}[{index}]")
-    elif not (isinstance(old, str) and isinstance(new, str) and _fits(old, new)):
+    elif not (isinstance(old, str) and _is_same_text(old, new)):
         yield place, old, new
+
+
+def _is_same_text(recorded: str, today: Any) -> bool:
+    recorded, tracebacks = _SCRIPT_FRAMES.subn("", recorded)
+    if not isinstance(today, str):  # a request leaves out a result that has only agentloop's words
+        return today is _ABSENT and bool(tracebacks) and not recorded
+    today = _SCRIPT_FRAMES.sub("", today) if tracebacks else today
+    return recorded == today or _fits(recorded, today)
 
 
 def _fits(recorded: str, today: str) -> bool:

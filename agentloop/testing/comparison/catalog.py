@@ -163,7 +163,8 @@ class Catalog:
                 )
             if toolsets:
                 own = {item.name for item in spec.tools if isinstance(item, Tool)}
-                given = recording.toolsets.get(spec.name, {}).items()
+                unnamed = recording.toolsets.get("", {}) if agent == self.agents[0][0] else {}
+                given = (unnamed | recording.toolsets.get(spec.name, {})).items()
                 toolset = closed.setdefault(id(toolsets[0]), _UnopenedToolset(writes))
                 tools = [toolset.stub(name, each) for name, each in given if name not in own]
                 self.toolsets |= {id(each): () for each in toolsets} | {id(toolsets[0]): tools}

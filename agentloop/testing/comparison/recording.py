@@ -76,7 +76,10 @@ class Recording:
     calls: list[RecordedCall] = field(default_factory=list)
     """In the order that they began."""
     toolsets: dict[str, Json] = field(default_factory=dict)
-    """For each agent, the definitions of the tools that its toolsets gave."""
+    """For each agent, the definitions of the tools that its toolsets gave.
+
+    Format 1 does not name the agent that was called, whose tools are under "".
+    """
     toolset_writes: set[str] = field(default_factory=set)
 
 
@@ -117,7 +120,7 @@ def from_entries(entries: Sequence[Entry]) -> Recording:
         elif isinstance(entry, events.RunStarted | events.Configured) and entry.setup:
             setup: Any = entry.setup
             given = {each: setup["tools"][each] for each in setup.get("from_toolsets", ())}
-            recording.toolsets.setdefault(entry.name, {}).update(given)
+            recording.toolsets.setdefault(entry.name or entry.agent, {}).update(given)
             recording.toolset_writes.update(setup.get("toolset_writes", ()))
         elif call := beginnings.get(id(entry)):
             add(call, entry)
