@@ -1,24 +1,41 @@
 """Writes a format's samples into a new folder: python -m tests.formats.write_samples FOLDER
 
-Every reply is scripted here. None comes from a model or a provider.
+Every reply is scripted here. None comes from a model or a provider. It needs PostgreSQL's
+programs on PATH.
 """
 
 import asyncio
 import json
+import logging
 import os
+import re
 import sqlite3
+import subprocess
 import sys
-from contextlib import closing
+from contextlib import chdir, closing
 from dataclasses import replace
+from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from threading import Thread
 
 from agentloop import messages_to_json
 from agentloop.cli import main
-from agentloop.testing import Call, FakeProvider, HttpError, Raw, Reply, Stall, call, cassette
-from tests.formats import shop
+from agentloop.testing import (
+    Call,
+    FakeProvider,
+    HttpError,
+    Raw,
+    Reply,
+    Stall,
+    call,
+    cassette,
+    compare,
+)
+from tests.formats import desk, shop
+from tests.stores.server import postgres_server
 
-ORIGIN = "Scripted replies from FakeProvider. No model or provider wrote them."
+ORIGIN = "Scripted replies. No model or provider wrote them."
 SEARCH = [
     {"type": "server_tool_use", "id": "srvtoolu_1", "name": "web_search", "input": {"query": "杯"}},
     {"type": "web_search_tool_result", "tool_use_id": "srvtoolu_1", "content": []},
@@ -66,20 +83,89 @@ def script(request):
     )
 
 
-async def write(folder, store):
-    with FakeProvider(script) as fake, cassette(folder / "cassette.yaml", True, origin=ORIGIN):
+class Customers(BaseHTTPRequestHandler):
+    def do_GET(self):
+        self.send_response_only(200)
+        self.end_headers()
+        self.wfile.write(b'{"name": "Ana"}')
+
+
+async def write_shop(store):
+    with FakeProvider(script) as fake, cassette("cassette.yaml", True, origin=ORIGIN):
         os.environ.update(fake.env)
         paused = await shop.converse(replace(shop.agent, store=store))
         await shop.chat()
-    (folder / "history.json").write_text(messages_to_json(paused.messages), "utf-8")
+    Path("history.json").write_text(messages_to_json(paused.messages), "utf-8")
+
+
+async def write_desk(store):
+    paused = await desk.converse(store)
+    Path("desk.json").write_text(messages_to_json(paused.messages), "utf-8")
+
+
+async def write_thread(store):
+    """A chat whose second message was edited, and is paused."""
+    agent = desk.clerk_of(["Hello.", "Which?", call("refund", cents=70)], store)
+    async with desk.chat_with(agent) as client:
+        await client.send(first := client.message("user", "Hi", "m1"))
+        await client.send(first, client.message("user", "Refund it.", "m2"))
+        await client.send(first, client.message("user", "Refund 70.", "m2"))
+
+
+async def write_http_cassette():
+    steps = [call("get_customer", email="ana@example.com"), "She is a customer."]
+    with FakeProvider(steps) as fake, HTTPServer(("127.0.0.1", 0), Customers) as server:
+        os.environ.update(GROQ_BASE_URL=f"{fake.url}/v1", GROQ_API_KEY="none")
+        Thread(target=server.handle_request, daemon=True).start()
+        with cassette("http.yaml", True, http=True, origin=ORIGIN, **desk.PRIVATE):
+            await desk.look_up(f"127.0.0.1:{server.server_port}", "ana@example.com")
+
+
+async def write_checkpoint():
+    agent = desk.clerk_of([Reply("Hello.", usage=desk.BILL)])
+    await compare(agent, [desk.HISTORY], checkpoint="comparison.checkpoint")
+
+
+def command(*arguments):
+    try:
+        main(list(arguments))
+    except SystemExit as exit:
+        if exit.code:
+            raise
+
+
+def write_batch(store):
+    Path("batch.jsonl").write_text('{"id": "T-1", "prompt": "杯"}\n{"prompt": "No id"}\n', "utf-8")
+    command("batch", "tests.formats.desk:clerk", "batch.jsonl", "--store", store)
+    Path("batch.results.jsonl.state/lock").unlink(missing_ok=True)
+
+
+def write_postgres_dump():
+    with postgres_server() as server:
+        url = server.url()
+        asyncio.run(desk.converse(url))
+        dump = subprocess.check_output(["pg_dump", "-O", "--inserts", url], encoding="utf-8")
+    # Without what only psql reads, and the settings that only some versions of the server have.
+    dump = re.sub(r"(?m)^((--|\\|SET (?!check_function)|SELECT pg_catalog).*)?\n", "", dump)
+    Path("postgres.sql").write_text(f"-- {ORIGIN}\n{dump}", "utf-8")
+
+
+def write(store):
+    for writing in (write_shop, write_desk, write_thread):
+        asyncio.run(writing(store))
+    asyncio.run(write_http_cassette())
+    asyncio.run(write_checkpoint())
+    write_batch(store)
+    write_postgres_dump()
+    command("sessions", "export", shop.SESSION, "session.jsonl", "--store", store)
+    command("sessions", "export", desk.SESSION, "desk.jsonl", "--store", store)
+    with closing(sqlite3.connect(store)) as connection:
+        connection.executescript("PRAGMA page_size = 512; VACUUM INTO 'sessions.sqlite'")
 
 
 if __name__ == "__main__":
     folder = Path(sys.argv[1])
+    logging.disable()  # the samples' failures are meant
     folder.mkdir()  # a frozen sample is never written again
-    with TemporaryDirectory() as scratch:
-        store = f"{scratch}/sessions.db"
-        asyncio.run(write(folder, store))
-        with closing(sqlite3.connect(store)) as connection:
-            connection.execute("VACUUM INTO ?", [str(folder / "sessions.sqlite")])
-        main(["sessions", "export", shop.SESSION, str(folder / "session.jsonl"), "--store", store])
+    with TemporaryDirectory() as scratch, chdir(folder):
+        write(f"{scratch}/sessions.db")

@@ -1,57 +1,53 @@
-"""Every later version reads what format 1 wrote, and goes on from it.
+"""Every later version reads what each format wrote, and goes on from it.
 
-The files in format_1/ are frozen: if a test here fails, mend the code. Their replies are scripted,
-by write_samples.py, and come from no model.
+The files in format_1/ and format_2/ are frozen: if a test here fails, mend the code. Their replies
+are scripted, by write_samples.py, and come from no model.
 """
 
 import json
 import shutil
-import sqlite3
-from contextlib import closing
-from dataclasses import is_dataclass, replace
-from pathlib import Path
+from dataclasses import replace
 
 import pytest
-import yaml
 
 from agentloop import MemoryStore, SqliteStore, messages_from_json
 from agentloop.data.formats import entries_from_file
 from agentloop.stores.sessions import read_log
 from agentloop.testing import Replayed, call, cassette, replay_async
-from agentloop.testing.cassettes import file
 from tests.formats import nested, shop
-
-SAMPLES = Path(__file__).with_name("format_1")
-EXPORT, HISTORY, CASSETTE = (
-    SAMPLES / n for n in ("session.jsonl", "history.json", "cassette.yaml")
+from tests.formats.samples import (
+    FORMAT_1,
+    FORMAT_2,
+    assert_cassette_is_read_whole,
+    assert_holds,
+    lines_of,
+    stored_entries,
 )
+
 ENTRIES = {"run_started", "replied", "corrected", "approval_asked", "decided", "tool_started"}
 ENTRIES |= {"tool_finished", "observed", "compacted", "run_ended"}
 PARTS = {"text", "media", "reasoning", "tool_call", "opaque"}
-RENAMED = {"doubts": "unknown_writes"}
 DONE = '{"text": "好"}'
 
 
-@pytest.fixture
-def database(tmp_path):
-    return shutil.copy(SAMPLES / "sessions.sqlite", tmp_path)
+@pytest.fixture(params=[FORMAT_1, FORMAT_2], ids=lambda folder: folder.name)
+def samples(request):
+    return request.param
 
 
 @pytest.fixture
-def lines():
-    return EXPORT.read_text("utf-8").rstrip("\n").split("\n")
+def database(samples, tmp_path):
+    return shutil.copy(samples / "sessions.sqlite", tmp_path)
 
 
-def assert_holds(read, stored, place="the file"):
-    """Each stored field was read as it stands. A later version may add fields of its own."""
-    if is_dataclass(read):
-        for name, value in stored.items():
-            assert_holds(getattr(read, RENAMED.get(name, name)), value, f"{place}.{name}")
-    elif isinstance(stored, list):
-        for index, pair in enumerate(zip(read, stored, strict=True)):
-            assert_holds(*pair, f"{place}[{index}]")
-    else:
-        assert (type(read), read) == (type(stored), stored), place
+@pytest.fixture
+def lines(samples):
+    return lines_of(samples / "session.jsonl")
+
+
+@pytest.fixture
+def saved(samples):
+    return (samples / "history.json").read_bytes()
 
 
 def values_of(key, data):
@@ -72,58 +68,34 @@ def assert_has_every_message(data):
     assert any("truncated" in notice for notice in values_of("notice", data))
 
 
-def test_the_exported_session_is_read_whole(lines):
+def test_the_exported_session_is_read_whole(samples, lines):
     stored = [json.loads(line) for line in lines]
-    assert_holds(entries_from_file(EXPORT), stored)
+    assert_holds(entries_from_file(samples / "session.jsonl"), stored)
     assert_has_every_message(stored)
     assert {entry["type"] for entry in stored} == ENTRIES
     assert values_of("agent", stored) == {"", "clerk"}
     assert any("杯坏了。" in summary for summary in values_of("summary", stored))
 
 
-async def test_the_store_is_read_whole(database, lines):
-    with closing(sqlite3.connect(database)) as connection:
-        rows = connection.execute("SELECT entry FROM entries ORDER BY position").fetchall()
-    stored, store = [json.loads(entry) for (entry,) in rows], SqliteStore(database)
+async def test_the_store_is_read_whole(database, lines, saved):
+    stored, store = stored_entries(database, shop.SESSION), SqliteStore(database)
     assert stored == [json.loads(line) for line in lines]
-    assert await store.sessions() == [shop.SESSION]
+    assert shop.SESSION in await store.sessions()
     log = await read_log(store, shop.SESSION)
     assert_holds(log.entries, stored)
     # The last is the answer that a pending call gets in a history, in today's words.
-    assert_holds(log.state.messages, json.loads(HISTORY.read_bytes())["messages"][:-1])
+    assert_holds(log.state.messages, json.loads(saved)["messages"][:-1])
 
 
-def test_the_history_is_read_whole():
-    stored = json.loads(HISTORY.read_bytes())
-    assert_holds(messages_from_json(HISTORY.read_bytes()), stored["messages"])
+def test_the_history_is_read_whole(saved):
+    stored = json.loads(saved)
+    assert_holds(messages_from_json(saved), stored["messages"])
     assert_has_every_message(stored)
     assert any(message.get("replaces") for message in stored["messages"])
 
 
-def test_the_cassette_is_read_whole():
-    stored, request = yaml.safe_load(CASSETTE.read_bytes()), {}
-    assert stored["metadata"]["origin"].startswith("Scripted")
-    for read, each in zip(file.read(CASSETTE).exchanges, stored["interactions"], strict=True):
-        body, response = each["request"]["body"], each["response"]
-        if body.get("continues"):
-            body = request | {"messages": request["messages"] + body["messages"]}
-        request = body
-        del response["summary"]  # for people only
-        attempts = [
-            {
-                "events": [*map(json.loads, (a.get("stream") or a.get("body", "")).splitlines())],
-                "streamed": "body" not in a,
-                "error": a.get("error"),
-            }
-            for a in response.pop("attempts")
-        ]
-        exchange = {
-            "model": each["request"]["uri"],
-            "request": body,
-            "attempts": attempts,
-            **response,
-        }
-        assert_holds(read, exchange)
+def test_the_cassette_is_read_whole(samples):
+    assert_cassette_is_read_whole(samples / "cassette.yaml")
 
 
 @pytest.mark.parametrize("source", ["store", "export"])
@@ -140,31 +112,31 @@ async def test_the_pause_is_resumed(serve, database, lines, source):
 
 
 @pytest.mark.parametrize("model", ["anthropic:claude-sonnet-5-6", "openai:gpt-5", "openai-chat:m"])
-async def test_the_history_goes_on_with_its_cut_result_and_its_doubt(serve, model):
+async def test_the_history_goes_on_with_its_cut_result_and_its_unknown_write(serve, saved, model):
     read_on = call("read_result", call_id="terms", offset=360)
     fake = serve([read_on, call("notify", order_id="A1")])
-    history = messages_from_json(HISTORY.read_bytes())
+    history = messages_from_json(saved)
     result = await shop.agent.run("And?", history=history, model=model)
     assert fake.requests[1].results[-1].startswith("الضمان سنتان")
     assert [each.name for each in result.pending] == ["notify"]  # it may already have been done
 
 
-async def test_the_session_replays(database):
-    for session in (EXPORT, shop.SESSION):
+async def test_the_session_replays(samples, database):
+    for session in (samples / "session.jsonl", shop.SESSION):
         same = await replay_async(replace(shop.agent, store=database), session, live=True)
         assert same == Replayed(runs=2, steps=8, calls=9, live_calls=3, output=None)
 
 
-async def test_the_cassette_replays():
-    with cassette(CASSETTE):
+async def test_the_cassette_replays(samples):
+    with cassette(samples / "cassette.yaml"):
         paused = await shop.converse(replace(shop.agent, store=MemoryStore()))
         assert await shop.chat() == ("Γειά", "One")
     assert [(each.name, each.arguments) for each in paused.pending] == [("refund", {"cents": 450})]
 
 
 async def test_a_pause_inside_a_sub_agent_and_a_script_is_resumed():
-    text = (SAMPLES.with_name("format_1_paused") / "nested.jsonl").read_text("utf-8")
-    await (store := MemoryStore()).write("s", 0, text.splitlines(), False)
+    lines = lines_of(FORMAT_1.with_name("format_1_paused") / "nested.jsonl")
+    await (store := MemoryStore()).write("s", 0, lines, False)
     agent = nested.agent_of(store, done := [], ["All paid."], ["Paid."])
     result = await agent.resume("s")
     assert sorted(each.arguments["cents"] for each in result.pending) == [1, 3, 4]
