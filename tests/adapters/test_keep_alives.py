@@ -42,11 +42,18 @@ def for_ever(piece):
         ("litellm-chat", ": still thinking\n\n"),
     ],
 )
-async def test_mere_keep_alives_end_the_request_which_is_not_made_again(listen, route, piece):
+async def test_mere_keep_alives_end_the_request_which_is_not_made_again(
+    listen, route, piece, monkeypatch
+):
+    seconds = 2
+    if route != "anthropic":  # one case waits for as long as is usual
+        seconds = 0.8
+        for module in ("transport", "exchange"):
+            monkeypatch.setattr(f"agentloop.adapters.{module}.KEEP_ALIVE_TIMEOUTS", 4)
     adapter, name, _ = ADAPTERS[route]
     kind = "application/json" if piece == "\n" else "text/event-stream"
     url = await listen(dripping(for_ever(piece), requests := [], kind))
-    with pytest.raises(UnavailableError, match="only keep-alives for 2 seconds"):
+    with pytest.raises(UnavailableError, match=f"only keep-alives for {seconds} seconds"):
         await ask(adapter(name, base_url=url, timeout=TIMEOUT))
     assert len(requests) == 1
 
