@@ -313,7 +313,8 @@ class Turn:
             plan = each.plan = replace(plan, approval=known.was_approved, conditional=False)
         elif known.asked and known.decided:
             waits.append(Wait("approval", known.decided.at - known.asked.at))
-            plan = each.plan = replace(plan, approval=True, conditional=False)
+            is_open = plan.conditional and plan.external  # middleware has yet to see an edit
+            plan = each.plan = replace(plan, approval=True, conditional=is_open)
         unknown = tuple(filter(None, root.unknown_writes.values()))
         job = Job(plan, self._idempotency_key(plan, known), unknown, tuple(waits), answered)
         try:
@@ -338,7 +339,7 @@ class Turn:
         # While it waited, another run may have written to its keys, or an abandoned write landed.
         is_stale = any(plan.keys or wait.cause == "unknown_outcome" for wait in hold.waits)
         is_open = plan.conditional or (plan.provisional and is_stale)
-        if is_open and not (known.started or known.decided):
+        if is_open and (plan.external or not (known.started or known.decided)):
             judged = await self._executor.judge(call)
             if judged.problem:
                 return ToolFinished(ToolResult(call.id, call.name, (), "invalid", judged.problem))

@@ -5,6 +5,7 @@ import copy
 import difflib
 import inspect
 from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
@@ -21,6 +22,7 @@ from agentloop.tools.context import Context
 from agentloop.tools.definition import DEFAULT_TIMEOUT, Tool
 from agentloop.tools.locks import Claim, Pool, Slots, Stuck
 from agentloop.tools.middleware import Around, chain
+from agentloop.tools.results import as_result
 from agentloop.tools.shared import SharedClaim
 from agentloop.tools.signature import signatures
 
@@ -99,7 +101,8 @@ class LocalExecutor:
                 signed[0],
                 provisional=True,
                 conditional=callable(policy.approval)
-                or bool(policy.enabled and not self.has_steps),
+                or bool(policy.enabled and not self.has_steps)
+                or bool(policy.external and self.middleware),
                 external=policy.external,
                 repeatable=policy.repeatable,
                 handoff=policy.handoff,
@@ -118,9 +121,24 @@ class LocalExecutor:
                     raise ToolError(f"the tool {call.name} is not available now.")
                 needed = tool.needs_approval(self._bind(tool, call), self.context)
                 needed = bool(await needed if inspect.isawaitable(needed) else needed)
+                if plan.external and self.middleware:
+                    await self._screen(call)
         except Exception as error:
             return self._refused(tool, call, error)
         return replace(plan, approval=needed, conditional=False)
+
+    async def _screen(self, call: ToolCall) -> None:
+        """Raise unless middleware passes an external call on as it is. It ends at `proceed`."""
+
+        async def proceed(passed: ToolCall) -> None:
+            if passed != call:
+                raise ConfigError(f"Middleware cannot change a call of the external {call.name}.")
+            raise Paused
+
+        context = replace(self.context, call_id=call.id)
+        with suppress(Paused):
+            said = await chain(self.middleware, context, proceed)(copy.deepcopy(call))
+            raise ToolError(as_result(call, said).text)
 
     def _bind(self, tool: Tool, call: ToolCall) -> Json:
         if call.broken is not None:

@@ -1,9 +1,20 @@
 """A pause takes answers and changed arguments. A bad one leaves the pause as it was."""
 
+from dataclasses import replace
+
 import pytest
 from pydantic import BaseModel
 
-from agentloop import Agent, Answer, Approve, MemoryStore, PauseError, ToolError, tool
+from agentloop import (
+    Agent,
+    Answer,
+    Approve,
+    MemoryStore,
+    PauseError,
+    ToolError,
+    tool,
+    tool_middleware,
+)
 from agentloop.code import code_tool
 from agentloop.testing import call
 from tests.histories import outcomes, results
@@ -142,3 +153,39 @@ async def test_answers_may_come_in_any_order_and_a_write_waits_for_all(runtime, 
         assert ids[index] in [each.id for each in result.pending]
         result = await agent.resume(result, {ids[index]: answers[index]})
     assert (outcomes(result.messages), shipped) == (["error", "ok", "skipped"], [])
+
+
+@tool_middleware
+async def own_orders_only(ctx, call, proceed):
+    order = call.arguments["order"]
+    if order == "theirs":
+        raise ToolError("Not yours.")
+    if order == "closed":
+        return "It is closed."
+    return await proceed(replace(call, arguments={"order": order.strip()}))
+
+
+async def test_a_guard_refuses_an_external_call_before_anybody_is_asked(runtime):
+    @tool(external=True, read_only=True)
+    def inspect(order: str) -> str: ...
+
+    turn = [call("inspect", order=each) for each in ("theirs", "closed", " a", "a", "b", "theirs")]
+    options = {"tools": [inspect], "middleware": [own_orders_only], "store": MemoryStore()}
+    agent = await runtime.agent([turn, "ok"], **options)
+    pending = (await agent.run("go", session="s")).pending
+    assert [each.arguments["order"] for each in pending] == ["a", "b"]
+    done = await agent.resume("s", {each.id: Answer("Fine.") for each in pending})
+    assert outcomes(done.messages) == ["invalid"] * 3 + ["ok", "ok", "invalid"]
+    said = [each.text for each in results(done.messages)]
+    assert said[:2] == ["Not run: Not yours.", "Not run: It is closed."]
+
+
+async def test_a_guard_sees_the_edit_of_an_external_call(runtime):
+    @tool(external=True, approval=True)
+    def ship(order: str) -> str: ...
+
+    options = {"tools": [ship], "middleware": [own_orders_only], "store": MemoryStore()}
+    agent = await runtime.agent([call("ship", order="a"), "ok"], **options)
+    [asked] = (await agent.run("go", session="s")).pending
+    done = await agent.resume("s", {asked.id: Approve(order="theirs")})
+    assert (done.status, outcomes(done.messages)) == ("done", ["invalid"])

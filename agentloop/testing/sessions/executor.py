@@ -74,6 +74,17 @@ class ReplayExecutor(WrappedExecutor):
         external = bool(asked and not asked.question)
         return Plan(call, read_only=True, keys=(), approval=approval, external=external)
 
+    async def judge(self, call: ToolCall) -> Plan:
+        """Middleware does not run, so the record says whether it let an external call through."""
+        plan = await replace(self.inner, middleware=()).judge(call)
+        path = (*self.log.path, call.id)
+        if not (plan.external and self.inner.middleware) or plan.problem:
+            return plan
+        if self.record.asked(path) or self.record.last(path, ToolStarted):
+            return plan
+        recorded = self.record.finished(path)
+        return replace(plan, problem=recorded.result.notice if recorded else "Not run.")
+
     async def acquire(self, job: Job) -> Hold | None:
         record, path = self.record, (*self.log.path, job.plan.call.id)
         recorded, started = record.finished(path), record.last(path, ToolStarted)
