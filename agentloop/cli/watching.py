@@ -145,7 +145,7 @@ class _View:
                     self._progress[*event.parent, event.call_id] = dumps(event.value).decode()
             case events.Compacted() if event.left_out and not (event.cuts or event.summary):
                 self._note(event, "An attachment was left out: the provider could not take it.")
-            case events.Compacted():
+            case events.Compacted() if event.shortens:
                 self._note(event, "The conversation was compacted to fit the model's window.")
             case events.ApprovalAsked():
                 self._line(event, "pending", Text(f"{one_line(event.call.name)} needs approval"))

@@ -55,7 +55,9 @@ class Limits:
         # The last step is given again only to correct its reply, or to answer a new message.
         is_used_up = state.limit and not (may_correct if state.problem else state.inbox)
         for limits, error in reached:
-            if is_used_up or "raise" in (self.at_limit, limits.at_limit):
+            # A sub-agent that begins over budget has nothing to report, and a script may call many.
+            has_no_work = limits is not self and not state.steps
+            if is_used_up or has_no_work or "raise" in (self.at_limit, limits.at_limit):
                 raise error
         if not reached:
             return None

@@ -10,7 +10,7 @@ from agentloop.core.limits import Limits
 from agentloop.core.log import Log
 from agentloop.core.scheduler import Turn
 from agentloop.data import errors
-from agentloop.data.events import Configured, Corrected, Delivered, Replied, RunEnded
+from agentloop.data.events import Compacted, Configured, Corrected, Delivered, Replied, RunEnded
 from agentloop.data.messages import MAX_CALLS_PER_TURN, AssistantMessage, with_calls
 from agentloop.data.sizes import is_nearly_full
 
@@ -122,10 +122,16 @@ class Loop:
             return Replied(reply, started, replied.offered, at=log.clock())
 
     async def _compact(self, planner: Planner, overflowed: errors.Overflow | None) -> bool:
-        if entry := await planner.compact(self.log, overflowed):
+        try:
+            entry = await planner.compact(self.log, overflowed)
+        except errors.AgentError as error:
+            if error.usage.total_tokens:
+                self.log.add(Compacted(usage=error.usage))
+            raise
+        if entry:
             self.log.add(entry)
             await self.log.save()
-        return entry is not None
+        return bool(entry and entry.shortens)
 
 
 def _check_reply(reply: AssistantMessage) -> None:

@@ -198,7 +198,8 @@ class State:
                 self.status = "done" if self.status == "done" else "new"
             case events.Compacted():
                 self.messages = compacted(self.messages, entry)
-                self.window, self.just_compacted = entry.window or self.window, True
+                self.window = entry.window or self.window
+                self.just_compacted |= entry.shortens
                 for state in states if entry.usage else ():
                     state.usages.append(entry.usage or Usage())
 

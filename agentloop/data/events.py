@@ -335,6 +335,11 @@ class Compacted(_Entry):
     """Attachments that were too large, too many or refused, by their place before this entry."""
     type: Literal["compacted"] = field(default="compacted", repr=False)
 
+    @property
+    def shortens(self) -> bool:
+        """False for an attempt that came to nothing, and is logged for its `usage`."""
+        return bool(self.cuts or self.summary or self.left_out)
+
 
 @dataclass(frozen=True, slots=True)
 class RunEnded(_Entry):

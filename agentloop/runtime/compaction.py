@@ -1,16 +1,17 @@
 """Shortens a conversation that outgrows its window: clear old results, then summarise."""
 
 import asyncio
-from collections.abc import Container, Iterable, Sequence
+from collections.abc import Awaitable, Callable, Container, Iterable, Sequence
 from dataclasses import replace
 
 from agentloop.core.state import State
 from agentloop.data.cuts import NOTICE_TOKENS, clear, cut, fair_share, size_of
-from agentloop.data.errors import Overflow
+from agentloop.data.errors import AgentError, Overflow
 from agentloop.data.events import Compacted, Cut
 from agentloop.data.history import compacted, every_message
 from agentloop.data.messages import AssistantMessage, Message, ToolResult
 from agentloop.data.sizes import FULL, estimate, request_tokens
+from agentloop.data.usage import Usage
 from agentloop.runtime import shedding
 from agentloop.runtime.summary import HEADING, Ask, AskInPlace, about_files, summarise
 
@@ -19,6 +20,7 @@ TARGET = 0.4
 _KEPT_TOKENS = 20_000
 _PROGRESS = 0.95
 """A compaction that leaves more than this share of the conversation has not helped."""
+_Request = Callable[..., Awaitable[AssistantMessage]]
 
 
 async def compact(
@@ -27,8 +29,32 @@ async def compact(
     """The mildest edit that frees enough room, or `None` if none makes real progress.
 
     `overflowed` is the limit that the last request met. `can_read` is whether the model has
-    `read_result`.
+    `read_result`. Requests that led to no edit are paid for too: their usage is on an entry that
+    changes nothing, or on the error.
     """
+    usages: list[Usage] = []
+
+    def counted(request: _Request) -> _Request:
+        async def send(*arguments: object) -> AssistantMessage:
+            reply = await request(*arguments)
+            usages.append(reply.usage or Usage())
+            return reply
+
+        return send
+
+    try:
+        entry = await _edit(
+            state, overflowed, can_read, counted(ask), in_place and counted(in_place)
+        )
+    except AgentError as error:
+        error.usage = Usage.total(usages)
+        raise
+    return replace(entry or Compacted(), usage=Usage.total(usages)) if usages else entry
+
+
+async def _edit(
+    state: State, overflowed: Overflow | None, can_read: bool, ask: Ask, in_place: AskInPlace | None
+) -> Compacted | None:
     messages = state.messages
     if overflowed == "media":
         return await shedding.refused(messages, can_read, ask)
@@ -55,8 +81,8 @@ async def compact(
         blank = replace(entry, summary=HEADING + appendix, replaced=split)
         if size_after(entry) - size_after(blank) < goal // 4:
             return entry  # too little is there to be worth a model call
-        summary, usage = await summarise(older, goal, ask, in_place)
-        return replace(blank, summary=HEADING + summary + appendix, usage=usage)
+        summary = await summarise(older, goal, ask, in_place)
+        return replace(blank, summary=HEADING + summary + appendix)
 
     entry = Compacted()
     # If clearing would soon not be enough, summarise now, while the results are still cached.

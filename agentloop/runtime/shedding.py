@@ -10,7 +10,7 @@ from agentloop.data.errors import ContextOverflowError
 from agentloop.data.events import Compacted, LeftOut
 from agentloop.data.messages import AssistantMessage, Media, Message, UserMessage
 from agentloop.data.sizes import estimate
-from agentloop.data.usage import BYTES_PER_TOKEN, Usage
+from agentloop.data.usage import BYTES_PER_TOKEN
 from agentloop.runtime.summary import Ask
 
 logger = logging.getLogger("agentloop")
@@ -83,19 +83,17 @@ async def refused(messages: Sequence[Message], can_read: bool, ask: Ask) -> Comp
     pass, the request held too many, or an old one that another model had accepted.
     """
     files = [each for each in _attached(messages) if not is_text(each.media)]
-    bad, usages = files if len(files) == 1 else [], []
+    bad = files if len(files) == 1 else []
     for each in [] if bad else [each for each in files if each.is_new][-_MAX_TRIALS:]:
         try:
-            usages.append((await ask("Reply with the word OK.", each.media)).usage or Usage())
+            await ask("Reply with the word OK.", each.media)
         except ContextOverflowError:
             bad.append(each)
     if bad:
         logger.warning("The provider refused %d attachment(s). The model is told so.", len(bad))
         why = "The model's provider refused it, so you cannot see it. Say so if that matters."
-        entry: Compacted | None = Compacted(left_out=tuple(each.left_out(why) for each in bad))
-    else:
-        entry = oldest(messages, can_read, by_count=True)
-    return entry and replace(entry, usage=Usage.total(usages) if usages else None)
+        return Compacted(left_out=tuple(each.left_out(why) for each in bad))
+    return oldest(messages, can_read, by_count=True)
 
 
 def largest(messages: Sequence[Message], tokens: int) -> tuple[LeftOut, ...]:

@@ -19,7 +19,7 @@ from agentloop.data.messages import (
     text_of,
 )
 from agentloop.data.sizes import estimate
-from agentloop.data.usage import BYTES_PER_TOKEN, Usage, estimate_tokens
+from agentloop.data.usage import BYTES_PER_TOKEN, estimate_tokens
 
 _FROM_RECORD = (
     "Summarise this record of an assistant's work, so that it can go on without the record."
@@ -49,8 +49,8 @@ AskInPlace = Callable[[Sequence[Message]], Awaitable[AssistantMessage]]
 
 async def summarise(
     messages: Sequence[Message], goal: int, ask: Ask, in_place: AskInPlace | None
-) -> tuple[str, Usage]:
-    """A summary of `messages` for a conversation of `goal` tokens, and what it cost."""
+) -> str:
+    """A summary of `messages` for a conversation of `goal` tokens."""
     summariser = _Summariser(goal)
     # Up to the last result that was cleared or cut, the cache lacks what the tools gave.
     cut = [at + 1 for at, m in enumerate(messages) if isinstance(m, ToolResult) and m.whole]
@@ -61,7 +61,7 @@ async def summarise(
             await summariser.read(messages[start:], ask)
     else:
         await summariser.read(messages, ask)
-    return summariser.summary, Usage.total(summariser.usages)
+    return summariser.summary
 
 
 class _Summariser:
@@ -69,7 +69,6 @@ class _Summariser:
 
     def __init__(self, goal: int) -> None:
         self.summary = ""
-        self.usages: list[Usage] = []
         self._piece = max(goal * 3 // 2, 350)
         self._keep = _KEEP.format(words=min(max(goal // 8, 50), 1500))
 
@@ -106,7 +105,6 @@ class _Summariser:
         return self._accept(reply, tagged[1].strip() if tagged else "")
 
     def _accept(self, reply: AssistantMessage, summary: str) -> bool:
-        self.usages.append(reply.usage or Usage())
         if reply.stop not in ("end", "length") or reply.tool_calls or not summary.strip():
             return False
         self.summary = summary
