@@ -63,6 +63,8 @@ def script_value(result: ToolResult) -> Any:
     """What a call that succeeded returns to the script. Its notice is for the model."""
     if result.is_json or result.structured is not None:
         return result.value
+    if result.notice and not result.content:  # its result was lost, which "" would hide
+        return {"error": result.notice}
     return "\n".join(filter(None, (result.value, *_left_out(result))))
 
 

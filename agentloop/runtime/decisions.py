@@ -3,6 +3,7 @@
 import inspect
 import re
 from collections.abc import Awaitable, Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from types import GenericAlias
 from typing import Any
@@ -155,6 +156,7 @@ def _reply(question: Question, call: ToolCall, value: Any) -> ToolResult:
 def _answered(tool: Tool, call: ToolCall, value: Any) -> ToolResult:
     import pydantic  # slow to import
 
+    from agentloop.tools.misreadings import Misreadings
     from agentloop.tools.parameters import Invalid
 
     if isinstance(value, ToolError):
@@ -166,13 +168,18 @@ def _answered(tool: Tool, call: ToolCall, value: Any) -> ToolResult:
         kind: Any = GenericAlias(tuple, (tool.returns,))  # a model takes no config
         adapter: Any = pydantic.TypeAdapter(kind, config=config)
         try:
-            return as_result(call, *adapter.validate_python((value,)))
+            data, answer = [value], adapter.validate_python([value])
+            validate = adapter.validate_python
         except pydantic.ValidationError:
             if not (isinstance(value, str) and _LOOKS_LIKE_JSON.match(value)):
                 raise
-        loads(value)  # it must be one JSON value, as it is put in a list
-        return as_result(call, *adapter.validate_json(f"[{value}]"))
-    except ValueError as error:
+            data, answer = [loads(value)], adapter.validate_json(f"[{value}]")
+            validate = lambda data: adapter.validate_json(dumps(data))  # noqa: E731
+        with suppress(pydantic.PydanticUserError):  # a type with no JSON Schema
+            if faults := Misreadings(adapter.json_schema()).find(data, validate, answer):
+                raise Invalid(faults)
+        return as_result(call, *answer)
+    except (ValueError, Invalid) as error:
         why = Invalid.from_pydantic(error) if isinstance(error, pydantic.ValidationError) else error
         raise PauseError(
             f"That answer does not fit what {call.name} returns, so the call is still pending: "

@@ -7,6 +7,7 @@ import asyncio
 import copy
 import dataclasses
 import gc
+import io
 import sys
 from collections import deque
 from collections.abc import (
@@ -18,7 +19,7 @@ from collections.abc import (
     Mapping,
     MappingView,
 )
-from contextlib import closing
+from contextlib import closing, suppress
 from datetime import datetime
 from itertools import chain
 from types import AsyncGeneratorType, CoroutineType, GeneratorType
@@ -77,8 +78,15 @@ def _contents(value: Any) -> Iterable[Any]:
 def _fields(value: Any) -> dict[str, Any]:
     kind = type(value)
     if dataclasses.is_dataclass(kind):
-        return {field.name: getattr(value, field.name, None) for field in dataclasses.fields(kind)}
+        with suppress(Exception):  # an ORM's expired row: the call has succeeded all the same
+            return {each.name: getattr(value, each.name, None) for each in dataclasses.fields(kind)}
     return dict(vars(value)) if hasattr(kind, "__pydantic_fields__") else {}
+
+
+def _rows_changed(cursor: Any) -> int:
+    """The count of a database write's cursor, which may raise if it is read. Otherwise -1."""
+    is_write = not getattr(cursor, "returns_rows", True) or not getattr(cursor, "description", True)
+    return getattr(cursor, "rowcount", -1) if is_write else -1
 
 
 def _with_return_value(generator: Generator[Any, None, Any]) -> Generator[Any, None, None]:
@@ -104,6 +112,10 @@ class Reader:
             with closing(_with_return_value(value)) as items:
                 return [self._item(item) for item in items]
         if isinstance(value, _LAZY):
+            if isinstance(value, io.StringIO | io.BytesIO):  # one that was written is at its end
+                return value.getvalue()
+            if (rows := _rows_changed(value)) >= 0:
+                return {"rowcount": rows}
             # Depth first, because `groupby` empties a group when it gives the next.
             return [self._item(item) for item in value]  # type: ignore[union-attr]
         if isinstance(value, CoroutineType):
@@ -115,7 +127,8 @@ class Reader:
         if isinstance(value, dict | Mapping):
             return {key: self.read(item) for key, item in value.items()}
         if isinstance(value, _SEQUENCES):
-            return [self.read(item) for item in value]
+            make = getattr(value, "_make", list)  # a named tuple keeps its names
+            return make([self.read(item) for item in value])
         if needs_reading(fields := _fields(value)):
             value = copy.copy(value)
             for name, item in fields.items():

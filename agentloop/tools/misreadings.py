@@ -12,6 +12,13 @@ from agentloop.tools.schemas import branches, members
 Path = tuple[str | int, ...]
 Fault = tuple[Path, str]
 
+_TIMES = {
+    "date-time": "write a time as in 2024-01-05T09:30:00",
+    "time": "write a time as in 09:30:00",
+}
+_NO_TIMESTAMP = re.compile(r"\d{1,8}(\.\d+)?|\d{12}|\d{14}")
+_MAX_TRIALS = 20
+
 
 class Misreadings:
     """For one schema. There are two kinds.
@@ -23,7 +30,7 @@ class Misreadings:
     def __init__(self, schema: Json) -> None:
         self._schema = schema
         objects = [schema, *schema.get("$defs", {}).values()]
-        self._has_times = b'"date-time"' in dumps(schema)
+        self._has_times = any(f'"format":"{each}"'.encode() in dumps(schema) for each in _TIMES)
         self._is_possible = self._has_times or any(
             "additionalProperties" not in each
             and each.get("properties", {}).keys() - each.get("required", ())
@@ -37,8 +44,18 @@ class Misreadings:
         times: list[Fault] = []
         fields: list[Fault] = []
         self._search([((), data)], [self._schema], times, fields)
-        # A field may be read after all, under another alias or by a validator.
-        return times + (fields if fields and _is_ignored(fields, data, validate, validated) else [])
+        # An alias or a validator may read a value after all, so each name has a trial of its own.
+        trials: dict[tuple[bool, str], list[Fault]] = {}
+        for is_time, faults in (True, times), (False, fields):
+            for fault in faults:
+                names = [key for key in fault[0] if isinstance(key, str)]
+                trials.setdefault((is_time, names[-1] if names else ""), []).append(fault)
+        return [
+            fault
+            for (is_time, _), faults in list(trials.items())[:_MAX_TRIALS]
+            if _is_misread(faults, is_time, data, validate, validated)
+            for fault in faults
+        ]
 
     def _search(
         self,
@@ -53,7 +70,7 @@ class Misreadings:
         known = {name for option in options for name in option.get("properties", ())}
         ignores = known and not any("additionalProperties" in option for option in options)
         typed = [option for option in options if option.get("type", "null") != "null"]
-        is_time = typed and all(option.get("format") == "date-time" for option in typed)
+        is_time = typed and all(option.get("format") in _TIMES for option in typed)
         in_place = max(len(option.get("prefixItems", ())) for option in options)
         inside: dict[str | int, list[tuple[Path, Any]]] = {}
         for path, value in values:
@@ -64,8 +81,8 @@ class Misreadings:
             elif isinstance(value, list):
                 items = enumerate(value)
             else:
-                if is_time and re.fullmatch(r"\d{1,8}|\d{14}", str(value)):
-                    times.append((path, "write a time as in 2024-01-05T09:30:00"))
+                if is_time and _NO_TIMESTAMP.fullmatch(str(value)):
+                    times.append((path, _TIMES[typed[0]["format"]]))
                 continue
             for key, item in items:
                 if self._has_times or isinstance(item, dict | list):
@@ -89,16 +106,22 @@ def _misnamed(path: Path, value: Json, known: set[str]) -> list[Fault]:
     ]
 
 
-def _is_ignored(
-    fields: list[Fault], data: Any, validate: Callable[[Any], Any], validated: Any
+def _is_misread(
+    faults: list[Fault], is_time: bool, data: Any, validate: Callable[[Any], Any], validated: Any
 ) -> bool:
-    data = loads(dumps(data))
-    for (*outer, name), _ in fields:
-        holder = data
-        for key in outer:
-            holder = holder[key]
-        del holder[name]
+    """Whether the data gives the same without these fields, or with seconds for these times."""
     try:
-        return bool(validate(data) == validated)
-    except ValueError:
+        edited = [loads(dumps(data))]
+        for path, _ in faults:
+            *outer, name = 0, *path
+            holder: Any = edited
+            for key in outer:
+                holder = holder[key]
+            if is_time:
+                holder[name] = float(holder[name])
+            else:
+                del holder[name]
+        # With a default such as a new uuid, no two results are equal, so none clears the data.
+        return bool(validate(edited[0]) == validated or validate(data) != validated)
+    except Exception:  # the user's validator, on data that it was not written for
         return False
