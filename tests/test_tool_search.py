@@ -157,10 +157,11 @@ async def test_a_toolset_may_change_while_the_request_does_not():
     assert all(request.tools == model.requests[0].tools for request in model.requests)
 
 
-async def test_the_index_is_built_once_for_an_agent(monkeypatch):
+@pytest.mark.parametrize("tools", [SHOP, [Changing(*SHOP)], [code_tool([Changing(*SHOP)])]])
+async def test_the_index_is_built_once_for_an_agent(monkeypatch, tools):
     built, connect = [], ranking.sqlite3.connect
     monkeypatch.setattr("sqlite3.connect", lambda *a, **k: built.append(1) or connect(*a, **k))
-    agent = Agent(ScriptedModel([find("rain"), "ok"] * 3), tools=SHOP, tool_search=True)
+    agent = Agent(ScriptedModel([find("rain"), "ok"] * 3), tools=tools, tool_search=True)
     for _ in range(3):
         await agent.run("go")
     assert built == [1]
@@ -238,6 +239,14 @@ async def test_a_script_calls_only_the_functions_that_were_found_or_are_in_sight
     assert (ran.outcome, "cancel_order" in ran.text) == ("ok", True)
     described = model.requests[0].tools[0].description
     assert ("def clock" in described, "def cancel_order" in described) == (True, False)
+
+
+async def test_a_found_function_that_is_called_as_a_tool_is_sent_to_its_script():
+    model = ScriptedModel([find("cancel"), use("cancel_order"), "ok"])
+    result = await Agent(model, tools=[code_tool(SHOP)], tool_search=True).run("go")
+    searched, refused = results(result.messages)
+    assert searched.value[0]["only_in"] == "run_code"
+    assert (refused.outcome, "only from a script" in refused.text) == ("invalid", True)
 
 
 async def test_bad_settings_are_refused():

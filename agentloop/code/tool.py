@@ -4,7 +4,7 @@ import itertools
 from collections.abc import AsyncIterator, Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import AsyncExitStack, ExitStack, asynccontextmanager
 from dataclasses import dataclass
-from functools import partial
+from functools import lru_cache, partial
 from typing import TYPE_CHECKING, Any, Unpack
 
 from agentloop.code.calls import Host, Limits, ScriptCalls
@@ -25,6 +25,8 @@ from agentloop.tools.definition import (
 
 if TYPE_CHECKING:
     from agentloop.code.sandbox import Script
+
+_Build = Callable[[tuple[Tool, ...]], Tool]
 
 _MAX_CALLS = 1000
 _ERROR_SIZE = 4000
@@ -65,7 +67,10 @@ def code_tool(
         raise ConfigError("code_tool needs at least one tool, and limits above 0.")
     build = partial(_build, Limits(max_seconds, max_memory, max_calls), options)
     plain = [item for item in items if isinstance(item, Tool)]
-    return build(plain) if len(plain) == len(items) else _CodeToolset(items, build)
+    if len(plain) == len(items):
+        return build(plain)
+    # Runs with the same tools share one `run_code`, and so its signatures and its search index.
+    return _CodeToolset(items, lru_cache(maxsize=1)(build))
 
 
 @dataclass(frozen=True, slots=True)
@@ -73,7 +78,7 @@ class _CodeToolset:
     """`run_code` over tools that are not known until their toolsets are open."""
 
     items: Sequence[Tool | Toolset]
-    build: Callable[[list[Tool]], Tool]
+    build: _Build
 
     @asynccontextmanager
     async def open_tools(self) -> AsyncIterator[Sequence[Tool]]:
@@ -90,9 +95,9 @@ class _CodeToolset:
 class _LiveCodeTool(Sequence[Tool]):
     """Holds `run_code` alone, which is made again whenever its toolsets' tools have changed."""
 
-    def __init__(self, groups: list[Sequence[Tool]], build: Callable[[list[Tool]], Tool]) -> None:
+    def __init__(self, groups: list[Sequence[Tool]], build: _Build) -> None:
         self._groups, self._build = groups, build
-        self._tools: list[Tool] | None = None
+        self._tools: tuple[Tool, ...] | None = None
 
     @property
     def instructions(self) -> str:
@@ -110,7 +115,7 @@ class _LiveCodeTool(Sequence[Tool]):
         yield self[0]  # the inherited one would compare the lists again to find the end
 
     def __getitem__(self, index: Any) -> Any:
-        if (tools := [tool for group in self._groups for tool in group]) != self._tools:
+        if (tools := tuple(itertools.chain(*self._groups))) != self._tools:
             self._tool, self._tools = self._build(tools), tools
         return [self._tool][index]
 

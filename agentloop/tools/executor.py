@@ -172,6 +172,8 @@ class LocalExecutor:
     def _no_such_tool(self, name: str, offered: Collection[str] | None) -> str:
         if self.searches and offered != ():
             advice = f"Find a tool with {SEARCH_TOOLS}, and call it once you have its definition."
+            if any(tool.policy.inner for tool in self.tools.values()):
+                advice += ' One that has "only_in" can be called only from a script of that tool.'
             return f"Unknown tool {name[:100]!r}. {advice}"
         names = [each for each in self.tools if offered is None or each in offered]
         if len(names) > 30:
