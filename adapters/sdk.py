@@ -245,6 +245,8 @@ def _timeout(silence: float) -> Any:
 
 def _refusal(response: Any, body: Any) -> ModelError:
     error = classify(body, response.status_code, response.headers)
+    if response.status_code < 400:
+        error.args = (f"{error} (a redirect is not followed). Use the base URL that it leads to.",)
     retry = response.headers.get("x-should-retry")
     if retry == "false" and isinstance(error, UnavailableError):
         return ModelError(str(error), status=error.status)

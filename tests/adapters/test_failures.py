@@ -253,7 +253,7 @@ async def test_a_redirect_is_not_followed(serve, listen, route):
         return web.Response(status=307, headers={"location": elsewhere.url + request.path})
 
     kind, name, _ = ADAPTERS[route]
-    with pytest.raises(ModelError, match="307"):
+    with pytest.raises(ModelError, match=r"307.*redirect"):
         await ask(kind(name, base_url=await listen(redirect), retries=0))
     assert not elsewhere.requests
 
