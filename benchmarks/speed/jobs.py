@@ -100,10 +100,11 @@ def _with(feature: str, title: str, peers: tuple[str, ...], calls: int = 3) -> J
 
 
 _LITELLM = _with("litellm", "Through LiteLLM", ("agno", "openai-agents"))
-_MANY_CALLS = {"turns": 1, "calls": 500, "result_bytes": 100}  # under the cap on a turn's results
+# The results are small, to stay under the cap on a turn's results.
+_MANY_CALLS = {"turns": 1, "calls": 500, "result_bytes": 100, "in_a_row": 6}
 WIDE = (
     _with("sync-tools", "Sync tools", FRAMEWORKS),
-    _with("run-sync", "`run_sync`, with sync tools", FRAMEWORKS),
+    replace(_with("run-sync", "`run_sync`, with sync tools", FRAMEWORKS), target=0.5),
     _with("sqlite", "A new SQLite session each run", ("agno", "openai-agents", "langchain")),
     _with("react", "ReAct, 2 turns of 1 call", ("langchain",), calls=1),
     _LITELLM,
@@ -121,7 +122,7 @@ WIDE = (
         argument_bytes=2**20,
         samples=1,
     ),
-    Job("calls", "500 calls in a turn", **_MANY_CALLS),
+    Job("calls", "500 calls in a turn", 0.5, **_MANY_CALLS),
     Job("writes", "500 keyed writes in a turn", feature="writes", peers=(), **_MANY_CALLS),
 )
 SCALE = {
