@@ -1,5 +1,6 @@
 """What 0.1.0 recorded of toolsets and of failed scripts still replays and compares."""
 
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -28,3 +29,10 @@ async def test_a_script_that_failed_with_another_exception_differs(tmp_path, was
 async def test_a_comparison_knows_the_tools_of_a_toolset():
     report = await compare(scripts.agent_of(), [SESSION], model=ScriptedModel(scripts.STEPS))
     assert [(case.verdict, case.reasons) for case in report.cases] == [("same", ())]
+
+
+async def test_turning_tool_search_off_is_no_change_from_a_version_that_had_none():
+    agent = replace(scripts.agent_of(), tool_search=False)
+    assert (await replay_async(agent, SESSION)).output == "Booked."
+    with pytest.raises(MismatchError, match="tool_search"):
+        await replay_async(replace(agent, tool_search=True), SESSION)

@@ -142,7 +142,10 @@ class ReplayRun:
             added |= filled(toolset_writes=(then.setup or {}).get("toolset_writes"))
             now = replace(now, setup=now.setup | added)
         place = step_place(log, log.state.steps + 1)
-        asked = (record.mask(without(_asked(each)[0], record.ignored)) for each in (then, now))
+        ignored = {*record.ignored}
+        if log.state.start.format == 1 and not binding.spec.tool_search:  # it was always off then
+            ignored.add("tool_search")
+        asked = (record.mask(without(_asked(each)[0], ignored)) for each in (then, now))
         if changed := diff(*asked):
             record.differs(place, "the request to the model has changed", f"{changed}\n{_ACCEPT}")
         model = "" if "model" in record.ignored else self._model_name(called, binding.spec, log)
