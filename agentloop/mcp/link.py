@@ -53,7 +53,10 @@ class Link(threading.Thread):
         self._on_question: Any = self._elicitation.on_request if may_ask else None
         self._listing_lock, self._stale = asyncio.Lock(), False
         self._listed_at, self._problem = 0.0, ""
+        self._hangs = False
+        """The last listing failed only when its time was up."""
         self._relisting: asyncio.Task[None] | None = None
+        self._retrying: asyncio.Task[None] | None = None
         self._loop = asyncio.new_event_loop()
         self._closing = asyncio.Event()
         self._connections: list[Connection] = []
@@ -77,9 +80,12 @@ class Link(threading.Thread):
         if not self._loop.is_closed():
             self._loop.call_soon_threadsafe(function)
 
-    async def list_tools(self) -> None:
-        """Bring `listing` up to date, or raise `ServerError`."""
-        await self._on_thread(self._list())
+    async def list_tools(self, *, needed: bool) -> None:
+        """Bring `listing` up to date, or raise `ServerError`.
+
+        A server that hung last time is tried again in the background, unless it is `needed`.
+        """
+        await self._on_thread(self._list() if needed else self._list_unless_hanging())
 
     async def call_tool(
         self, name: str, arguments: Json, report: Callable[[Json], None], answered: Answered | None
@@ -118,13 +124,23 @@ class Link(threading.Thread):
     async def _on_thread(self, work: Coroutine[Any, Any, T]) -> T:
         return await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(work, self._loop))
 
+    async def _list_unless_hanging(self) -> None:
+        if not self._hangs:
+            return await self._list()
+        if not self._retrying or self._retrying.done():
+            self._retrying = asyncio.create_task(self._list())
+            self._retrying.add_done_callback(lambda task: task.cancelled() or task.exception())
+        raise ServerError(self._problem)
+
     async def _list(self) -> None:
         """Runs that ask during one listing share the next, or each would wait for all before it."""
         asked_at = time.monotonic()
         async with self._listing_lock:  # so that an older list never replaces a newer one
             if self._listed_at <= asked_at:
                 began = time.monotonic()
-                self._problem, self._listed_at = await self._try_to_list(), began
+                self._problem, ended = await self._try_to_list(), time.monotonic()
+                self._hangs = bool(self._problem) and ended - began >= self._timeout
+                self._listed_at = ended if self._hangs else began  # nobody waits for that twice
             if self._problem:
                 raise ServerError(self._problem)
 

@@ -139,10 +139,12 @@ class Servers:
 
     async def _list(self, index: int) -> ServerError | None:
         """Gives the error of a server that is down, unless it is required."""
+        required = matches(self._endpoints[index].name, self._choice.get("required", ()))
+        none_is_up = len(self._down) == len(self._links) and "required" not in self._choice
         try:
-            await self._links[index].list_tools()
+            await self._links[index].list_tools(needed=required or none_is_up)
         except ServerError as error:
-            if matches(self._endpoints[index].name, self._choice.get("required", ())):
+            if required:
                 raise
             self._down.add(index)
             return error

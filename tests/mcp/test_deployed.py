@@ -1,5 +1,6 @@
 """Servers that need a login, that ask the user questions, or that are down."""
 
+import asyncio
 import json
 import logging
 import socket
@@ -7,6 +8,7 @@ import subprocess
 import sys
 import threading
 import urllib.request
+from contextlib import closing, suppress
 from pathlib import Path
 from types import ModuleType
 
@@ -264,6 +266,30 @@ async def test_a_server_that_was_down_is_tried_again_by_the_next_run(tmp_path):
         (False, True),
         (True, False),
     ]
+
+
+async def test_no_run_waits_for_a_server_that_has_hung_and_it_is_used_once_it_answers(desk):
+    async def gateway(reader, writer):
+        async def copy(source, target):
+            with closing(target), suppress(ConnectionError):
+                while data := await source.read(65536):
+                    target.write(data)
+
+        await awake.wait()
+        answers, requests = await asyncio.open_connection("127.0.0.1", desk.rpartition(":")[2])
+        await asyncio.gather(copy(reader, requests), copy(answers, writer))
+
+    awake, model = asyncio.Event(), ScriptedModel(lambda _: "ok")
+    async with await asyncio.start_server(gateway, "127.0.0.1", 0) as server:
+        url = f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}/mcp"
+        async with mcp.http(url, required=False, connect_timeout=0.5) as servers:
+            agent = Agent(model, tools=[servers])
+            awake.set()
+            await agent.run("go")
+            assert "is down" in model.requests[0].system  # had it waited, it would have the tools
+            async with asyncio.timeout(30):
+                while not model.requests[-1].tools:
+                    await agent.run("go")
 
 
 @pytest.mark.parametrize(("typed", "action"), [("no", "decline"), ("maybe\ny", "accept")])
