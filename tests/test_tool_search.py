@@ -324,6 +324,12 @@ async def test_any_query_is_only_words_and_finds_the_tool_that_it_names():
         assert set(index.best(before, 5)) <= {"getWeatherForecast"}
 
 
+async def test_a_name_with_spaces_finds_its_own_tool_first():
+    tools = [made("Ant Design__list", "Gives the components of a page."), made("list")]
+    tools += [made("Ant Design__list_list", "Ant Design list"), *SHOP]
+    assert (await found(tools, "Ant Design__list"))[0] == "Ant Design__list"
+
+
 async def test_a_search_says_that_it_has_run_nothing():
     model = ScriptedModel([find("weather"), "ok"])
     await Agent(model, tools=SHOP, tool_search=True).run("go")

@@ -71,6 +71,8 @@ class Index:
         """The names of the best matches. A tool that the query names comes first."""
         words = [word.rstrip(".") for word in regex.findall(r"[\w./-]+", query)]
         names = [w for w in words if w in self._names and not (words[1:] and w.isalpha())]
+        if query.strip() in self._names:  # a name may hold any character
+            names.insert(0, query.strip())
         if terms := list(dict.fromkeys(_terms(query)))[:_MAX_TERMS]:
             with self._lock:
                 self._database = self._database or self._built()
