@@ -38,6 +38,11 @@ def pytest_xdist_auto_num_workers(config):
     return min((os.cpu_count() or 1) + 1, MAX_WORKERS)  # one more, as tests also wait
 
 
+def pytest_collection_modifyitems(items):
+    """The benchmarks' tests mostly wait. At the end of a run they would leave the cores idle."""
+    items.sort(key=lambda item: "benchmark" not in item.path.name)
+
+
 @pytest.fixture(scope="module", autouse=True)
 def frozen_heap():
     """Leave what earlier files loaded out of every later collection."""

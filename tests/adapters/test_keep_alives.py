@@ -43,7 +43,7 @@ def for_ever(piece):
     ],
 )
 async def test_mere_keep_alives_end_the_request_which_is_not_made_again(
-    listen, route, piece, monkeypatch
+    listen, serve, route, piece, monkeypatch
 ):
     seconds = 2
     if route != "anthropic":  # one case waits for as long as is usual
@@ -51,6 +51,8 @@ async def test_mere_keep_alives_end_the_request_which_is_not_made_again(
         for module in ("transport", "exchange"):
             monkeypatch.setattr(f"agentloop.adapters.{module}.KEEP_ALIVE_TIMEOUTS", 4)
     adapter, name, _ = ADAPTERS[route]
+    serve(["OK"])
+    await ask(adapter(name))  # what a library loads at its first request would count as silence
     kind = "application/json" if piece == "\n" else "text/event-stream"
     url = await listen(dripping(for_ever(piece), requests := [], kind))
     with pytest.raises(UnavailableError, match=f"only keep-alives for {seconds} seconds"):
