@@ -1,6 +1,5 @@
 """Reads from a reply's usage object what was used, and on what terms it is billed."""
 
-from dataclasses import replace
 from typing import Any
 
 from agentloop.data.messages import Json
@@ -61,13 +60,14 @@ def anthropic_usage(counts: Json, server_tools: bool) -> Usage:
         summed = bool(server_tools or searches or fetches)
     else:
         summed = passes[-1].get("type") not in _CONVERSATION_PASSES
-    *earlier, last = [_pass(each, counts) for each in passes]
     thought = count(counts, "output_tokens_details", "thinking_tokens")
-    last = replace(last, reasoning_tokens=thought, web_searches=searches, summed=summed)
-    return Usage.total([*earlier, last]) if earlier else last
+    last = _pass(
+        passes.pop(), counts, reasoning_tokens=thought, web_searches=searches, summed=summed
+    )
+    return Usage.total([*(_pass(each, counts) for each in passes), last]) if passes else last
 
 
-def _pass(counts: Json, totals: Json) -> Usage:
+def _pass(counts: Json, totals: Json, **more: Any) -> Usage:
     read = count(counts, "cache_read_input_tokens")
     written = count(counts, "cache_creation_input_tokens")
     return Usage(
@@ -79,4 +79,5 @@ def _pass(counts: Json, totals: Json) -> Usage:
         cache_write_1h_tokens=count(counts, "cache_creation", "ephemeral_1h_input_tokens"),
         service_tier=_label(totals.get("service_tier")),
         speed=_label(totals.get("speed")),
+        **more,
     )

@@ -27,6 +27,8 @@ _GRACE_SECONDS = 1.0
 _SECRET_HEADER = re.compile(r"auth|key|token|secret|cookie", re.I)
 _WITHOUT_VERSION = ("/chat/completions", "/responses")
 _EVENT_STREAM = "text/event-stream"
+_UNREAD = (b"ping", b"response.created", b"response.in_progress")
+"""Events with nothing of the reply. The last two repeat all the tools and instructions."""
 _FIRST_FIELD = re.compile(rb"\s*(data|event|id|retry)?:")
 
 
@@ -103,7 +105,7 @@ class SdkTransport:
                         for name, data in split(chunk):
                             if (size := size + len(data) + 8) > MAX_STREAM_BYTES:
                                 raise _too_large("the stream", MAX_STREAM_BYTES)
-                            if data and name != b"ping" and not reader.over:
+                            if data and name not in _UNREAD and not reader.over:
                                 yield END_OF_STREAM if data.startswith("[DONE]") else _parse(data)
                                 if name == b"error":  # and its data did not say so
                                     raise classify(_parse(data))
