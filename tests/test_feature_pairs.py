@@ -22,6 +22,7 @@ from agentloop import (
     PauseError,
     Toolbox,
     ToolError,
+    ToolResult,
     Usage,
     UserMessage,
     tool,
@@ -103,10 +104,23 @@ async def test_a_script_does_not_take_an_unreadable_result_for_an_empty_one():
     assert results(result.messages)[0].value == "1"
 
 
+async def test_a_script_does_not_take_an_edited_call_with_no_content_for_a_failure():
+    book = tool(lambda seat: ToolResult("", "", ()), name="book", approval=True)
+    model = ScriptedModel([call("run_code", code="[await book('1A')]"), "Done."])
+    agent = Agent(model, tools=[code_tool([book])])
+    paused = await agent.run("Go.")
+    done = await agent.resume(paused, {paused.pending[0].id: Approve(seat="9C")})
+    assert results(done.messages)[0].value == '[""]'
+
+
 class Filter(BaseModel):
     model_config = ConfigDict(populate_by_name=True)
     first_name: str = Field("", alias="firstName")
     status: str = "all"
+
+
+class Saved(Filter):
+    id: uuid.UUID = Field(default_factory=uuid.uuid4)
 
 
 class Ticket(BaseModel):
@@ -129,6 +143,8 @@ class Compact(BaseModel):
         (Ticket, {"Status": "closed"}, "invalid"),
         (Filter, {"first_name": "Ann", "Status": "late"}, "invalid"),
         (Filter, {"first_name": "Ann"}, "ok"),
+        (Filter, {"first_name": ""}, "ok"),
+        (Saved, {"first_name": "Ann"}, "ok"),
         (Compact, {"at": "20240105"}, "ok"),
         (datetime.datetime, "202401050930", "invalid"),
         (datetime.datetime, 1704412800, "ok"),

@@ -5,11 +5,13 @@ from __future__ import annotations
 import datetime
 import enum
 import functools
+import operator
 from collections.abc import Iterable
 from dataclasses import replace
-from typing import Annotated, Any, Generic, TypedDict, TypeVar
+from typing import Annotated, Any, Generic, Literal, TypedDict, TypeVar
 
 import pytest
+import tenacity
 from pydantic import AliasChoices, BaseModel, ConfigDict, Field
 
 from agentloop import (
@@ -90,6 +92,15 @@ async def test_middleware_that_forgets_an_await_or_a_return(layer, runs, text):
     result = await result_of(lambda: sent.append(1) or "Sent.", middleware=[tool_middleware(layer)])
     assert (len(sent), result.is_error) == (runs, not runs)
     assert text in result.text
+
+
+async def test_proceed_is_an_async_function_to_a_library_that_retries():
+    @tool_middleware
+    async def retry(ctx, call, proceed):
+        return await tenacity.AsyncRetrying(stop=tenacity.stop_after_attempt(2))(proceed, call=call)
+
+    divisors = iter([0, 2])
+    assert (await result_of(lambda: 6 // next(divisors), middleware=[retry, retry])).value == 3
 
 
 async def test_middleware_may_be_a_method():
@@ -179,6 +190,15 @@ async def test_parameters_with_no_annotation():
     assert result.value == [True, False, 1.5, "5"]
 
 
+async def test_only_a_plain_ctx_that_no_schema_names_is_the_context():
+    result = await result_of(lambda text, **ctx: text.format(**ctx), {"text": "{a}", "a": "Hi"})
+    assert result.text == "Hi"
+    for properties, expected in ({}, "Context"), ({"ctx": {}}, "NoneType"):
+        definition = {"name": "f", "parameters": {"properties": properties}}
+        made = Tool.from_schema(definition, lambda ctx: type(ctx).__name__)
+        assert (await result_of(made, dict.fromkeys(properties))).text == expected
+
+
 async def test_an_iterable_argument_is_checked_whole_and_can_be_read_twice():
     def spread(numbers: Iterable[int]):
         return max(numbers) - min(numbers)
@@ -248,6 +268,20 @@ async def test_functions_of_ctx_may_leave_it_out():
     await Agent(model, tools=[hidden], instructions=lambda: "It is Monday.").run("Go.")
     assert model.requests[0].instructions == "It is Monday."
     assert "refund" not in [each.name for each in model.requests[0].tools]
+
+
+def greeting(ctx, word):
+    return word
+
+
+@pytest.mark.parametrize(
+    "function",
+    [operator.attrgetter("deps"), functools.wraps(greeting)(lambda ctx: greeting(ctx, "Hi."))],
+)
+async def test_a_function_of_ctx_may_show_another_signature_or_none(function):
+    model = ScriptedModel(["Done."])
+    await Agent(model, instructions=function).run("Go.", deps="Hi.")
+    assert model.requests[0].instructions == "Hi."
 
 
 async def test_a_method_that_was_not_called_enables_nothing():
@@ -344,6 +378,8 @@ async def test_a_message_during_the_last_step_is_answered():
         (Count | str, ['```json\n{"n": 1}\n```'], {"n": 1}),
         (Annotated[str, Field(min_length=1)], ['Run:\n```\n"x"\n```'], 'Run:\n```\n"x"\n```'),
         (Annotated[str, Field(min_length=1)], ["42"], "42"),
+        (Literal["high", "low"], ['My verdict:\n```json\n"high"\n```'], "high"),
+        (Count | Literal["none"], ['Here: {"n": 1}'], {"n": 1}),
     ],
 )
 async def test_an_answer_that_may_be_text_loses_none_of_it(output, replies, expected):
@@ -374,6 +410,14 @@ def test_a_callable_that_can_also_be_iterated_is_a_tool():
             self.append(item)
 
     assert [each.name for each in Agent(tools=[Todo()]).tools] == ["Todo"]
+
+
+def test_a_registry_that_is_also_a_decorator_gives_its_tools():
+    class Registry(list):
+        def __call__(self, function):
+            self.append(function)
+
+    assert [each.name for each in Agent(tools=Registry([refund])).tools] == ["refund"]
 
 
 def test_a_definitions_parameters_are_never_dropped():

@@ -5,6 +5,7 @@ from typing import Any
 
 from pydantic_monty import MontyClassProxy
 
+from agentloop.core.answers import EDITED
 from agentloop.data.jsontext import dumps, loads
 from agentloop.data.messages import Media, Text, ToolResult
 
@@ -63,8 +64,8 @@ def script_value(result: ToolResult) -> Any:
     """What a call that succeeded returns to the script. Its notice is for the model."""
     if result.is_json or result.structured is not None:
         return result.value
-    if result.notice and not result.content:  # its result was lost, which "" would hide
-        return {"error": result.notice}
+    if result.notice and not (result.content or result.notice.startswith(EDITED)):
+        return {"error": result.notice}  # its result was lost, which "" would hide
     return "\n".join(filter(None, (result.value, *_left_out(result))))
 
 

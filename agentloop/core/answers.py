@@ -14,6 +14,7 @@ from agentloop.data.history import with_cuts
 from agentloop.data.jsontext import dumps
 from agentloop.data.messages import Message, Outcome, Text, ToolCall, ToolResult
 
+EDITED = "[The user changed the arguments, and approved this instead:"
 UNKNOWN = (
     "Outcome unknown: {why}. It may have taken effect, or may yet. Check before you repeat it."
 )
@@ -84,8 +85,7 @@ def annotated(finished: ToolFinished, known: CallState, root: State) -> ToolFini
     if edits := [
         _shown(each, 4000) for each in (known, *(inner.writes if inner else ())) if each.edited_from
     ]:
-        told = f"[The user changed the arguments, and approved this instead: {', '.join(edits)}]"
-        changes["notice"] = f"{result.notice} {told}".lstrip()
+        changes["notice"] = f"{result.notice} {EDITED} {', '.join(edits)}]".lstrip()
     return replace(finished, result=replace(result, **changes)) if changes else finished
 
 

@@ -16,6 +16,7 @@ from agentloop.tools.schemas import branches, types_of
 
 _FENCED = re.compile(r"^```\w*[ \t\r]*\n(.*?)^```", re.DOTALL | re.MULTILINE)
 _EXAMPLE = re.compile(r"\b(?:example|e\.g|would|cannot|can['’]t|unable)\b|例如|示例|无法", re.I)
+_NARROWING = {"enum", "const", "format", "pattern"}
 
 
 class Output:
@@ -30,7 +31,9 @@ class Output:
         except (pydantic.PydanticUserError, NameError) as error:
             reason = str(error).splitlines()[0]
             raise ConfigError(f"output must be a type that pydantic validates: {reason}") from error
-        self._types = types_of(branches([self.schema], self.schema))
+        options = branches([self.schema], self.schema)
+        self._is_string = types_of(options) == {"string"}
+        self._takes_prose = "string" in types_of([o for o in options if _NARROWING.isdisjoint(o)])
         self._misreadings = Misreadings(self.schema)
         self.guidance = (
             "When you have all that you need, give your final answer as JSON and nothing else. "
@@ -68,9 +71,10 @@ class Output:
         """
         text = text.strip()
         found, prose = (text, "") if _is_json(text) else _enclosed(text)
-        if self._types == {"string"} and (prose or not found.lstrip().startswith('"')):
-            found = ""
-        return found or dumps(text).decode(), bool(found and prose and "string" in self._types)
+        may_be_whole = bool(prose) and self._takes_prose
+        if not found or (self._is_string and (may_be_whole or not found.lstrip().startswith('"'))):
+            return dumps(text).decode(), False
+        return found, may_be_whole
 
 
 def _enclosed(text: str) -> tuple[str, str]:

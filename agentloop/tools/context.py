@@ -60,10 +60,12 @@ class Context(Generic[Deps]):
 
 def taking_context(function: Callable[..., Any], what: str) -> Callable[[Context], Any]:
     """A user's function of `ctx`, which may leave that parameter out."""
-    with suppress(TypeError, ValueError):
-        signature = inspect.signature(function)
-        if not signature.parameters:
+    try:
+        if not inspect.signature(function).parameters:
             return lambda context: function()
-        signature.bind(None)
-        return function
-    raise ConfigError(f"{what} must be a function of ctx.")
+        inspect.signature(function, follow_wrapped=False).bind(None)  # a decorator may supply more
+    except TypeError:
+        raise ConfigError(f"{what} must be a function of ctx.") from None
+    except ValueError:  # it has no signature, as `attrgetter("deps")` has none
+        pass
+    return function

@@ -354,9 +354,11 @@ def gather_tools(items: Iterable[ToolLike]) -> tuple[Tool | Toolset, ...]:
     return tuple(gathered)
 
 
-def _is_one_thing(item: object) -> bool:
+def _is_one_thing(item: Iterable[Any]) -> bool:
     """It can be iterated, but is no list of tools. Other frameworks' tools are pydantic models."""
-    return isinstance(item, str | Mapping) or callable(item) or hasattr(item, "__pydantic_fields__")
+    if callable(item) or hasattr(item, "__pydantic_fields__"):  # a registry may be either
+        return isinstance(item, Iterator) or not callable(next(iter(item), None))
+    return isinstance(item, str | Mapping)
 
 
 async def open_tools(items: Iterable[Tool | Toolset], stack: AsyncExitStack) -> list[Tool]:

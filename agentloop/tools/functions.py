@@ -104,7 +104,9 @@ def return_hint(function: Callable[..., Any]) -> Any:
 
 
 def takes_context(function: Callable[..., Any], parameter: inspect.Parameter) -> bool:
-    """Whether it is annotated as a `Context`. The type of the `deps` is never looked up."""
+    """Whether it is a `Context`, or a bare `ctx`. The type of the `deps` is never looked up."""
+    if parameter.annotation is parameter.empty:
+        return str(parameter).partition("=")[0] == "ctx"  # and not `**ctx`
     if _is_context(parameter.annotation):
         return True
     for name in re.findall(r"[^\W\d][\w.]*", str(parameter.annotation)):

@@ -61,30 +61,35 @@ def chain(
     return inner
 
 
+class _Proceed(functools.partial[Coroutine[Any, Any, Any]]):
+    """Keeps the coroutines that it makes. As a partial, it is an async function to `inspect`."""
+
+    made: tuple[Coroutine[Any, Any, Any], ...] = ()
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Coroutine[Any, Any, Any]:
+        self.made += (super().__call__(*args, *kwargs.values()),)
+        return self.made[-1]
+
+
 async def _through(
     layer: Around[In, Out], context: Context, inner: Callable[[In], Awaitable[Out]], value: In
 ) -> Any:
     """Run one layer. A forgotten `await` or `return` in it must not pass for the tool's result."""
-    steps: list[Coroutine[Any, Any, Out]] = []
     last: Out | None = None
 
     async def step(value: In) -> Out:
         nonlocal last
-        last = await inner(value)
-        return last
+        return (last := await inner(value))
 
-    def proceed(value: In) -> Awaitable[Out]:
-        steps.append(step(value))
-        return steps[-1]
-
+    proceed = _Proceed(step)
     result: Any = layer(context, value, proceed)
     while inspect.isawaitable(result):
         result = await result
     name = getattr(layer, "__name__", type(layer).__name__)
-    forgotten = [each for each in steps if inspect.getcoroutinestate(each) == inspect.CORO_CREATED]
+    forgotten = [c for c in proceed.made if inspect.getcoroutinestate(c) == inspect.CORO_CREATED]
     for each in forgotten:
         each.close()
-    if forgotten or (result is value and not steps):
+    if forgotten or (result is value and not proceed.made):
         raise ConfigError(f"The middleware {name} must `return await proceed(...)`.")
     if result is None and last is not None and isinstance(value, ToolCall):
         logging.getLogger("agentloop").error("The middleware %s returned nothing.", name)

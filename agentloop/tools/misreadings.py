@@ -3,7 +3,10 @@
 import difflib
 import re
 from collections.abc import Callable
+from functools import partial
 from typing import Any
+
+import pydantic
 
 from agentloop.data.jsontext import dumps, loads
 from agentloop.data.messages import Json
@@ -121,7 +124,9 @@ def _is_misread(
                 holder[name] = float(holder[name])
             else:
                 del holder[name]
-        # With a default such as a new uuid, no two results are equal, so none clears the data.
-        return bool(validate(edited[0]) == validated or validate(data) != validated)
+        read = partial(pydantic.TypeAdapter(Any).dump_python, exclude_unset=True, warnings=False)
+        # A dataclass's default, such as a new uuid, stays in. Then the trial proves nothing.
+        before = read(validated)
+        return bool(read(validate(edited[0])) == before or read(validate(data)) != before)
     except Exception:  # the user's validator, on data that it was not written for
         return False

@@ -19,10 +19,10 @@ from agentloop.tools.functions import (
     bound_arguments,
     declared_by,
     is_foreign_context,
+    resolve_hint,
     takes_context,
     visible_names,
 )
-from agentloop.tools.functions import resolve_hint as resolve_hint
 from agentloop.tools.misreadings import Misreadings
 from agentloop.tools.schemas import branches, coerce, upgrade, validator_of
 
@@ -154,7 +154,7 @@ class TypedParameters:
         for parameter in declared_by(function):
             name, default = parameter.name, parameter.default
             is_untyped = parameter.annotation is parameter.empty
-            if takes_context(function, parameter) or (is_untyped and name == "ctx"):
+            if takes_context(function, parameter):
                 self.context_name = name
                 continue
             if is_untyped and parameter.kind is parameter.VAR_POSITIONAL:
@@ -257,7 +257,8 @@ class SchemaParameters:
         self._known = {name for option in options for name in option.get("properties", ())}
         declared = declared_by(function)
         self._open = any(parameter.kind is parameter.VAR_KEYWORD for parameter in declared)
-        self.context_name = next((p.name for p in declared if takes_context(function, p)), None)
+        own = [p for p in declared if p.name not in self._known or p.annotation is not p.empty]
+        self.context_name = next((p.name for p in own if takes_context(function, p)), None)
 
     def bind(self, arguments: Json) -> Json:
         if not self._validator.is_valid(arguments):

@@ -1,6 +1,7 @@
 """Turns what a tool returned into the answer to its call."""
 
 import dataclasses
+from collections import deque
 from collections.abc import Mapping
 from typing import Any
 
@@ -46,6 +47,6 @@ def _for_model(value: Any, attached: list[Media]) -> Any:
         value = {field.name: getattr(value, field.name) for field in dataclasses.fields(kind)}
     if isinstance(value, Mapping):
         return {key: _for_model(item, attached) for key, item in value.items()}
-    if isinstance(value, list | tuple | set | frozenset):
+    if isinstance(value, list | tuple | set | frozenset | deque):
         return [_for_model(item, attached) for item in value]
     return value
