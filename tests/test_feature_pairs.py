@@ -206,3 +206,10 @@ async def test_a_write_that_returns_an_expired_row_has_succeeded():
 
     result = await result_of(lambda: Row())
     assert result.outcome == "ok" and "It ran" in result.text
+
+
+async def test_a_script_may_join_f_strings_that_nest_their_quotes():
+    code = 'order, width = {"id": 7}, 2\nf"{order["id"]:{width}}" f"/{width}" "!"'
+    model = ScriptedModel([call("run_code", code=code), "Done."])
+    result = await Agent(model, tools=[code_tool([tool(lambda: 1, name="one")])]).run("Go.")
+    assert results(result.messages)[0].value == " 7/2!"

@@ -10,7 +10,7 @@ from itertools import accumulate
 from agentloop.code.prelude import CHECK, REPLACED, TRACK
 
 _FENCED = re.compile(r"(\s*)(`{3,})[^\n`]*(\n.*?)\2\s*", re.DOTALL)
-_F_STRING = re.compile(r"""\bf(["'])(?:(?!\1)[^{\n]|\{[^{}\n]*+\})++\1""")
+_F_STRING_TEXT = re.compile(r"""(?<=\bf(["']))(?:(?!\1)[^{\n]|\{(?:[^{}\n]|\{\w+\})*+\})++(?=\1)""")
 _NEVER_A_CALL = ast.Compare | ast.UnaryOp | ast.BinOp | ast.Await | ast.Constant | ast.Starred
 
 
@@ -28,7 +28,7 @@ def parse(code: str) -> list[ast.AST]:
         with suppress(SyntaxError):
             return list(ast.walk(ast.parse(code)))
         # Python 3.11 refuses f"{order["id"]}", which the sandbox runs.
-        return list(ast.walk(ast.parse(_F_STRING.sub(_blanked, code))))
+        return list(ast.walk(ast.parse(_F_STRING_TEXT.sub(_blanked, code))))
     except (ValueError, RecursionError, MemoryError) as error:
         raise SyntaxError(str(error) or "it is nested too deeply") from None
 

@@ -14,14 +14,7 @@ from agentloop.data.errors import ConfigError, require
 from agentloop.data.messages import Outcome, Text, ToolResult
 from agentloop.models.protocol import filled
 from agentloop.tools.context import Context
-from agentloop.tools.definition import (
-    Options,
-    Tool,
-    ToolLike,
-    Toolset,
-    by_name,
-    gather_tools,
-)
+from agentloop.tools.definition import Options, Tool, ToolLike, Toolset, by_name, gather_tools
 
 if TYPE_CHECKING:
     from agentloop.code.sandbox import Script

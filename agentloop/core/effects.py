@@ -40,7 +40,7 @@ class Plan:
     """Identical calls are no sign of a stuck model."""
     handoff: str = ""
     format_1_signature: str = ""
-    """What 0.1.0 stored for this write, if it made it and the outcome was unknown."""
+    """The same write's `signature` in a session that was stored in format 1."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -3,7 +3,6 @@
 A local run, a Temporal worker and a replay all put an agent together here.
 """
 
-import inspect
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import AsyncExitStack, ExitStack
 from dataclasses import dataclass, field
@@ -140,12 +139,11 @@ class Binder:
 
     async def _instructions(self, spec: Spec, log: Log) -> str:
         if not callable(spec.instructions):
-            return spec.instructions or ""
+            return spec.instructions
         logged = log.state.configured
         if self.resumed and logged.name in ("", spec.name):  # the function is called once a run
             return logged.instructions
-        text = spec.instructions(self.context)
-        return (await text if inspect.isawaitable(text) else text) or ""
+        return await spec.instructions(self.context)
 
     def _model(self, spec: Spec) -> Model:
         outer = self.context.inherited

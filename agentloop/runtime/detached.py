@@ -11,12 +11,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, cast
 
-from agentloop.data.errors import (
-    ConfigError,
-    RunCancelledError,
-    SessionBusyError,
-    StoreError,
-)
+from agentloop.data.errors import ConfigError, RunCancelledError, SessionBusyError, StoreError
 from agentloop.data.events import Event, Received, RunEnded
 from agentloop.data.messages import UserMessage
 from agentloop.runtime.decisions import pending

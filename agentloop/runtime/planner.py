@@ -166,8 +166,7 @@ class LocalPlanner:
         self, model: Model, request: Request, emit: Emit
     ) -> tuple[AssistantMessage, Request]:
         requests: list[Request] = []
-        replies: list[AssistantMessage] = []
-        answered: list[Request] = []
+        replies: list[tuple[Request, AssistantMessage]] = []
         written: dict[str, ToolCall] = {}
 
         def direct(call: ToolCall) -> ToolCall:
@@ -184,24 +183,23 @@ class LocalPlanner:
             requests.append(request)
             reply = await model.respond(self._as_sent(request), emit)
             written.update((call.id, call) for call in reply.tool_calls)
-            replies.append(with_calls(reply, direct))
-            answered.append(request)
-            return replies[-1]
+            replies.append((request, reply := with_calls(reply, direct)))
+            return reply
 
         reply = await chain(self.middleware, self.executor.context, proceed)(request)
         if not isinstance(reply, AssistantMessage):
             raise ConfigError("Model middleware must return the reply, an AssistantMessage.")
-        if not replies or reply.text != replies[-1].text:
+        if not replies or reply.text != replies[-1][1].text:
             if requests:
                 emit(Retrying("middleware", self.model.name))
             emit(TextDelta(reply.text))
         # All that the model wrote is paid for, whichever reply is kept.
-        usages = [each.usage for each in replies if each.usage]
+        usages = [each.usage for _, each in replies if each.usage]
         if usages:
             reply = replace(reply, usage=Usage.total(usages) if usages[1:] else usages[0])
         elif not replies:
             reply = replace(reply, usage=Usage(price=0.0))
-        for asked, each in zip(answered, replies, strict=True):
+        for asked, each in replies:
             if each.tool_calls and each.tool_calls == reply.tool_calls:
                 return with_calls(reply, as_written), asked
         return with_calls(reply, as_written), requests[-1] if requests else request

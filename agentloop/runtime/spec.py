@@ -43,7 +43,7 @@ class Spec:
     name: str
     model: ModelLike | None
     mode: str | None
-    instructions: Instructions
+    instructions: str | Callable[[Context], Awaitable[str]]
     tools: tuple[Tool | Toolset, ...]
     output: "Output | None"
     parallel_tool_calls: bool
@@ -91,7 +91,7 @@ class Spec:
             raise ConfigError(_SAME_NAME.format(agent.name))
         deps_types = {t: n for item in plain for t, n in _deps_types(item).items()}
         deps_types |= {} if agent.deps_type is None else {agent.deps_type: agent.name}
-        # Both are slow the first time, and a run would hold the event loop for them.
+        # These two import slow modules. Better now than in a run, on the event loop.
         if plain:
             read_result_tool()
         if hasattr(agent.model, "respond") and hasattr(agent.model, "name"):
@@ -161,7 +161,7 @@ class Spec:
         return models[0] if len(models) == 1 else Fallback(models, self.resting)
 
 
-def _instructions(given: Any) -> Instructions:
+def _instructions(given: Any) -> str | Callable[[Context], Awaitable[str]]:
     def checked(text: Any) -> str:
         if not isinstance(text, str | None):
             raise ConfigError(f"instructions must be one string, not a {type(text).__name__}.")

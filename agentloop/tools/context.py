@@ -66,6 +66,6 @@ def taking_context(function: Callable[..., Any], what: str) -> Callable[[Context
         inspect.signature(function, follow_wrapped=False).bind(None)  # a decorator may supply more
     except TypeError:
         raise ConfigError(f"{what} must be a function of ctx.") from None
-    except ValueError:  # it has no signature, as `attrgetter("deps")` has none
+    except ValueError:  # some callables, such as `attrgetter("deps")`, have no signature
         pass
     return function

@@ -2,7 +2,7 @@
 
 import difflib
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
@@ -24,7 +24,7 @@ _MAX_TRIALS = 20
 
 
 class Misreadings:
-    """For one schema. There are two kinds.
+    """Finds two kinds of misreading in data of one schema.
 
     A misnamed field is ignored, and its default takes its place: `{"Status": "late"}` becomes a
     filter that matches everything. And a time such as 20240105 is taken for seconds since 1970.
@@ -44,15 +44,11 @@ class Misreadings:
         """The faults in JSON data, of which `validate` has made `validated`."""
         if not self._is_possible:
             return []
-        times: list[Fault] = []
-        fields: list[Fault] = []
-        self._search([((), data)], [self._schema], times, fields)
         # An alias or a validator may read a value after all, so each name has a trial of its own.
         trials: dict[tuple[bool, str], list[Fault]] = {}
-        for is_time, faults in (True, times), (False, fields):
-            for fault in faults:
-                names = [key for key in fault[0] if isinstance(key, str)]
-                trials.setdefault((is_time, names[-1] if names else ""), []).append(fault)
+        for is_time, fault in self._suspects([((), data)], [self._schema]):
+            names = [key for key in fault[0] if isinstance(key, str)]
+            trials.setdefault((is_time, names[-1] if names else ""), []).append(fault)
         return [
             fault
             for (is_time, _), faults in list(trials.items())[:_MAX_TRIALS]
@@ -60,39 +56,35 @@ class Misreadings:
             for fault in faults
         ]
 
-    def _search(
-        self,
-        values: list[tuple[Path, Any]],
-        schemas: list[Any],
-        times: list[Fault],
-        fields: list[Fault],
-    ) -> None:
-        """All the values have the same schemas, as a list's items do, so those are read once."""
+    def _suspects(
+        self, values: list[tuple[Path, Any]], schemas: list[Any]
+    ) -> Iterator[tuple[bool, Fault]]:
+        """What may be misread in values of the same schemas, each with whether it is a time."""
         if not (options := branches(schemas, self._schema)):
             return
         known = {name for option in options for name in option.get("properties", ())}
-        ignores = known and not any("additionalProperties" in option for option in options)
+        ignores_unknown = known and not any("additionalProperties" in each for each in options)
         typed = [option for option in options if option.get("type", "null") != "null"]
         is_time = typed and all(option.get("format") in _TIMES for option in typed)
-        in_place = max(len(option.get("prefixItems", ())) for option in options)
+        tuple_length = max(len(option.get("prefixItems", ())) for option in options)
         inside: dict[str | int, list[tuple[Path, Any]]] = {}
         for path, value in values:
             if isinstance(value, dict):
-                if ignores and not value.keys() <= known:
-                    fields += _misnamed(path, value, known)
+                if ignores_unknown and not value.keys() <= known:
+                    yield from ((False, fault) for fault in _misnamed(path, value, known))
                 items: Any = value.items()
             elif isinstance(value, list):
                 items = enumerate(value)
             else:
                 if is_time and _NO_TIMESTAMP.fullmatch(str(value)):
-                    times.append((path, _TIMES[typed[0]["format"]]))
+                    yield True, (path, _TIMES[typed[0]["format"]])
                 continue
             for key, item in items:
                 if self._has_times or isinstance(item, dict | list):
-                    place = key if isinstance(key, str) else min(key, in_place)
+                    place = key if isinstance(key, str) else min(key, tuple_length)
                     inside.setdefault(place, []).append(((*path, key), item))
         for key, items in inside.items():
-            self._search(items, members(options, key), times, fields)
+            yield from self._suspects(items, members(options, key))
 
 
 def _misnamed(path: Path, value: Json, known: set[str]) -> list[Fault]:

@@ -266,8 +266,6 @@ class SchemaParameters:
             errors = self._validator.iter_errors(arguments)
             if faults := [(error.absolute_path, error.message) for error in errors]:
                 raise Invalid(faults)
-        _refuse(name for name in arguments if name in self._bound or not self._takes(name))
+        unknown = set() if self._open else arguments.keys() - self._known
+        _refuse(unknown | (arguments.keys() & self._bound))
         return dict(loads(dumps(arguments)))
-
-    def _takes(self, name: str) -> bool:
-        return self._open or name in self._known

@@ -18,7 +18,7 @@ _SCALARS = (str, int, float, bool)
 def signatures(tool: Tool, arguments: Json, bound: Json) -> tuple[str, str]:
     """A write's signature, and the one that format 1 stored for it.
 
-    They are opposite halves of a hash, so that one of today's never passes for one of format 1's.
+    Each is another half of a hash, so a new signature never matches an old one by accident.
     `bound` holds the validated arguments. Only its scalars are used, since a validated object may
     hold a fresh id, a set's order or a masked secret.
     """

@@ -10,12 +10,7 @@ from agentloop.data.messages import AssistantMessage, Citation, Part, Reasoning,
 from agentloop.models.protocol import Emit, Emitted, Model, Request
 from agentloop.models.text import is_open, is_vendors_own
 from agentloop.models.text.calls import Malformed, Tools
-from agentloop.models.text.finding import (
-    LOOKAHEAD,
-    Found,
-    begins_call,
-    find_calls,
-)
+from agentloop.models.text.finding import LOOKAHEAD, Found, begins_call, find_calls
 from agentloop.models.text.history import as_text_origin, parses_calls, with_calls_as_text
 from agentloop.models.text.thinking import Splitter
 
