@@ -1,5 +1,7 @@
 """Decides what a request may do to its thread, from the stored session alone."""
 
+from itertools import takewhile
+
 from starlette.exceptions import HTTPException
 
 from agentloop.data.errors import NoRunError
@@ -55,6 +57,9 @@ def _turn_to_redo(thread: Thread, request: ChatRequest, message: UserMessage) ->
     if request.run_id and (turn.message.metadata or {}).get("run") == request.run_id:
         return None
     if request.regenerate:  # also a chat's "retry", which must not stop a write half way
+        steering = takewhile(lambda each: each.delivered_at != each.position, turns[place + 1 :])
+        if any(each.last_write for each in steering):  # its run would make that write again
+            raise HTTPException(409, "That run made a write after a later message. Load it again.")
         is_unfinished = thread.status not in ("done", "cancelled")
         return None if is_last and is_unfinished and turn.last_write else turn
     # Only the history says so, and it may just be behind: a write is not forgotten for that.

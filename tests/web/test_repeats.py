@@ -179,3 +179,16 @@ async def test_an_answer_that_is_sent_twice_answers_one_question(chat):
         body = client.body(client.result("call_1_1", {"yes": True}))
         body["messages"][0]["parts"][0]["toolMetadata"] = metadata
     assert [(await client.post(body)).status_code for _ in "12"] == [200, 409]
+
+
+async def test_a_regeneration_does_not_forget_a_write_that_followed_a_steering_message(
+    chat, charge, charges
+):
+    hold = asyncio.Event()
+    script = [Reply("On it.", hold=hold), CHARGE, "One.", CHARGE, "Two."]
+    client = await chat(script, [charge])
+    async with client.open(*said(client, "a")), client.open(*said(client, "ab")) as lines:
+        hold.set()
+        assert "One." in "".join([line async for line in lines])
+    response = await client.send(*said(client, "a"), regenerate=True)
+    assert (len(charges), response.status_code) == (1, 409)
