@@ -61,8 +61,12 @@ def app(
         raise ConfigError("front_end_tools must be a list of the names of external tools.")
     specs = (agent.spec, *agent.spec.handoffs.values())
     is_checked = any(each.model for spec in specs for each in spec.middleware)
-    shows_drafts = stream_before_middleware or not is_checked
-    thread, routes = partial(Thread, agent, frozenset(front_end_tools), shows_drafts), []
+    unchecked = set() if is_checked else {spec.name for spec in specs}
+
+    def streams(name: str) -> bool:  # the middleware of a toolset's agent is not known here
+        return stream_before_middleware or name in unchecked
+
+    thread, routes = partial(Thread, agent, frozenset(front_end_tools), streams), []
     for path, protocol in (("/ag-ui", AgUi), ("/ai-sdk", AiSdk)):
         served = _Endpoints(thread, max_body_bytes, protocol)
         for method, rest, handler in (

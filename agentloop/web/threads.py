@@ -5,7 +5,7 @@ and the last fork is the thread.
 """
 
 import time
-from collections.abc import AsyncGenerator, Collection
+from collections.abc import AsyncGenerator, Callable, Collection
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
 from urllib.parse import quote
@@ -45,7 +45,7 @@ class Thread:
 
     agent: Agent[Any, Any]
     front_end_tools: Collection[str]
-    shows_drafts: bool
+    streams: Callable[[str], bool]
     caller: Caller
     id: str
     forks: int = 0
@@ -81,14 +81,14 @@ class Thread:
             first, count = max(length - count, 0), count * 8
             entries = await read_entries(self.store, self.session, first, length) if length else []
             start = next((i for i, entry in enumerate(entries) if begins_run(entry)), len(entries))
-            self.view = View(entries[start:], self.agent.name, first + start, self.shows_drafts)
+            self.view = View(entries[start:], self.agent.name, first + start, self.streams)
             if self.view.turns or not first:
                 return self
 
     async def read_earlier(self) -> None:
         if self.view.first:
             entries = await read_entries(self.store, self.session, 0, self.view.first)
-            earlier = View(entries, self.agent.name, 0, self.shows_drafts)
+            earlier = View(entries, self.agent.name, 0, self.streams)
             self.view.turns[:0], self.view.first = earlier.all_turns, 0
 
     async def follow(self, seconds: float) -> AsyncGenerator[Event | None]:

@@ -1,5 +1,6 @@
 """A session as a chat shows it, kept up to date from its events, whatever the protocol."""
 
+from collections.abc import Callable
 from dataclasses import asdict, dataclass, field
 from typing import Any, Literal
 
@@ -113,10 +114,12 @@ class Writer:
 class View:
     """What happens inside a sub-agent or a script is left out, but for the calls that wait."""
 
-    def __init__(self, entries: list[events.Entry], agent: str, first: int, shows_drafts: bool):
+    def __init__(
+        self, entries: list[events.Entry], agent: str, first: int, streams: Callable[[str], bool]
+    ) -> None:
         """The entries begin at the position `first`, with the start of a run.
 
-        Without `shows_drafts`, nothing of a reply is shown before it is whole and stored.
+        `streams` says whether an agent's reply is shown before it is whole and stored.
         """
         self.writer = Writer()
         self.first = self.length = first
@@ -130,7 +133,7 @@ class View:
         self.calls: dict[str, Call] = {}
         """Of the latest reply."""
         self._agent = self._current_agent = agent
-        self._shows_drafts = shows_drafts
+        self._streams, self._shows_drafts = streams, False
         self._draft: Reply | None = None
         for entry in entries:
             self.take(entry)
@@ -172,7 +175,7 @@ class View:
             case events.RunStarted(resumed=True):
                 self.ended = None
             case events.RunStarted(messages=[*history, last], name=holder):
-                self._current_agent = holder
+                self._current_agent, self._shows_drafts = holder, self._streams(holder)
                 prompt = last if isinstance(last, UserMessage) else UserMessage(())
                 self.ended, self.tools = None, (prompt.metadata or {}).get("tools", [])
                 self._receive(prompt)
@@ -185,7 +188,8 @@ class View:
             case events.Observed():
                 self._latest.end = self.length
             case events.HandedOff(to=agent):
-                self._current_agent, self._latest.end = agent, self.length
+                self._current_agent, self._shows_drafts = agent, self._streams(agent)
+                self._latest.end = self.length
                 self._note(self._latest, "handoff", {"agent": agent})
 
     def close(self) -> None:

@@ -2,8 +2,10 @@
 
 import asyncio
 import json
+from contextlib import nullcontext
 from dataclasses import replace
 from decimal import Decimal
+from types import SimpleNamespace
 from typing import Any, Literal
 
 import pytest
@@ -275,8 +277,9 @@ async def test_a_message_reads_no_more_of_a_long_thread_than_its_run_does(chat, 
     assert len(await client.history()) == 2
 
 
+@pytest.mark.parametrize("in_toolset", [False, True])
 @pytest.mark.parametrize("is_stopped", [False, True])
-async def test_no_word_is_shown_before_model_middleware_has_seen_it(chat, is_stopped):
+async def test_no_word_is_shown_before_model_middleware_has_seen_it(chat, is_stopped, in_toolset):
     written = asyncio.Event()
 
     @model_middleware
@@ -287,9 +290,10 @@ async def test_no_word_is_shown_before_model_middleware_has_seen_it(chat, is_sto
             await asyncio.Event().wait()
         return replace(reply, content=(replace(reply.content[-1], text="Redacted."),))
 
-    billing = Agent(name="billing", middleware=[redact])
+    billing = Agent(name="billing", middleware=[redact]).as_handoff()
+    toolset = SimpleNamespace(open_tools=lambda: nullcontext([billing]))
     secret = Reply("Card 4111.", reasoning="It is 4111.")
-    client = await chat([call("transfer_to_billing"), secret], [billing.as_handoff()])
+    client = await chat([call("transfer_to_billing"), secret], [toolset if in_toolset else billing])
     sending = asyncio.create_task(client.send(client.message("user", "a")))
     await written.wait()
     if is_stopped:
