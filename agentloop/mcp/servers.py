@@ -105,7 +105,8 @@ class Servers:
         return run_blocking(self.__aenter__())
 
     def __exit__(self, *_: object) -> None:
-        run_blocking(self.__aexit__())
+        for link in self._release():  # on no event loop, since a tool may be blocking it
+            link.join()
 
     async def __aenter__(self) -> Self:
         from agentloop.mcp.link import Link

@@ -11,7 +11,7 @@ import subprocess
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import AsyncExitStack, contextmanager
+from contextlib import AsyncExitStack, ExitStack, contextmanager
 from pathlib import Path
 
 import pytest
@@ -265,6 +265,23 @@ async def test_runs_on_any_thread_or_event_loop_share_a_server_that_is_held_open
         runs += [pool.submit(asyncio.run, agent.run("Go.")) for _ in range(2)]
         results = await asyncio.gather(*map(asyncio.wrap_future, runs), agent.run("Go."))
     assert len({int(result.output) for result in results}) == 1
+
+
+def test_leaving_does_not_wait_for_an_event_loop_that_a_tool_blocks():
+    began, left, in_time = threading.Event(), threading.Event(), []
+
+    async def block() -> None:
+        began.set()
+        in_time.append(left.wait(5))
+
+    agent = Agent(ScriptedModel([call("block"), "Done."]), tools=[block])
+    with ThreadPoolExecutor() as threads:
+        with ExitStack() as stack:
+            over_stdio().keep_running(stack)
+            threads.submit(agent.run_sync, "go")
+            began.wait()
+        left.set()
+    assert in_time == [True]
 
 
 async def test_a_hint_counts_only_if_it_is_trusted(web):
