@@ -10,6 +10,7 @@ from agentloop.data.errors import PauseError, ToolError
 from agentloop.data.jsontext import dumps, loads
 from agentloop.data.messages import Json, Media, ToolResult
 from agentloop.runtime.decisions import Answer, Approve, Decision, Decisions
+from agentloop.tools.iterators import holds
 
 
 @dataclass(frozen=True, slots=True)
@@ -49,6 +50,8 @@ def _sent(decision: Decision) -> bool | str | SentDecision:
         case bool() | str():
             return decision
         case Approve():
+            if holds(decision.arguments, lambda kind: hasattr(kind, "get_secret_value")):
+                raise ValueError("a secret would be stored masked. Give its plain value.")
             return SentDecision(loads(dumps(decision.arguments)))
         case Answer(ToolError() as error):
             return SentDecision(error=str(error))

@@ -10,6 +10,7 @@ import pytest
 from agentloop import (
     Agent,
     Answer,
+    Approve,
     ConfigError,
     Context,
     Media,
@@ -20,6 +21,7 @@ from agentloop import (
 )
 from agentloop.runtime.inputs import user_message
 from agentloop.temporal import Client, activities, effects, remote, worker
+from agentloop.temporal.decisions import to_sent
 from agentloop.testing import HttpError, Reply, ScriptedModel, call
 from agentloop.tools.executor import LocalExecutor
 from tests.histories import approve_all, outcomes, results, until
@@ -174,6 +176,11 @@ async def test_an_answer_that_json_would_change_is_refused(durable):
         await client.resume(paused, {paused.pending[0].id: Answer([Doubled(seats=1)])})
     done = await client.resume(paused, {paused.pending[0].id: Answer([{"seats": 1}])})
     assert results(done.messages)[0].value == [{"seats": 2}]
+
+
+def test_an_edit_that_json_would_mask_is_refused():
+    with pytest.raises(PauseError, match="stored masked"):
+        to_sent({"call_1": Approve(password=pydantic.SecretStr("b"))})
 
 
 @pytest.mark.parametrize("value", ANSWERS.values(), ids=ANSWERS)
