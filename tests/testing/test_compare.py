@@ -8,9 +8,10 @@ from dataclasses import dataclass, field, replace
 from datetime import datetime
 from functools import wraps
 from typing import Any
+from uuid import UUID, uuid4
 
 import pytest
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from agentloop import (
     Agent,
@@ -679,3 +680,11 @@ async def test_a_hand_off_that_waits_for_approval_has_to_be_asked_for(shop):
     await record(agent, script := [call("transfer_to_billing")])
     verdicts = [(await one(shop, agent, each))[0].verdict for each in (script, ["No."])]
     assert verdicts == ["same", "different"]
+
+
+async def test_a_fresh_default_does_not_make_a_typed_answer_differ(shop):
+    class Ticket(Address):
+        id: UUID = Field(default_factory=uuid4)
+
+    await record(agent := shop.agent(output=Ticket), ['{"city": "Ede", "country": "NL"}'])
+    assert (await one(shop, agent, ['{"country":"NL","city":"Ede"}']))[0].verdict == "same"

@@ -7,7 +7,7 @@ from typing import Any
 
 from agentloop.data.errors import ConfigError, OutputError
 from agentloop.data.events import Replied
-from agentloop.data.jsontext import dumps
+from agentloop.data.jsontext import dumps, loads
 from agentloop.data.usage import Usage
 from agentloop.runtime.planner import answer_text
 from agentloop.testing.comparison.attempt import Attempt, output_of
@@ -80,6 +80,14 @@ def _other_agent(attempt: Attempt) -> str:
     return "" if now == then else f"The conversation is left with {now}, and was left with {then}."
 
 
+def _as_written(answer: str) -> object:
+    """An answer's data before validation, which may add a default such as a fresh id."""
+    try:
+        return normalised(loads(answer))
+    except ValueError:
+        return answer
+
+
 async def _changed_answer(attempt: Attempt, recorded: str, text: str, check: Check | None) -> str:
     assert attempt.binding
     then, now = recorded, output_of(attempt.binding, attempt.log)
@@ -88,7 +96,7 @@ async def _changed_answer(attempt: Attempt, recorded: str, text: str, check: Che
             then = output.parse_stored(recorded)
         except OutputError:
             return "The recorded answer does not fit today's output type."
-        if recorded != text and normalised(then) != normalised(now):
+        if _as_written(recorded) != _as_written(text) and normalised(then) != normalised(now):
             return "The typed answer differs."
     verdict = check(then, now) if check else True
     verdict = await verdict if inspect.isawaitable(verdict) else verdict
