@@ -21,6 +21,7 @@ from tests.formats.samples import (
     assert_cassette_is_read_whole,
     assert_holds,
     lines_of,
+    select,
     stored_entries,
 )
 
@@ -80,7 +81,8 @@ def test_the_exported_session_is_read_whole(samples, lines):
 async def test_the_store_is_read_whole(database, lines, saved):
     stored, store = stored_entries(database, shop.SESSION), SqliteStore(database)
     assert stored == [json.loads(line) for line in lines]
-    assert shop.SESSION in await store.sessions()
+    names = select(database, "SELECT DISTINCT session FROM entries ORDER BY 1")
+    assert await store.sessions() == names and shop.SESSION in names
     log = await read_log(store, shop.SESSION)
     assert_holds(log.entries, stored)
     # The last is the answer that a pending call gets in a history, in today's words.

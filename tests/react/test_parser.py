@@ -63,6 +63,7 @@ def parse(chunks, tools=SPECS, whole=True):
         assert (calls, joined(out, TextDelta)) == (reply.tool_calls, reply.text)
         streamed, kept = joined(out, ReasoningDelta), joined(reply.content, Reasoning)
         assert "".join(streamed.split()) == "".join(kept.split())
+        assert streamed == kept or any(tag in "".join(chunks) for tag in THINKING)
     return {
         "thought": "\n".join(joined(out, ReasoningDelta).strip().splitlines()),
         "calls": [(call.name, call.arguments) for call in calls],
