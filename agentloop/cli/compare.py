@@ -12,7 +12,7 @@ from rich.markup import escape
 
 from agentloop.cli import comparison
 from agentloop.cli.exits import Exit
-from agentloop.cli.loading import agent_argument, deps_option, load_agent, load_deps
+from agentloop.cli.loading import agent_argument, deps_option, load_agent, load_deps, load_object
 from agentloop.cli.page import html_option
 from agentloop.cli.screen import console_on, output_diverted, print_json, progress_bars
 from agentloop.cli.stores import choose_store, default_store, store_option, write_private
@@ -57,7 +57,8 @@ def command(
     agent = replace(agent, store=choose_store(store, agent))
     name = hashlib.sha256(ascii((os.getcwd(), target, deps)).encode()).hexdigest()[:16]
     checkpoint = default_store().path.with_name(f"comparison-{name}")
-    options |= {"deps": load_deps(deps), "check": load_deps(check), "checkpoint": checkpoint}
+    options |= {"deps": load_deps(deps), "checkpoint": checkpoint}
+    options["check"] = load_object(check, "check") if check else None
     options["budget"] = budget and budget / (len(models) or 1)
     for model in models:  # a misspelt name is found before anything is paid
         agent.spec.resolve_model(model)

@@ -37,6 +37,7 @@ def test_models_stand_side_by_side_and_text_stays_text(cli, serve, project):
     reports = json.loads(cli(*command, *models, "--json").stdout)
     assert [each["cases"][0]["verdict"] for each in reports] == ["same", "different"]
     assert cli(*command, *models[:2]).exit_code == 0
+    assert "does not name the check" in cli(*command, "--check", "judge").stderr
     assert not (project / "refunds.txt").exists()
 
 
