@@ -29,7 +29,7 @@ def command(**options: Any) -> None:
     title = "An unsaved chat" if conversation.is_unsaved else f"Session {conversation.session!r}"
     conversation.console.print(f"{title} on {model.name}. Ctrl-D leaves.", style="dim")
     with ExitStack() as stack:
-        if mcp := sys.modules.get("agentloop.mcp.servers"):  # it is slow to import in vain
+        if mcp := sys.modules.get("agentloop.mcp.servers"):  # an agent with servers imported it
             for servers in list(mcp.all_servers):
                 servers.keep_running(stack)  # an open page or a login must last to the next prompt
         _Chat(conversation).run()

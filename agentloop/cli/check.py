@@ -1,6 +1,5 @@
 """`agentloop check`: try a real model on what the loop needs."""
 
-import logging
 import sys
 
 import click
@@ -14,6 +13,7 @@ from agentloop.cli.probes import Check
 from agentloop.cli.screen import console_on, one_line
 from agentloop.data.usage import Usage
 from agentloop.timeline.words import count, spending
+from agentloop.tools.attempts import logger
 from agentloop.tools.threads import run_blocking
 
 _STYLES = {"passed": "green", "failed": "red"}
@@ -37,11 +37,11 @@ def command(models: str, max_tokens: int) -> None:
     for model in [model_from_name(name.strip()) for name in models.split(",")]:
         console.print(one_line(model.name), style="bold")
         check = Check(model, max_tokens)
-        logging.getLogger("agentloop").addHandler(check)
+        logger.addHandler(check)
         try:
             run_blocking(_print_probes(console, check))
         finally:
-            logging.getLogger("agentloop").removeHandler(check)
+            logger.removeHandler(check)
         for warning in dict.fromkeys(check.warnings):
             console.print(one_line(warning), style="yellow")
         usage = Usage.total(check.usages)

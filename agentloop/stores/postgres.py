@@ -46,6 +46,7 @@ _ENQUEUE = """WITH ticket AS (UPDATE agentloop_store SET tickets = tickets + 1 R
     INSERT INTO claims SELECT name, tickets, ?, part ->> 0, (part ->> 1)::integer
     FROM ticket, lease, json_array_elements(?) part"""
 
+_BRIEF_ERRORS = ("08", "40", "57")  # SQLSTATE: a lost connection, a conflict, or a restart
 _SILENT = "it does not answer"
 _statement = threading.local()  # the `deadline` of the one that this thread is making
 _forking = threading.Lock()  # the child of a fork may first use a store from several threads
@@ -231,11 +232,10 @@ class PostgresStore(SqlStore):
                 cursor = db.execute(_translated(statement), values)
                 return cursor.fetchall() if cursor.rownumber is not None else []
             except (psycopg.Error, UnicodeError) as error:
-                # A lost connection, a conflict with another transaction, or a restart.
-                code = getattr(error, "sqlstate", None) or "08"
-                if db and code[:2] != "40":  # it may be stuck, or its server now only a standby
+                kind = (getattr(error, "sqlstate", None) or "08")[:2]
+                if db and kind != "40":  # it may be stuck, or its server now only a standby
                     db.close()
-                is_brief = isinstance(error, psycopg.OperationalError) and code[:2] in "08 40 57"
+                is_brief = isinstance(error, psycopg.OperationalError) and kind in _BRIEF_ERRORS
                 if not (is_brief and self._is_set_up) or time.monotonic() > began + self._timeout:
                     problem = str(error).partition("\n")[0].rstrip(".")
                     break

@@ -103,14 +103,12 @@ async def save_snapshot(log: Log) -> None:
 
 
 def supports(store: Store, method: str) -> bool:
-    """Whether it has an optional method that bypasses no user's `read` or `write`, such as one
-    that encrypts lines.
-    """
+    """Whether it has an optional method, and no subclass below it overrides `read` or `write`."""
     for each in type(store).__mro__:
         if method in vars(each):
             return True
         if vars(each).keys() & {"read", "write"} and not each.__module__.startswith(__package__):
-            break
+            break  # it may encrypt lines, which the inherited method would not know
     return False
 
 

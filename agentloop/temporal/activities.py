@@ -1,7 +1,6 @@
 """Carries out a workflow's effects on a worker, with the planner and executor of a local run."""
 
 import asyncio
-import logging
 import math
 from collections.abc import Awaitable, Callable, Iterable, Iterator
 from contextlib import suppress
@@ -43,12 +42,11 @@ from agentloop.temporal.protocol import (
 )
 from agentloop.temporal.script import advance
 from agentloop.temporal.transfer import receive, send
+from agentloop.tools.attempts import logger
 from agentloop.tools.definition import DEFAULT_TIMEOUT, Tool
 from agentloop.tools.results import as_result
 from agentloop.tracing import remote
 from agentloop.tracing.hook import Trace, installed
-
-logger = logging.getLogger("agentloop")
 
 HEARTBEAT_SECONDS = 1.0
 """For a tool. An activity learns of a cancel only from a heartbeat."""
@@ -131,9 +129,8 @@ class Activities:
 
     async def prepare(self, task: ActivityInput) -> list[Plan]:
         log, executor = await self._agents.log(task), await self._agents.executor(task)
-        return [
-            *map(_without_call, await executor.prepare(_calls_of(task, log), log.state.offered))
-        ]
+        plans = await executor.prepare(_calls_of(task, log), log.state.offered)
+        return [*map(_without_call, plans)]
 
     async def judge(self, task: ActivityInput) -> Plan:
         log, executor = await self._agents.log(task), await self._agents.executor(task)

@@ -98,11 +98,8 @@ class ToolCalls:
                 raise
             return answer(call, "cancelled", _STOPPED)
         try:
-            if (
-                hold.waits
-                and not job.plan.read_only
-                and (why := await self._reason_to_skip(task, job))
-            ):
+            is_delayed_write = hold.waits and not job.plan.read_only
+            if is_delayed_write and (why := await self._reason_to_skip(task, job)):
                 return answer(call, "skipped", why)
             if await needs_approval(executor, job.plan):  # now that its keys are held
                 return changed_meanwhile(call)

@@ -1,7 +1,6 @@
 """A client's requests to a session's workflow, and what their failures mean."""
 
 import asyncio
-import logging
 import uuid
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from contextlib import asynccontextmanager, contextmanager, suppress
@@ -19,8 +18,7 @@ from agentloop.temporal import keys
 from agentloop.temporal.continuation import previous
 from agentloop.temporal.protocol import WORKFLOW, T, from_failure
 from agentloop.temporal.transfer import Handle, Mirror, send, when_served
-
-logger = logging.getLogger("agentloop")
+from agentloop.tools.attempts import logger
 
 SILENT_SECONDS = 5.0
 _CLOSED_POLL = 2.0
@@ -123,9 +121,10 @@ class Connection:
 
         async def watch() -> None:
             await asyncio.sleep(SILENT_SECONDS)
-            said = ""
+            said, queue = "", self.task_queue
+            no_worker = f"No worker has answered on the task queue {queue!r} yet. Waiting for one."
             while "Failed decoding" not in (failure := await _task_failure(handle)):
-                why = f"Workers fail on this session: {failure}" if failure else self._no_worker()
+                why = f"Workers fail on this session: {failure}" if failure else no_worker
                 if why != said:
                     logger.warning("%s", said := why)
                 await asyncio.sleep(SILENT_SECONDS)
@@ -143,9 +142,6 @@ class Connection:
                 raise
             said = f"The workers cannot decode the session {handle.id!r}. {_SAME_CODEC}"
             raise ConfigError(said) from None
-
-    def _no_worker(self) -> str:
-        return f"No worker has answered on the task queue {self.task_queue!r} yet. Waiting for one."
 
 
 async def while_open(handle: Handle, update_id: str, request: Callable[[], Awaitable[T]]) -> T:

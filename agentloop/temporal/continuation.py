@@ -7,7 +7,7 @@ from temporalio.service import RPCError, RPCStatusCode
 
 from agentloop.core.log import Log
 from agentloop.data.errors import StoreError, ToolError
-from agentloop.data.events import Entry, Snapshot, begins_run
+from agentloop.data.events import Entry, Snapshot
 from agentloop.data.history import every_message
 from agentloop.data.jsontext import dumps
 from agentloop.data.messages import Message, Text, ToolResult, UserMessage
@@ -37,11 +37,6 @@ def carried(log: Log) -> Snapshot:
                 message = replace(message, whole=whole, structured=None, is_json=is_json)
         messages.append(message)
     return replace(snapshot, messages=tuple(reversed(messages)))
-
-
-def run_starts(log: Log) -> list[int]:
-    """The position of each run's start, but for resumes."""
-    return [position for position, entry in enumerate(log.entries, log.first) if begins_run(entry)]
 
 
 async def previous(mirror: Mirror, mirror_of: MirrorOf) -> Mirror:

@@ -7,7 +7,6 @@ has a task queue of its own, which every worker serves from its first keyed call
 import asyncio
 import contextvars
 import hashlib
-import logging
 import math
 import time
 import uuid
@@ -26,8 +25,7 @@ from temporalio.worker import Worker
 from agentloop.data.errors import StoreError
 from agentloop.data.keys import Standing, ancestors
 from agentloop.temporal.protocol import pack, unpack
-
-logger = logging.getLogger("agentloop")
+from agentloop.tools.attempts import logger
 
 NAME = "agentloop.keys"
 LEASE_SECONDS = 20.0

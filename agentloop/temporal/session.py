@@ -11,7 +11,7 @@ from temporalio.exceptions import ApplicationError
 
 from agentloop.core.log import Log
 from agentloop.data.errors import AgentError, PauseError, RunCancelledError, StoreError
-from agentloop.data.events import Entry, Received
+from agentloop.data.events import Entry, Received, begins_run
 from agentloop.data.messages import UserMessage
 from agentloop.runtime.inputs import admit, is_at_rest
 from agentloop.stores.protocol import busy, name_taken, no_run
@@ -103,7 +103,7 @@ class Session:
         ) and bool(self._positions and all(activity.done() for _, activity in running))
 
     def _continue_as_new(self) -> None:
-        info, runs = workflow.info(), self._origin.runs + len(continuation.run_starts(self._log))
+        info, runs = workflow.info(), self._origin.runs + sum(map(begins_run, self._log.entries))
         origin = Origin(continuation.carried(self._log), runs, (info.workflow_id, info.run_id))
         packed = self._exchange.offer(origin, 2 * PIECE_BYTES)
         workflow.continue_as_new(args=[self._keep_open, packed])

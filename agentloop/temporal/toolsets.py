@@ -1,7 +1,6 @@
 """Keeps toolsets open on a worker: MCP servers while it runs, and others while a run lasts."""
 
 import asyncio
-import logging
 from collections.abc import Sequence
 from contextlib import suppress
 
@@ -9,9 +8,8 @@ from temporalio.exceptions import TemporalError
 
 from agentloop.mcp import Servers
 from agentloop.temporal.transfer import Handle, when_served
+from agentloop.tools.attempts import logger
 from agentloop.tools.definition import Tool, Toolset
-
-logger = logging.getLogger("agentloop")
 
 
 class Toolsets:

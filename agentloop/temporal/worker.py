@@ -1,7 +1,6 @@
 """Puts agents on a Temporal worker, and refuses those that would lose a guarantee there."""
 
 import asyncio
-import logging
 from collections.abc import Awaitable, Callable, Iterable, Iterator
 from datetime import timedelta
 from typing import Any
@@ -21,9 +20,8 @@ from agentloop.temporal.keys import TemporalKeys
 from agentloop.temporal.protocol import queue_of
 from agentloop.temporal.session import Session, VersionedSession
 from agentloop.temporal.toolsets import Toolsets
+from agentloop.tools.attempts import logger
 from agentloop.tools.definition import Tool, Toolset
-
-logger = logging.getLogger("agentloop")
 
 # The SDK's defaults would hold a cancel back for 8 s, and a dead worker's workflows for 10 s.
 _LONGEST = {

@@ -64,9 +64,8 @@ def expected(body: Json) -> Iterator[tuple[str, Json, Signature]]:
     for m, message in enumerate(body["messages"]):
         for b, block in enumerate(blocks(message["content"])):
             if block["type"] == "thinking":
-                signed = Signature(
-                    model, prefix.hexdigest()[:16], previous, digest(block["thinking"])
-                )
+                text = digest(block["thinking"])
+                signed = Signature(model, prefix.hexdigest()[:16], previous, text)
                 yield f"messages.{m}.content.{b}", block, signed
                 if block["signature"].startswith(THINKING + model):
                     previous = digest(block["signature"])

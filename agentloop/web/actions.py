@@ -62,7 +62,7 @@ def _turn_to_redo(thread: Thread, request: ChatRequest, message: UserMessage) ->
             raise HTTPException(409, "That run made a write after a later message. Load it again.")
         is_unfinished = thread.status not in ("done", "cancelled")
         return None if is_last and is_unfinished and turn.last_write else turn
-    # Only the history says so, and it may just be behind: a write is not forgotten for that.
+    # A shortened history may only mean that the client is behind, so it never drops a write.
     has_writes = any(each.last_write for each in turns[place:])
     is_busy = thread.status == "running" or thread.view.pending
     return None if has_writes or is_busy or request.must_decide else turn

@@ -46,6 +46,7 @@ class Thread:
     agent: Agent[Any, Any]
     front_end_tools: Collection[str]
     streams: Callable[[str], bool]
+    """Whether the agent of this name has its replies shown while they are written."""
     caller: Caller
     id: str
     forks: int = 0

@@ -94,9 +94,8 @@ def cassette(
         recorder = Recorder(file, mask, Redactor(redact), origin, previous, [] if http else None)
         with intercepted(recorder, _Refuser()), ExitStack() as stack:
             if recorder.http is not None:
-                stack.enter_context(
-                    require(_HTTP, "vcrpy").recording(recorder.http, recorder.credentials)
-                )
+                vcr = require(_HTTP, "vcrpy")
+                stack.enter_context(vcr.recording(recorder.http, recorder.credentials))
             yield
         recorder.save()
     else:

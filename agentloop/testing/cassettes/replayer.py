@@ -38,9 +38,8 @@ class Replayer:
             replies = [[recorded.events for recorded in each.attempts] for each in self._exchanges]
             rules.redactor.reserve([requests, replies, self._http])
         self._model_requests = RecordedRequests("request", requests, rules)
-        self._tool_requests = RecordedRequests(
-            "tool request", [each["request"] for each in self._http], rules
-        )
+        tool_requests = [each["request"] for each in self._http]
+        self._tool_requests = RecordedRequests("tool request", tool_requests, rules)
 
     @contextmanager
     def checked(self) -> Iterator[None]:
@@ -119,7 +118,7 @@ class Replayer:
     def _fail(self, what: str) -> NoReturn:
         self._mismatch = self._mismatch or (
             f"This run does not match the cassette {self._path}. {what}\n"
-            f"Mask text that changes from run to run. "
+            "Mask text that changes from run to run. "
             f"If the change is meant, record it again: {RECORD}"
         )
         raise MismatchError(self._mismatch) from None

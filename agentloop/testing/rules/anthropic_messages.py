@@ -156,10 +156,8 @@ def _signatures(body: Json, refuses: Limits) -> None:
         signed = signatures.Signature.read(signature)
         forged = signature.startswith((signatures.THINKING, signatures.REASONING)) and not signed
         need(signature and not forged, invalid)
-        if (
-            signed is None or signed.model != due.model
-        ):  # another model's thinking is dropped unread
-            continue
+        if signed is None or signed.model != due.model:
+            continue  # another model's thinking is dropped unread
         need(signed.text == due.text, f"{where}: `thinking` blocks cannot be modified.")
         # With no thinking before it, the block is the first that was kept, which is allowed.
         intact = signed.prefix == due.prefix and due.previous in ("", signed.previous)
