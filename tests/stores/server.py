@@ -34,8 +34,8 @@ def _folder():
 class Server:
     """A process that answers as PostgreSQL on a loopback port."""
 
-    def __init__(self, command, port, folder):
-        self._command, self.port, self._folder = command, port, folder
+    def __init__(self, command, port, folder, stop_with=signal.SIGQUIT):
+        self._command, self.port, self._folder, self._stop_with = command, port, folder, stop_with
 
     def url(self, database="postgres"):
         return f"postgresql://app:{PASSWORD}@127.0.0.1:{self.port}/{database}"
@@ -53,7 +53,7 @@ class Server:
 
     def stop(self):
         """As in a crash: PostgreSQL recovers from its log when it next starts."""
-        self.process.send_signal(signal.SIGQUIT)
+        self.process.send_signal(self._stop_with)
         self.process.wait()
 
     def execute(self, statement, database="postgres"):
@@ -112,7 +112,8 @@ def pooler(program, server):
             "default_pool_size = 2\nserver_round_robin = 1\n"
             "server_reset_query = DISCARD ALL\nserver_reset_query_always = 1\n"
         )
-        with Server([program("pgbouncer"), "pooler.ini"], port, folder) as started:
+        # A shell's background job ignores SIGQUIT, and PgBouncer would inherit that.
+        with Server([program("pgbouncer"), "pooler.ini"], port, folder, signal.SIGKILL) as started:
             yield started
 
 
