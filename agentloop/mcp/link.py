@@ -48,6 +48,8 @@ class Link(threading.Thread):
         super().__init__(name="agentloop-mcp", daemon=True)
         self.listing: Listing | None = None
         self.connected_at = 0.0
+        self.call_ids: set[str] = set()
+        """Of the calls that the latest connection has answered."""
         self._endpoint, self._timeout, self._on_change = endpoint, timeout, on_change
         self._elicitation = Elicitation(endpoint)
         self._on_question: Any = self._elicitation.on_request if may_ask else None
@@ -204,7 +206,7 @@ class Link(threading.Thread):
         if not (self._connections and self._connections[-1].usable):
             if self.listing and not self._listing_lock.locked():
                 self._tools_changed()  # a server that has restarted may have others
-            self.connected_at = time.time()
+            self.connected_at, self.call_ids = time.time(), set()
             self._connections = [old for old in self._connections if not old.owner.done()]
             self._connections.append(
                 Connection(self._endpoint, self._timeout, self._tools_changed, self._on_question)

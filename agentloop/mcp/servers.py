@@ -36,6 +36,7 @@ if TYPE_CHECKING:
     from agentloop.mcp.link import Link, Listing
 
 _MAX_INSTRUCTIONS = 20_000  # characters from one server, which go into every request
+_MAX_CALL_IDS = 10_000  # a connection that has lasted so long is taken to be the same one
 _RESTARTED = (
     "[This tool's server has been restarted or reconnected since your earlier calls. What it held "
     "in memory, such as an open page, a login or a transaction, may be gone.]"
@@ -248,14 +249,19 @@ class Servers:
 
 
 def _has_restarted(link: "Link", endpoint: Endpoint, ctx: Context) -> bool:
-    """Whether the run's last write to a server went over an earlier connection."""
+    """Whether the conversation has written to a server over an earlier connection."""
     if not (ctx.scope and link.listing):
         return False
-    names = {endpoint.prefix + item.name for item in link.listing.tools}
-    for write in reversed(ctx.scope.log.root.writes):
+    state, names = ctx.scope.log.root, {endpoint.prefix + item.name for item in link.listing.tools}
+    if has_room := len(link.call_ids) < _MAX_CALL_IDS:
+        link.call_ids.add(ctx.call_id)
+    for write in reversed(state.writes):
         if write.finished and write.call.name in names:
             return write.finished.at < link.connected_at
-    return False
+    # Of earlier runs there are only messages, which have no times.
+    results = [m for m in state.messages if m.role == "tool" and m.name in names and not m.is_error]
+    has_written = any(result.signature for result in results)
+    return has_room and has_written and results[-1].call_id not in link.call_ids
 
 
 def _instructions(endpoint: Endpoint, listing: "Listing") -> str:

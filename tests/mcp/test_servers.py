@@ -11,7 +11,7 @@ import subprocess
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import AsyncExitStack, ExitStack, contextmanager
+from contextlib import AsyncExitStack, ExitStack, contextmanager, nullcontext
 from pathlib import Path
 
 import pytest
@@ -525,6 +525,18 @@ async def test_the_model_is_told_once_that_a_server_was_restarted_over_a_pause()
     await agent().resume("s", {pending.id: True})
     told = ["has been restarted" in result for result in model.requests[-1].results]
     assert told == [False, True, False]
+
+
+@pytest.mark.parametrize("held_open", [False, True])
+async def test_the_model_is_told_once_that_a_server_was_restarted_between_runs(held_open):
+    model = ScriptedModel([call("sign_in"), "In.", call("pid"), call("pid"), "Done."])
+    servers = over_stdio(options={"pid": {"read_only": True}})
+    agent = Agent(model, tools=[servers], store=MemoryStore())
+    async with servers if held_open else nullcontext():
+        await agent.run("Sign in.", session="s")
+        await agent.run("Go on.", session="s")
+    told = ["has been restarted" in result for result in model.requests[-1].results]
+    assert told == [False, not held_open, False]
 
 
 async def test_a_restart_is_told_to_the_model_and_stays_out_of_a_scripts_data(tmp_path):
