@@ -1,6 +1,6 @@
 """An agent in a FastAPI application, for `useChat` at /chat/ai-sdk or AG-UI at /chat/ag-ui.
 
-    pip install 'agentloop[web]' fastapi
+    pip install '.[web]' fastapi
     export TOKEN=$(openssl rand -hex 16) AGENTLOOP_MODEL=openai:gpt-6.1-terra
     CUSTOMERS="ana:$TOKEN" STAFF="cy:$(openssl rand -hex 16)" python examples/web_service.py 8000 &
 

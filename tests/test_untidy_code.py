@@ -6,6 +6,7 @@ import datetime
 import enum
 import functools
 import operator
+import sys
 from collections.abc import Iterable
 from dataclasses import replace
 from typing import Annotated, Any, Generic, Literal, TypedDict, TypeVar
@@ -472,3 +473,22 @@ def test_another_frameworks_tool_is_named_in_the_error():
 def test_a_message_that_a_store_could_not_read_back_is_refused(make):
     with pytest.raises(ValueError, match=r"role|outcome"):
         make()
+
+
+@pytest.mark.skipif(sys.version_info < (3, 14), reason="annotations are lazy from Python 3.14")
+async def test_a_name_that_only_mypy_knows_may_annotate_any_function():
+    def instructions(ctx: Context[Unknown]) -> str:  # noqa: F821
+        return "Be brief."
+
+    def is_large(ctx: Context[Unknown], cents: int) -> bool:  # noqa: F821
+        return cents > 100
+
+    class Guard:
+        @tool_middleware
+        async def check(self, ctx: Context[Unknown], call, proceed):  # noqa: F821
+            return await proceed(call)
+
+    pay = tool(lambda cents: "Paid.", name="pay", approval=is_large)
+    model = ScriptedModel([call("pay", cents=5), "Done."])
+    await Agent(model, tools=[pay], instructions=instructions, middleware=[Guard().check]).run("Go")
+    assert model.requests[1].results == ["Paid."] and "Be brief." in model.requests[1].system

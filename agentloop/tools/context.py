@@ -2,6 +2,7 @@
 
 import copy
 import inspect
+import sys
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
@@ -58,12 +59,18 @@ class Context(Generic[Deps]):
             self.scope.progress(value)
 
 
+def signature_of(function: Callable[..., Any], follow_wrapped: bool = True) -> inspect.Signature:
+    """From Python 3.14, annotations would be evaluated, and some names exist only for mypy."""
+    as_references: Any = {"annotation_format": 3} if sys.version_info >= (3, 14) else {}
+    return inspect.signature(function, follow_wrapped=follow_wrapped, **as_references)
+
+
 def taking_context(function: Callable[..., Any], what: str) -> Callable[[Context], Any]:
     """A user's function of `ctx`, which may leave that parameter out."""
     try:
-        if not inspect.signature(function).parameters:
+        if not signature_of(function).parameters:
             return lambda context: function()
-        inspect.signature(function, follow_wrapped=False).bind(None)  # a decorator may supply more
+        signature_of(function, follow_wrapped=False).bind(None)  # a decorator may supply more
     except TypeError:
         raise ConfigError(f"{what} must be a function of ctx.") from None
     except ValueError:  # some callables, such as `attrgetter("deps")`, have no signature

@@ -16,7 +16,7 @@ from agentloop.data.jsontext import dumps
 from agentloop.data.messages import Json
 from agentloop.data.usage import estimate_tokens
 from agentloop.models.protocol import ToolSpec
-from agentloop.tools.context import Context, taking_context
+from agentloop.tools.context import Context, signature_of, taking_context
 from agentloop.tools.locks import Pool
 
 P = ParamSpec("P", default=...)
@@ -230,7 +230,7 @@ class Tool(Generic[P, R]):
         fixed = bound_arguments(self.function)
         names = [*self.parameters.names, *fixed]
         contexts = {"ctx", self.parameters.context_name or "ctx"} - set(names)
-        wanted = inspect.signature(rule).parameters.values()
+        wanted = signature_of(rule).parameters.values()
         takes_all = any(each.kind is each.VAR_KEYWORD for each in wanted)
         named = [each for each in wanted if each.kind is not each.VAR_KEYWORD]
         for each in named:

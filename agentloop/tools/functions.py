@@ -5,7 +5,6 @@ import contextlib
 import functools
 import inspect
 import re
-import sys
 import textwrap
 import typing
 from collections.abc import Callable, Iterator
@@ -16,7 +15,7 @@ import docstring_parser
 
 from agentloop.data.errors import ConfigError
 from agentloop.data.messages import Json
-from agentloop.tools.context import Context
+from agentloop.tools.context import Context, signature_of
 
 _WRAPPING_TYPES = {"Optional", "Union", "Annotated", "ForwardRef", "None"}
 _FOREIGN_CONTEXT = re.compile(
@@ -50,18 +49,16 @@ def bound_arguments(function: Callable[..., Any]) -> Json:
 
 def parameters_of(function: Callable[..., Any]) -> dict[str, inspect.Parameter]:
     """The parameters that a caller can still give."""
-    # From Python 3.14, annotations are evaluated here unless they are asked for as references.
-    lazily: Json = {"annotation_format": 3} if sys.version_info >= (3, 14) else {}
     inner = inspect.unwrap(function, stop=lambda f: isinstance(f, functools.partial | MethodType))
     if isinstance(inner, functools.partial):  # with a `__wrapped__`, its arguments would be missed
         inner = functools.partial(inner.func, *inner.args, **inner.keywords)
     try:
-        declared = dict(inspect.signature(inner, **lazily).parameters)
+        declared = dict(signature_of(inner).parameters)
     except ValueError as error:
         raise ConfigError(f"A tool needs a signature: {error}. Wrap it in a function.") from None
     if inspect.isfunction(function):
         # A decorator that supplies an argument itself, such as a connection, takes fewer.
-        own = inspect.signature(function, follow_wrapped=False, **lazily).parameters
+        own = signature_of(function, follow_wrapped=False).parameters
         if own.keys() < declared.keys() and not function.__code__.co_flags & inspect.CO_VARKEYWORDS:
             declared = {name: declared[name] for name in own}
     bound = bound_arguments(function)

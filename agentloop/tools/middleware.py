@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 from agentloop.data.errors import ConfigError
 from agentloop.data.messages import AssistantMessage, ToolCall, ToolResult
 from agentloop.models.protocol import Request
-from agentloop.tools.context import Context
+from agentloop.tools.context import Context, signature_of
 
 In = TypeVar("In")
 Out = TypeVar("Out")
@@ -31,7 +31,7 @@ class Middleware:
 
 
 def _bound(function: Any, instance: object) -> Any:
-    is_method = function and next(iter(inspect.signature(function).parameters), "") == "self"
+    is_method = function and next(iter(signature_of(function).parameters), "") == "self"
     return MethodType(function, instance) if is_method and instance is not None else function
 
 
