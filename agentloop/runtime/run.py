@@ -17,6 +17,7 @@ from agentloop.data.events import Received
 from agentloop.data.messages import Message, UserMessage
 from agentloop.data.usage import Usage
 from agentloop.runtime.bind import Binder, Binding, opened_on
+from agentloop.runtime.collector import count_runs
 from agentloop.runtime.decisions import Decisions, checked
 from agentloop.runtime.inputs import (
     admit,
@@ -121,6 +122,7 @@ class Run:
     async def carry_out(self, listener: Listener | None = None) -> Result[Any]:
         """`execute`, in the caller's own task."""
         outcome: Result[Any] | Exception | None = None
+        count_runs(1)
         try:
             with trace_run(self.spec.name, self.session) as trace:
                 async with AsyncExitStack() as stack:
@@ -133,6 +135,7 @@ class Run:
                 self.explain(outcome)
             raise
         finally:
+            count_runs(-1)
             if self.live:
                 self.live.end(outcome)
             self.inbox.messages = self.inbox.take(close=True)

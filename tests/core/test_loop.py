@@ -152,3 +152,19 @@ async def test_a_finished_run_is_freed_without_the_cycle_collector(serve, model,
         assert watched() is None
     finally:
         gc.enable()
+
+
+@pytest.mark.skipif(not gc.get_threshold()[2], reason="this Python's collector is incremental")
+async def test_full_collections_are_spaced_out_only_while_many_runs_are_live():
+    before, seen, everyone = gc.get_threshold(), set(), asyncio.Barrier(130)
+
+    async def script(request):
+        await everyone.wait()
+        seen.add(gc.get_threshold())
+        await everyone.wait()
+        return "done" if request.last_user != "0" else Reply("half", stop="length")
+
+    agent = Agent(ScriptedModel(script))
+    ends = await asyncio.gather(*[agent.run(str(n)) for n in range(130)], return_exceptions=True)
+    assert isinstance(ends[0], TruncatedError)
+    assert seen == {(*before[:2], before[2] + 16)} and gc.get_threshold() == before
