@@ -55,6 +55,8 @@ class Connection:
         self.usable, self._on_question = True, on_question
         self._endpoint, self._timeout, self._on_change = endpoint, timeout, on_change
         self._sse = endpoint.sse or endpoint.url.partition("?")[0].endswith("/sse")
+        self.has_state = not endpoint.url
+        """The server is this connection's own process, or keeps a session for it."""
         self._client: Client | None = None
         self._problem = f"it did not answer within {timeout:g} seconds"
         self._status = self._users = 0
@@ -213,6 +215,7 @@ class Connection:
     async def _check(self, response: httpx2.Response) -> None:
         if response.request.method != "POST" and not self._sse:
             return
+        self.has_state |= self._sse or "mcp-session-id" in response.headers
         self._status = response.status_code
         if self._status < 400 or self._client is None:
             return

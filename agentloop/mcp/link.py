@@ -78,6 +78,11 @@ class Link(threading.Thread):
         """Begin to stop the server. The thread ends when it has stopped."""
         self.call_soon(self._closing.set)
 
+    @property
+    def has_state(self) -> bool:
+        """Whether what the server holds in memory may end with the connection."""
+        return any(connection.has_state for connection in self._connections)
+
     def call_soon(self, function: Callable[[], object]) -> None:
         if not self._loop.is_closed():
             self._loop.call_soon_threadsafe(function)
