@@ -35,7 +35,7 @@ def pytest_xdist_auto_num_workers(config):
     whole = all(Path(__file__).is_relative_to(Path(each).resolve()) for each in config.args)
     if not whole or any(config.getoption(name, None) for name in ("keyword", "markexpr", "lf")):
         return 0
-    return min((os.cpu_count() or 1) + 1, MAX_WORKERS)  # one more, as tests also wait
+    return min((os.cpu_count() or 1) + 2, MAX_WORKERS)  # two more, as tests also wait
 
 
 def pytest_collection_modifyitems(items):
