@@ -31,6 +31,7 @@ from agentloop.data.jsontext import loads
 from agentloop.data.messages import Json
 from agentloop.data.usage import Usage
 from agentloop.tools.locks import Pool
+from agentloop.tools.threads import close_at_exit
 
 _OFFLINE = {
     "LITELLM_OFFLINE_MODE": "true",
@@ -114,6 +115,7 @@ def _litellm() -> Any:
     helpers = litellm.litellm_core_utils.core_helpers
     helpers._FINISH_REASON_MAP = _RecordingReasons(helpers._FINISH_REASON_MAP)
     disown_at_fork(litellm.in_memory_llm_clients_cache.cache_dict)
+    close_at_exit(litellm.close_litellm_async_clients)  # its own handler uses another event loop
     for library in ("httpx", "httpx2"):
         _guard_credentials(require(library, library).AsyncClient)
     return litellm

@@ -243,7 +243,11 @@ class SqliteStore(SqlStore):
         with suppress(FileExistsError):
             self.path.touch(mode=0o600, exist_ok=False)
         db = sqlite3.connect(
-            self.path, 0.002, isolation_level=None, check_same_thread=False, factory=_Connection
+            self.path,
+            timeout=0.002,
+            isolation_level=None,
+            check_same_thread=False,
+            factory=_Connection,
         )
         self._version(db)
         db.execute("PRAGMA secure_delete = ON")

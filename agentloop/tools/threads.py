@@ -151,11 +151,19 @@ def _serve(loop: asyncio.AbstractEventLoop) -> None:
             loop.run_forever()
 
 
-@atexit.register
-def _close_connections() -> None:
-    for loop in _loops:
-        with contextlib.suppress(TimeoutError):
-            asyncio.run_coroutine_threadsafe(loop.shutdown_asyncgens(), loop).result(2)
+def close_at_exit(close: Callable[[], Coroutine[Any, Any, None]]) -> None:
+    """Close connections on the event loops of `run_blocking`, before older exit handlers run."""
+
+    @atexit.register
+    def on_each_loop() -> None:
+        for loop in _loops:
+            with contextlib.suppress(TimeoutError):
+                asyncio.run_coroutine_threadsafe(close(), loop).result(2)
+
+
+@close_at_exit
+async def _close_generators() -> None:
+    await asyncio.get_running_loop().shutdown_asyncgens()
 
 
 def _forget_threads() -> None:

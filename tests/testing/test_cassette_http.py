@@ -3,6 +3,7 @@
 import asyncio
 import base64
 import gzip
+import inspect
 import json
 import random
 import socket
@@ -108,7 +109,7 @@ def agent_for(client, url, model=CHAT):
     def threaded(page: str) -> str:
         return client(*request(page))
 
-    fetch = awaited if asyncio.iscoroutinefunction(client) else threaded
+    fetch = awaited if inspect.iscoroutinefunction(client) else threaded
     return Agent(model, tools=[tool(fetch, name="fetch", read_only=True)])
 
 
