@@ -146,10 +146,8 @@ class LocalPlanner:
         if request.settings.tool_choice == "none":
             return ()
         if (search := self.search) and request.tools:
-            seen = [
-                s.name for s in request.tools if s.name in found or search.is_listed(s, request)
-            ]
-            return (*seen, *BUILTINS)
+            seen = {*found, *(spec.name for spec in search.listed(request))}
+            return (*[spec.name for spec in request.tools if spec.name in seen], *BUILTINS)
         if request.tools is self.template.tools:
             return None
         names = tuple([spec.name for spec in request.tools])

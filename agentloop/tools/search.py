@@ -119,10 +119,21 @@ class Search:
         ]
         return _description(tuple(names))
 
-    def is_listed(self, spec: ToolSpec, request: Request) -> bool:
-        """A forced tool is sent, and so is an edited one, of which a search has the original."""
-        own = self._unlisted.get(spec.name)
-        return (own is not spec and own != spec) or spec.name == request.settings.tool_choice
+    def listed(self, request: Request) -> list[ToolSpec]:
+        """The tools that are sent outright. It is worked out once for all of a run's steps."""
+        choice = request.settings.tool_choice
+        listed: list[ToolSpec]
+        tools, chosen, listed = request.memo.get(self, (None, None, []))
+        if tools is not request.tools or chosen != choice or not isinstance(tools, tuple):
+            # A forced tool is sent, and so is an edited one, of which a search has the original.
+            listed = [
+                spec
+                for spec in request.tools
+                if ((own := self._unlisted.get(spec.name)) is not spec and own != spec)
+                or spec.name == choice
+            ]
+            request.memo[self] = request.tools, choice, listed
+        return listed
 
     def hidden(self, request: Request) -> set[str]:
         """The tools whose own definitions are not in this request, and so may not be found."""
@@ -141,8 +152,7 @@ class Search:
             replace(spec, description=spec.description.replace(*self._scripts[spec.name]))
             if spec.name in self._scripts
             else spec
-            for spec in request.tools
-            if self.is_listed(spec, request)
+            for spec in self.listed(request)
         ]
         return replace(request, tools=(*listed, *builtins))
 
