@@ -585,8 +585,6 @@ interactions:
     cancelled: true
     attempts:
     - stream: |
-        {"type":"response.created","sequence_number":0,"response":{"object":"response","model":"gpt-5","status":"in_progress","error":null,"output":[]}}
-        {"type":"response.in_progress","sequence_number":1,"response":{"object":"response","model":"gpt-5","status":"in_progress","error":null,"output":[]}}
         {"type":"response.output_item.added","sequence_number":2,"output_index":0,"item":{"type":"message","role":"assistant","content":[],"id":"msg_fake429ff69c78d0217d_0","status":"in_progress"}}
         {"type":"response.content_part.added","sequence_number":3,"item_id":"msg_fake429ff69c78d0217d_0","output_index":0,"content_index":0,"part":{"type":"output_text","text":"","annotations":[],"logprobs":[]}}
         {"type":"response.output_text.delta","sequence_number":4,"item_id":"msg_fake429ff69c78d0217d_0","output_index":0,"content_index":0,"delta":"One","logprobs":[]}

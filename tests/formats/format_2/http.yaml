@@ -66,7 +66,7 @@ interactions:
 http:
 - request:
     method: GET
-    url: http://127.0.0.1:46787/customers?api_key=<secret>&email=<redacted-1>
+    url: http://127.0.0.1:46179/customers?api_key=<secret>&email=<redacted-1>
     body: ''
   response:
     status: 200
