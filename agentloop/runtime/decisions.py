@@ -16,7 +16,7 @@ from agentloop.data.jsontext import dumps, loads
 from agentloop.data.messages import Json, Text, ToolCall, ToolResult
 from agentloop.tools.definition import Tool
 from agentloop.tools.executor import LocalExecutor
-from agentloop.tools.iterators import holds
+from agentloop.tools.iterators import holds_secret
 from agentloop.tools.results import as_result
 
 
@@ -115,7 +115,7 @@ def _edited(executor: LocalExecutor, call: ToolCall, edit: Approve) -> Json | No
     names = dict.fromkeys([*executor.tools[call.name].parameters.names, *call.arguments])
     if unknown := changes.keys() - names:  # a tool may take any, and would run unchanged
         problem = f"It has no argument {min(unknown)!r}, only: {', '.join(names) or 'none'}."
-    elif holds(changes, lambda kind: hasattr(kind, "get_secret_value")):
+    elif holds_secret(changes):
         problem = "A secret would be stored masked. Give its plain value."
     else:
         try:

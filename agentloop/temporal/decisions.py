@@ -10,7 +10,7 @@ from agentloop.data.errors import PauseError, ToolError
 from agentloop.data.jsontext import dumps, loads
 from agentloop.data.messages import Json, Media, ToolResult
 from agentloop.runtime.decisions import Answer, Approve, Decision, Decisions
-from agentloop.tools.iterators import holds
+from agentloop.tools.iterators import holds_secret
 
 
 @dataclass(frozen=True, slots=True)
@@ -50,7 +50,7 @@ def _sent(decision: Decision) -> bool | str | SentDecision:
         case bool() | str():
             return decision
         case Approve():
-            if holds(decision.arguments, lambda kind: hasattr(kind, "get_secret_value")):
+            if holds_secret(decision.arguments):
                 raise ValueError("a secret would be stored masked. Give its plain value.")
             return SentDecision(loads(dumps(decision.arguments)))
         case Answer(ToolError() as error):

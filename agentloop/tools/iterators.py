@@ -45,6 +45,11 @@ def _is_unfinished(kind: type) -> bool:
     return issubclass(kind, (*_LAZY, AsyncIterator, CoroutineType)) or _is_no_time(kind)
 
 
+def holds_secret(value: Any) -> bool:
+    """Whether data has a value such as pydantic's `SecretStr`, which JSON would mask."""
+    return holds(value, lambda kind: hasattr(kind, "get_secret_value"))
+
+
 def holds(value: Any, is_wanted: Callable[[type], bool], in_models: bool = True) -> bool:
     """Whether data has a value of a wanted type at any depth, perhaps in a pydantic model."""
     level, depth = [value], 0
