@@ -258,10 +258,12 @@ def _has_restarted(link: "Link", endpoint: Endpoint, ctx: Context) -> bool:
     for write in reversed(state.writes):
         if write.finished and write.call.name in names:
             return write.finished.at < link.connected_at
+    if not (link.has_state and has_room):
+        return False
     # Of earlier runs there are only messages, which have no times.
     results = [m for m in state.messages if m.role == "tool" and m.name in names and not m.is_error]
     has_written = any(result.signature for result in results)
-    return link.has_state and has_room and has_written and results[-1].call_id not in link.call_ids
+    return has_written and results[-1].call_id not in link.call_ids
 
 
 def _instructions(endpoint: Endpoint, listing: "Listing") -> str:

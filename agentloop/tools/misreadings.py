@@ -33,7 +33,8 @@ class Misreadings:
     def __init__(self, schema: Json) -> None:
         self._schema = schema
         objects = [schema, *schema.get("$defs", {}).values()]
-        self._has_times = any(f'"format":"{each}"'.encode() in dumps(schema) for each in _TIMES)
+        text = dumps(schema)
+        self._has_times = any(f'"format":"{each}"'.encode() in text for each in _TIMES)
         self._is_possible = self._has_times or any(
             "additionalProperties" not in each
             and each.get("properties", {}).keys() - each.get("required", ())
