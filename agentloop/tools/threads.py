@@ -161,9 +161,11 @@ def close_at_exit(close: Callable[[], Coroutine[Any, Any, None]]) -> None:
                 asyncio.run_coroutine_threadsafe(close(), loop).result(2)
 
 
-@close_at_exit
 async def _close_generators() -> None:
     await asyncio.get_running_loop().shutdown_asyncgens()
+
+
+close_at_exit(_close_generators)
 
 
 def _forget_threads() -> None:
