@@ -334,3 +334,14 @@ async def test_a_search_says_that_it_has_run_nothing():
     model = ScriptedModel([find("weather"), "ok"])
     await Agent(model, tools=SHOP, tool_search=True).run("go")
     assert "only definitions" in model.requests[1].messages[-1].text
+
+
+async def test_a_tool_is_found_and_run_through_litellm(serve):
+    provider = serve([find("weather"), use("getWeatherForecast"), "ok"])
+    result = await Agent("litellm:openai/gpt-4o", tools=SHOP, tool_search=True).run("go")
+    assert [(each.name, each.outcome) for each in results(result.messages)] == [
+        ("search_tools", "ok"),
+        ("getWeatherForecast", "ok"),
+    ]
+    sent = [json.dumps(request.body) for request in provider.requests]
+    assert ["Rain and temperature" in body for body in sent] == [False, True, True]
