@@ -1,5 +1,6 @@
 """A tool that a search found is itself, and one that no search gave does not run."""
 
+import asyncio
 import json
 from dataclasses import replace
 
@@ -94,3 +95,19 @@ async def test_a_sub_agent_has_found_only_what_it_searched_for(runtime, refund, 
     script = [FIND, call("clerk", prompt="Do it."), refund_of(1), FIND, refund_of(2), "done", "ok"]
     await (await runtime.agent(script, tools=[refund, clerk], tool_search=True)).run("go")
     assert paid == [2]
+
+
+async def test_its_own_keys_decide_which_calls_overlap(runtime):
+    together, totals = asyncio.Barrier(2), {0: 0, 1: 0}
+
+    @tool(resource_key=lambda cents: str(cents % 2), timeout=30)
+    async def refund(cents: int) -> None:
+        """Pay money back for an order."""
+        before = totals[cents % 2]
+        await together.wait()  # only a call with the other key can be here too
+        totals[cents % 2] = before + cents
+
+    script = [FIND, [refund_of(cents) for cents in (1, 3, 2, 4)], "ok"]
+    result = await (await runtime.agent(script, tools=[refund], tool_search=True)).run("go")
+    assert outcomes(result.messages) == ["ok"] * 5
+    assert totals == {0: 6, 1: 4}
